@@ -19,6 +19,8 @@ export const FetchSpan = {
       endOffset: { type: 'int64' },
       /** The leader epoch of the span's last offset. Two logs that agree there agree on all before it. */
       lastEpoch: { type: 'int32' },
+      /** The requester leads, and this follower's fetches have agreed with it that far, so no epoch need match. */
+      hasAgreed: { type: 'bool', tag: 0 },
     },
   },
   response: {

@@ -18,10 +18,17 @@ export const ReplicaFetch = {
         ...topics,
         type: {
           ...topics.type,
-          /** `cleanedOffset`: the follower has compacted its log up to there. */
+          /**
+           * `cleanedOffset`: the follower has compacted its log up to there. `producersOffset`: its log starts there,
+           * and it asks for the producers of the batches before that.
+           */
           partitions: {
             ...topics.type.partitions,
-            type: { ...topics.type.partitions.type, cleanedOffset: OWN_OFFSET },
+            type: {
+              ...topics.type.partitions.type,
+              cleanedOffset: OWN_OFFSET,
+              producersOffset: { ...OWN_OFFSET, tag: 10_002 },
+            },
           },
         },
       },
@@ -37,7 +44,7 @@ export const ReplicaFetch = {
           ...responses.type,
           /**
            * `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. `purgedOffset`:
-           * tombstones and markers below it may be gone.
+           * tombstones and markers below it may be gone. `producers`: those asked for, as a snapshot.
            */
           partitions: {
             ...responses.type.partitions,
@@ -45,6 +52,7 @@ export const ReplicaFetch = {
               ...responses.type.partitions.type,
               cleanedOffset: OWN_OFFSET,
               localOffset: { ...OWN_OFFSET, tag: 10_001 },
+              producers: { type: 'bytes', from: 12, nullableFrom: 12, tag: 10_002, default: null },
               purgedOffset: { ...OWN_OFFSET, tag: 10_010 },
             },
           },

@@ -8,6 +8,7 @@ import { FetchSpan } from '../protocol/own-messages.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import { isFiller } from '../record/build.ts';
 import type { EpochStart } from '../storage/format/epochs.ts';
+import { decodeSnapshot } from '../storage/format/producer-snapshot.ts';
 import { appendAsFollower, checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
@@ -44,6 +45,7 @@ export interface FetchPosition {
   readonly logStartOffset: number;
   readonly partitionMaxBytes: number;
   readonly cleanedOffset: number;
+  readonly producersOffset: number;
 }
 
 const FIRST_BACKOFF_MS = 10;
@@ -127,10 +129,12 @@ export class FollowerFetchState {
 
   /** Returns `sent` itself if nothing has changed, so that the fetch session need not repeat it. */
   positionIn(log: Log, sent: FetchPosition | undefined): FetchPosition {
-    const fetchOffset = log.logEndOffset;
+    // A fetch below the start does not count towards the ISR, and its rejection brings the producers.
+    const producersOffset = log.hasLeadersProducers ? -1 : log.localLogStartOffset || -1;
+    const fetchOffset = producersOffset > 0 ? -1 : log.logEndOffset;
     const logStartOffset = this.#deletedOffset;
     const cleanedOffset = this.#stored.cleanerState.firstDirtyOffset ?? -1;
-    const isSame = sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
+    const isSame = fetchOffset >= 0 && sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
     if (isSame && sent.cleanedOffset === cleanedOffset) return sent;
     return {
       partition: this.partition.index,
@@ -140,6 +144,7 @@ export class FollowerFetchState {
       logStartOffset,
       partitionMaxBytes: this.#context.config.partitionMaxBytes,
       cleanedOffset,
+      producersOffset,
     };
   }
 
@@ -153,9 +158,11 @@ export class FollowerFetchState {
   /** The response's records are borrowed, and are overwritten after this returns. */
   handleResponse(response: FetchedPartition, requested: FetchPosition): void {
     const { log } = this;
-    if (log?.logEndOffset !== requested.fetchOffset) return;
+    const isForProducers = requested.producersOffset === log?.localLogStartOffset;
+    if (!log || (!isForProducers && log.logEndOffset !== requested.fetchOffset)) return;
     try {
-      if (response.errorCode !== ErrorCode.NONE) this.#handleError(log, response);
+      if (isForProducers && response.localOffset >= 0) this.#adoptProducers(log, response);
+      else if (response.errorCode !== ErrorCode.NONE) this.#handleError(log, response);
       else if (response.divergingEpoch.endOffset >= 0) this.#truncateToDivergence(log, response.divergingEpoch);
       else if (this.#hasMissedTombstones(log, response)) this.#truncateFully(log);
       else this.#append(log, response);
@@ -163,6 +170,11 @@ export class FollowerFetchState {
       if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') this.#reportDamage(log);
       this.#backOff(messageOf(error));
     }
+  }
+
+  /** A leader of an earlier release sends none. */
+  #adoptProducers(log: Log, { producers }: FetchedPartition): void {
+    log.adoptProducers(decodeSnapshot(producers ?? undefined) ?? []);
   }
 
   /** A leader sends what it has written without reading it, but checks what FetchSpan asks for. */
@@ -205,6 +217,7 @@ export class FollowerFetchState {
       appendAsFollower(log, batches);
     }
     this.#failures = 0;
+    log.hasLeadersProducers = true;
     this.leaderHighWatermark = highWatermark;
     log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
     log.producers.forgetEnded(log.highWatermark);

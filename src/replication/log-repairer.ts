@@ -147,7 +147,9 @@ export class LogRepairer {
     const request = { topicId: topic.id, partition: index, currentLeaderEpoch: image.leaderEpoch, lastEpoch, ...span };
     let leaderErrorCode: number | undefined;
     for (const id of this.#otherReplicasOf(partition)) {
-      const response = await this.#peers?.call(id, FetchSpan, 0, request).catch(() => undefined);
+      // The epoch history may have been rebuilt from the very batch that is damaged.
+      const hasAgreed = (partition.leaderState?.isr.follower(id)?.logEndOffset ?? -1) >= span.endOffset;
+      const response = await this.#peers?.call(id, FetchSpan, 0, { ...request, hasAgreed }).catch(() => undefined);
       if (response?.errorCode === ErrorCode.NONE) return pieceOf(response.batches, span, log);
       if (id === image.leader) leaderErrorCode = response?.errorCode;
     }

@@ -1,6 +1,6 @@
 import { basename } from 'node:path';
 import { type LogConfig, resolveLogConfig } from '../config/log-config.ts';
-import { brokerValue, type ConfigLayers } from '../config/precedence.ts';
+import { brokerValue, type ConfigLayers, isDeletionHeld } from '../config/precedence.ts';
 import { isTrusted, trustedOf } from '../metadata/decisions/election.ts';
 import type { MetadataImage, TopicImage } from '../metadata/image.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
@@ -344,7 +344,7 @@ export class ReplicaManager {
   }
 
   #specOf({ topic, index, image }: Partition): LogSpec {
-    const { nodeId } = this.#parts;
+    const { nodeId, image: metadata, layers } = this.#parts;
     return {
       topic: topic.name,
       partition: index,
@@ -354,6 +354,8 @@ export class ReplicaManager {
       config: (this.#byId.get(topic.id) as Topic).config,
       isReplicated: image.replicas.length > 1,
       isStale: !isTrusted(image, nodeId),
+      // A lone start's hold does not count: a broker that had given a log up would have noticed the restore itself.
+      mayBeRestored: isDeletionHeld({ ...layers(), cluster: metadata.configs(ResourceType.broker, '') }),
     };
   }
 

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { DeleteRecords } from '../../src/protocol/messages/delete-records.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
+import { fileOf } from '../storage/support.ts';
 import { produceBody, Time } from '../support/broker-requests.ts';
 import { batchOf, batchOfSize, readShorthand } from '../support/wire-batches.ts';
 import { soon, startRig } from './rig.ts';
@@ -155,6 +156,31 @@ test('answers DeleteRecords once the followers have the new start, and restarts 
   await rig.untilLevel('t');
   await soon('the start', () => three.log('t').localLogStartOffset === 4);
 });
+
+test.each([
+  ['was behind', 3, 'leads'],
+  ['was behind', 4, 'restarts and leads'],
+  ['had lost its segment', 3, 'leads'],
+])(
+  'a replica that %s, at a start of %i, knows the retry of a deleted batch when it %s',
+  async (state, offset, next) => {
+    const { rig, one, three } = await startRig({ 'retention.ms': -1 });
+    const sent = (baseSequence: number) =>
+      batchOf('a=1', Date.now(), { producerId: 7, producerEpoch: 0, baseSequence });
+    const leave = () => rig.crash(three).then(() => rig.change('t', { isr: [1, 2] }));
+    await one.append('t', sent(0));
+    if (state === 'was behind') await leave();
+    for (const batch of [sent(1), batchOf('b=1'), batchOf('c=1')]) await one.append('t', batch);
+    await one.deleteRecords('t', offset);
+    if (state !== 'was behind') await leave().then(() => three.disk.remove(fileOf(0, '.log')));
+    await rig.start(three);
+    await soon('the ISR', () => rig.isr('t') === '1,2,3');
+    if (next !== 'leads')
+      await rig.crash(three).then(() => rig.change('t', { leader: 3 }).then(() => rig.start(three)));
+    else await rig.change('t', { leader: 3 });
+    expect([await three.append('t', sent(1)), await three.append('t', sent(2))]).toEqual([1, 4]);
+  },
+);
 
 test('keeps the high watermark through a restart, and commits nothing more without its followers', async () => {
   const { rig, one, two, three } = await startRig();

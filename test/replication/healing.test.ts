@@ -2,15 +2,17 @@ import { describe, expect, test } from 'vitest';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
+import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { FetchSpan } from '../../src/protocol/own-messages.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { appendOwn } from '../../src/replication/partition.ts';
+import { truncateLog } from '../../src/storage/manager/truncate.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { failWhere, fileOf, namesIn, SMALL_SEGMENTS } from '../storage/support.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, batchOfSize, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
-import { type Node, soon } from './rig.ts';
+import { type Node, soon, startRig } from './rig.ts';
 import { WholeCluster } from './whole-cluster.ts';
 
 const flip = (disk: MemoryDisk, baseOffset: number, position = 300) => {
@@ -227,6 +229,52 @@ test('a first segment that is lost between its roll and its flush does not move 
   expect(bytesOn(three)).toBe(bytesOn(one));
 });
 
+/** Kills the broker just before the first operation on its disk that matches. */
+function killAt(cluster: WholeCluster, node: Node, pattern: RegExp) {
+  return new Promise<void>((resolve) => {
+    node.disk.before = (operation, path) => {
+      if (node.close && pattern.test(`${operation} ${path}`)) resolve(cluster.kill(node));
+    };
+  });
+}
+
+test('a first segment that is lost after a kill in its roll is fetched again', async () => {
+  const { cluster, one, three } = await WholeCluster.start({ 'retention.ms': -1, 'internal.segment.bytes': 1000 });
+  for (let count = 0; count < 5; count++) await one.append('t', batchOfSize(200));
+  const killed = killAt(cluster, three, /^write .*klamm-segments/);
+  await one.produce('t', batchOfSize(200), { acks: 1 });
+  await killed;
+  removeSegment(three.disk, 0);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  await soon('the last batch', () => three.log('t').logEndOffset === 6);
+  expect(bytesOn(three)).toBe(bytesOn(one));
+});
+
+test('a first segment that is lost after a kill in its truncation is fetched again', async () => {
+  const { cluster, three, sound } = await startFilled();
+  const killed = killAt(cluster, three, /^remove .*10\.log$/);
+  truncateLog(three.partition('t').stored, 2).catch(() => {});
+  await killed;
+  removeSegment(three.disk, 0);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(bytesOn(three)).toBe(sound);
+});
+
+test('a leader heals a wrong epoch in its first batch, and the epochs that it derived from that', async () => {
+  const { rig, one } = await startRig({ 'retention.ms': -1 });
+  for (let count = 0; count < 3; count++) await one.append('t', batchOfSize(200));
+  await rig.untilLevel('t');
+  const sound = bytesOn(one);
+  await rig.crash(one);
+  one.disk.remove('/data/recovery-point-offset-checkpoint');
+  flip(one.disk, 0, 13)();
+  await rig.start(one);
+  await soon('the healing', () => one.messages.includes('is healed'));
+  expect([bytesOn(one), one.log('t').epochs.epochAt(0)]).toEqual([sound, 0]);
+});
+
 test('a segment that a kill has left off the list, as amid a swap, is read through before the ISR', async () => {
   const { cluster, one, three } = await startFilled();
   await three.log('t').flusher.flushAll();
@@ -405,6 +453,17 @@ describe('where no replica that was in sync has its log', () => {
     for (const node of cluster.nodes) await cluster.up(node);
     expect((await cluster.klamm('accept-loss')).stdout).toContain('t-0: its directory is gone');
     expect((await one.produce('t', batchOf('a=1'))).errorCode).not.toBe(0);
+  });
+
+  test('a log that no broker had made before they all died is no loss', async () => {
+    const { cluster, one } = await WholeCluster.start({});
+    const killed = cluster.nodes.map((node) => killAt(cluster, node, /\/data\/u-0$/));
+    const topics = [{ name: 'u', numPartitions: 1, replicationFactor: 3, assignments: [], configs: [] }];
+    one.client.send(CreateTopics, 7, { topics }).catch(() => {});
+    await Promise.all(killed);
+    await Promise.all(cluster.nodes.map((node) => cluster.up(node)));
+    const leader = await soon('a leader', () => cluster.nodes.find((node) => node.partition('u').isLeader));
+    await soon('a write', async () => (await leader.produce('u', batchOf('a=1'))).baseOffset === 0);
   });
 
   test('three empty disks elect nobody', async () => {

@@ -123,6 +123,22 @@ test("gives a new follower only the local part, with the producers' state from t
   expect([await three.append('t', sent(0)), await three.append('t', sent(1))]).toEqual([0, 12]);
 });
 
+test('serves no remote record beyond the high watermark of a new leader', async () => {
+  const { rig, one, two, three, fill, untilLocalFrom, manifests } = await start([1, 2, 3]);
+  await rig.configure('t', { 'min.insync.replicas': 2 });
+  await fill(one, 2);
+  two.log('t').roll();
+  await fill(one, 4);
+  await untilLocalFrom(two, 2);
+  expect(manifests()).toEqual(['0-5']);
+  await Promise.all([one, two, three].map((node) => rig.crash(node)));
+  two.disk.remove('/data/replication-offset-checkpoint');
+  await rig.change('t', { leader: 2, isr: [2] });
+  await rig.start(two);
+  const response = await soon('a fetch', () => two.fetch('t', 0).then((each) => each.records?.length > 0 && each));
+  expect([response.highWatermark, response.records.length]).toEqual([2, 2 * 200]);
+});
+
 test('restores each record once from segments that overlap', async () => {
   const { rig, store, one, two, fill, untilLocalFrom, manifests } = await start([1, 2]);
   await fill(one, 2);

@@ -318,7 +318,7 @@ describe('one step is on the disk before the next begins', () => {
     const listed: number[] = [];
     disk.before = (operation, path) => {
       if (operation === 'remove' && path.endsWith('.log') && listed.length === 0)
-        listed.push(...lossesOf(disk).map((state) => readSegmentList(state, DIR).segments.length));
+        listed.push(...lossesOf(disk).map((state) => readSegmentList(state, DIR).segments.at(-1)?.endOffset ?? 0));
     };
     await truncateLog(stored, 3);
     expect(new Set(listed)).toEqual(new Set([0]));

@@ -47,7 +47,6 @@ const fetchSpan = serve(FetchSpan, async (request, _call, { replicas }) => {
   if (!partition || !log) return { errorCode: ErrorCode.REPLICA_NOT_AVAILABLE };
   if (baseOffset < log.localLogStartOffset || baseOffset >= endOffset)
     return { errorCode: ErrorCode.OFFSET_OUT_OF_RANGE };
-  const agrees = (): boolean => endOffset <= log.logEndOffset && log.epochs.epochAt(endOffset - 1) === lastEpoch;
   let batches: Buffer | undefined;
   try {
     // The read comes first, so that a follower which was sent a bad batch can have the damage found.
@@ -56,8 +55,10 @@ const fetchSpan = serve(FetchSpan, async (request, _call, { replicas }) => {
     lookForDamage(log, error);
     if (codeOf(error) !== 'KLAMM_CORRUPT_BATCH') return { errorCode: ErrorCode.REPLICA_NOT_AVAILABLE };
   }
-  if (!agrees()) {
-    const leads = partition.isLeader && partition.image.leaderEpoch === request.currentLeaderEpoch;
+  const isSameTerm = partition.image.leaderEpoch === request.currentLeaderEpoch;
+  const agrees = (request.hasAgreed && isSameTerm) || log.epochs.epochAt(endOffset - 1) === lastEpoch;
+  if (!agrees || endOffset > log.logEndOffset) {
+    const leads = partition.isLeader && isSameTerm;
     return { errorCode: leads ? ErrorCode.FENCED_LEADER_EPOCH : ErrorCode.REPLICA_NOT_AVAILABLE };
   }
   if (!batches || baseOffset < log.localLogStartOffset) return { errorCode: ErrorCode.CORRUPT_MESSAGE };

@@ -12,9 +12,9 @@ import type {
 import type { Follower } from '../../replication/isr.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Replication } from '../../replication/replication.ts';
+import { encodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { abortedWithin, readLog } from '../../storage/log/read.ts';
-import type { RemoteRange } from '../../storage/remote/reader.ts';
+import { abortedWithin, type ReadRange, readLog } from '../../storage/log/read.ts';
 import type { RemoteLog } from '../../storage/remote/remote-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import { type BrokerContext, findTopic, unknownCode } from '../context.ts';
@@ -126,7 +126,7 @@ export class FetchRead {
     const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
     const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
     const endOffset = isCommitted ? lastStableOffset : highWatermark;
-    const remotely = remote && this.#readRemote(partition, remote, wanted, { offset, maxBytes, mayExceed });
+    const remotely = remote && this.#readRemote(partition, remote, wanted, { offset, endOffset, maxBytes, mayExceed });
     if (remotely) return remotely;
     const range = {
       offset: Math.max(offset, log.localLogStartOffset),
@@ -168,14 +168,13 @@ export class FetchRead {
   }
 
   /** A follower is also told where the log starts and ends, so that it can start again from there. */
-  #outOfRange(
-    { highWatermark, deletedOffset, localLogStartOffset: startOffset }: Log,
-    wanted: WantedPartition,
-  ): FetchResult {
+  #outOfRange(log: Log, wanted: WantedPartition): FetchResult {
+    const { highWatermark, deletedOffset, localLogStartOffset: startOffset } = log;
     if (!this.#replica) return this.#rejection(wanted, ErrorCode.OFFSET_OUT_OF_RANGE);
     const isRemote = Math.max(wanted.fetchOffset, deletedOffset) < startOffset;
     const errorCode = isRemote ? ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE : ErrorCode.OFFSET_OUT_OF_RANGE;
-    return { ...this.#rejection(wanted, errorCode), highWatermark, localOffset: startOffset };
+    const producers = wanted.producersOffset > 0 ? encodeSnapshot(log.producers.before(wanted.producersOffset)) : null;
+    return { ...this.#rejection(wanted, errorCode), highWatermark, localOffset: startOffset, producers };
   }
 
   /** Returns undefined if the next record is local after all. */
@@ -183,7 +182,7 @@ export class FetchRead {
     partition: Partition,
     remote: RemoteLog,
     wanted: WantedPartition,
-    range: RemoteRange,
+    range: ReadRange,
   ): FetchResult | undefined {
     const { highWatermark, lastStableOffset, logStartOffset } = remote.log;
     try {

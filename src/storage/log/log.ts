@@ -7,7 +7,7 @@ import { Attribute, type Batch } from '../../record/header.ts';
 import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
-import { encodeSnapshot } from '../format/producer-snapshot.ts';
+import { encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { emptyFacts, listedAsBegun, NOTHING_LISTED, writeEmptySegment } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
 import type { Ageing, LogSummary } from '../policy/summary.ts';
@@ -40,6 +40,8 @@ export class Log extends LogState implements SegmentOwner {
   durableBaseOffset: number;
   /** While this is set, records may have been lost from the end, so only a follower's appends are allowed. */
   unknownEnd: UnknownEnd | undefined;
+  /** Whether it has asked a leader for the producers before its start, or has been open since it had all batches. */
+  hasLeadersProducers: boolean;
   /** Only a test broker sets this. */
   ageing: Ageing | undefined;
 
@@ -53,6 +55,7 @@ export class Log extends LogState implements SegmentOwner {
     this.abortedTrust = { inheritedOffset: this.logEndOffset };
     this.#noteUnflushed();
     this.unknownEnd = loaded.unknownEnd;
+    this.hasLeadersProducers = this.logEndOffset === 0;
     this.durableBaseOffset = this.segments.first.baseOffset;
     const { active, all } = this.segments;
     active.offsets.setCount(loaded.active.offsetEntries);
@@ -137,6 +140,9 @@ export class Log extends LogState implements SegmentOwner {
     // A full disk may go without the snapshot, since recovery can replay from an older one.
     ifThereIsRoom(() => this.#takeSnapshot(baseOffset));
     ifThereIsRoom(() => writeFile(this.context.disk, unflushedMarkOf(this.dir, closed.baseOffset), ''));
+    // The first segment is listed before there is a second, or its loss would pass for retention.
+    const { list, first } = this.segments;
+    if (!list.get(first.baseOffset)) list.replace([], listedAsBegun(first.baseOffset));
     try {
       this.#writer = ActiveSegment.create(this, baseOffset, this.config);
     } catch (error) {
@@ -145,8 +151,6 @@ export class Log extends LogState implements SegmentOwner {
     }
     this.updateLogEndOffset(baseOffset, baseOffset, -1);
     this.segments.all.push(this.#writer.segment);
-    // Until its flush lists it, the loss of the very first segment would pass for retention.
-    if (closed.baseOffset === 0 && !this.segments.list.get(0)) this.segments.list.add([listedAsBegun(0)]);
     this.flusher.addSegment(closed);
     this.flusher.inBackground(this.flusher.flushClosed());
     noteRoll(this, closed, cause);
@@ -160,6 +164,15 @@ export class Log extends LogState implements SegmentOwner {
       this.updateLogEndOffset(header.baseOffset, header.lastOffset + 1, header.leaderEpoch);
       if (!(header.attributes & Attribute.control)) this.producers.applyData(header, nowMs);
     }
+  }
+
+  /** A follower learns from its leader of the batches before its start, so that it knows their retries if it leads. */
+  adoptProducers(producers: readonly Producer[]): void {
+    this.hasLeadersProducers = true;
+    if (!this.producers.adopt(producers, this.context.clock.wallMs())) return;
+    if (this.#snapshotOffsets.at(-1) === this.logEndOffset) this.#snapshotOffsets.pop();
+    ifThereIsRoom(() => this.#takeSnapshot(this.logEndOffset));
+    this.flusher.inBackground(this.flusher.flushAll());
   }
 
   /** Writes the producers as they stand. The next flush syncs the file. */

@@ -5,6 +5,7 @@
 
 import type { File } from '../../platform/disk/disk.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
+import { EPOCH_FILE } from '../format/epochs.ts';
 import { pathOf } from '../format/file-names.ts';
 import { listedAsItIs, type OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
@@ -159,6 +160,8 @@ async function putInPlace(stored: StoredLog, log: Log, rewritten: readonly Rewri
     }
     for (const { segment, healed, left } of rewritten) {
       const { baseOffset, data } = segment;
+      // The epochs may have been derived from the batches that stood in a hole.
+      if (healed.some(({ hole }) => hole)) disk.remove(`${dir}/${EPOCH_FILE}`);
       for (const kind of ['.index', '.timeindex'] as const) disk.remove(pathOf(dir, baseOffset, kind));
       await disk.syncAsync(dir);
       // Retention and the cleaner go by the file's time where records have none.

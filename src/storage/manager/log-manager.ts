@@ -102,8 +102,7 @@ export class LogManager {
       directories.find(({ recoveryPoints }) => recoveryPoints.savedOffsetOf(spec) !== undefined) ??
       directories.find(({ recoveryPoints, listsItsLogs }) => !listsItsLogs || recoveryPoints.mayMention(spec)) ??
       directories.find(({ isOldCopy }) => isOldCopy);
-    // Restored metadata may put a partition here that has moved away since, or has been deleted.
-    if (!home && goneId === undefined && !spec.config.isDeletionHeld) return undefined;
+    if (!home && goneId === undefined && !spec.mayBeRestored) return undefined;
     const directory = home ?? (directories[0] as LogDirectory<StoredLog>);
     const stored = new StoredLog(spec, directory);
     const guess = home

@@ -24,6 +24,8 @@ export interface LogSpec extends PartitionName {
   readonly isReplicated?: boolean;
   /** Other replicas are known to have all that this one had, so nothing is lost with it. */
   readonly isStale?: boolean;
+  /** Restored metadata may put a partition here that has moved away since, or has been deleted. */
+  readonly mayBeRestored?: boolean;
 }
 
 export interface CleaningFailure {

@@ -7,6 +7,7 @@ import { whenReady } from '../../platform/disk/not-ready.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
 import { pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
+import { listedAsBegun } from '../format/segment-list.ts';
 import { Log } from '../log/log.ts';
 import type { Segment } from '../log/segment.ts';
 import { loadJob } from '../recovery/load.ts';
@@ -40,7 +41,8 @@ export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = fa
         : (segment.locate(offset)?.position ?? segment.sizeBytes);
     });
     const { baseOffset, data } = segment;
-    await truncateFiles(stored, log, baseOffset, { startOffset: log.localLogStartOffset, sizeBytes }, async () => {
+    const next = { startOffset: log.localLogStartOffset, sizeBytes, keepsFirst: index === 0 };
+    await truncateFiles(stored, log, baseOffset, next, async () => {
       await removeSegments(log, index + 1, keepsBytes);
       for (const _ of keepsBytes ? truncateSegment(context.disk, dir, baseOffset, sizeBytes) : []) {
         await context.clock.nextTurn();
@@ -102,6 +104,8 @@ interface Reopening {
   startOffset: number;
   /** Recovery will read about this much. */
   sizeBytes: number;
+  /** The first segment is the one that is shortened. It stays listed, or its loss would pass for retention. */
+  keepsFirst?: boolean;
 }
 
 /** The files stay as they are below `keptOffset`. */
@@ -117,7 +121,8 @@ function truncateFiles(
     await log.abandon();
     log.lowerRecoveryPoint(keptOffset);
     await forgetCleaning(stored, keptOffset);
-    segments.list.replace(segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset));
+    const leaving = segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset);
+    segments.list.replace(leaving, ...(next.keepsFirst ? [listedAsBegun(keptOffset)] : []));
     await context.disk.syncAsync(dir);
     await change();
   });

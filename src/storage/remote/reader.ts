@@ -132,8 +132,6 @@ const CHUNKS_PER_REQUEST = 4;
 const MAP_CACHE_BYTES = 16 * 1024 * 1024;
 const MAX_DOWNLOADS = 16;
 
-export type RemoteRange = Omit<ReadRange, 'endOffset'>;
-
 interface RemoteRead {
   /** The bytes are valid until the next `await`. */
   readonly records: Buffer;
@@ -244,7 +242,7 @@ export class RemoteReader {
    * Gives whole batches of one chunk, from the first that reaches `offset`, or `local` if the next record is on the
    * disk.
    */
-  read(remote: RemoteLog, range: RemoteRange): RemoteRead | 'waiting' | 'no-room' | 'local' {
+  read(remote: RemoteLog, range: ReadRange): RemoteRead | 'waiting' | 'no-room' | 'local' {
     const { offset, maxBytes, mayExceed } = range;
     const localOffset = remote.log.localLogStartOffset;
     for (let [index, reached] = [remote.indexOf(offset), offset]; ; index++) {
@@ -266,11 +264,13 @@ export class RemoteReader {
       const cursor = BatchCursor.over(bytes, mark.offset <= offset ? mark.position : 0);
       const first = cursor.nextReaching(offset);
       assert(first !== undefined, "a chunk's batches reach its end offset");
+      // A new leader's high watermark may be below what the last one has uploaded.
+      if (first.baseOffset >= range.endOffset) return 'local';
       if (first.sizeBytes > maxBytes && !mayExceed) return 'no-room';
       const start = cursor.position;
       let [endOffset, isEmpty] = [first.lastOffset + 1, isFiller(first)];
       for (let header = cursor.next(); header; header = cursor.next()) {
-        if (cursor.position + header.sizeBytes - start > maxBytes) break;
+        if (header.baseOffset >= range.endOffset || cursor.position + header.sizeBytes - start > maxBytes) break;
         endOffset = header.lastOffset + 1;
         isEmpty &&= isFiller(header);
       }

@@ -149,6 +149,34 @@ export class ProducerStateManager {
     return [...this.#byId.values(), ...this.#expired.values()];
   }
 
+  /** The producers of which a batch below `offset` is remembered, each with no later one and no transaction. */
+  before(offset: number): Producer[] {
+    return this.all().flatMap((producer) => {
+      const batches = producer.batches.filter(({ lastOffset }) => lastOffset < offset);
+      return batches.length > 0 ? { ...producer, batches, transactionFirstOffset: -1 } : [];
+    });
+  }
+
+  /** Takes over another replica's producers where their batches are later than all known here. Returns whether any were. */
+  adopt(producers: readonly Producer[], nowMs: number): boolean {
+    const lastOffsetOf = ({ batches }: Producer): number => batches.at(-1)?.lastOffset ?? -1;
+    const later = producers.filter((other) => {
+      const own = this.#byId.get(other.id) ?? this.#expired.get(other.id);
+      return !own || (own.epoch <= other.epoch && lastOffsetOf(own) < lastOffsetOf(other));
+    });
+    for (const {
+      id: producerId,
+      epoch: producerEpoch,
+      lastTimestamp: maxTimestamp,
+      batches,
+      storedSequences,
+    } of later) {
+      const producer = this.#advance({ producerId, producerEpoch, maxTimestamp }, Math.min(maxTimestamp, nowMs));
+      Object.assign(producer, { batches, storedSequences });
+    }
+    return later.length > 0;
+  }
+
   get(id: number): Producer | undefined {
     return this.#byId.get(id);
   }
@@ -231,7 +259,8 @@ export class ProducerStateManager {
     };
   }
 
-  #advance({ producerId: id, producerEpoch: epoch, maxTimestamp }: BatchHeader, nowMs: number | undefined): Producer {
+  #advance(header: Pick<BatchHeader, 'producerId' | 'producerEpoch' | 'maxTimestamp'>, nowMs?: number): Producer {
+    const { producerId: id, producerEpoch: epoch, maxTimestamp } = header;
     if (nowMs === undefined) this.#replayMs = Math.max(this.#replayMs, maxTimestamp);
     const seenMs = nowMs ?? this.#replayMs;
     let producer = this.#byId.get(id);
