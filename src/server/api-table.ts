@@ -14,6 +14,7 @@ import * as configs from './apis/configs.ts';
 import * as groups from './apis/groups.ts';
 import * as logs from './apis/logs.ts';
 import { metadata } from './apis/metadata.ts';
+import { positions } from './apis/positions.ts';
 import { REPAIR_HANDLERS as repair } from './apis/repair.ts';
 import * as security from './apis/security.ts';
 import * as topics from './apis/topics.ts';
@@ -90,7 +91,18 @@ function apiVersions(others: readonly Api[]): ApiHandler {
 }
 
 /** A module of `apis/` exports each of its handlers. */
-const HANDLERS = [{ produce, fetch, metadata }, groups, transactions, topics, logs, configs, security, cluster, repair]
+const HANDLERS = [
+  { produce, fetch, metadata },
+  groups,
+  transactions,
+  topics,
+  logs,
+  configs,
+  security,
+  cluster,
+  repair,
+  { positions },
+]
   .flatMap((module) => Object.values(module))
   .filter((each): each is ApiHandler => 'api' in each);
 

@@ -4,6 +4,7 @@ import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../src/protocol/own-messages.ts';
+import { ReadPositions } from '../../src/protocol/read-positions.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { issue } from '../support/certificates.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -46,6 +47,16 @@ test.each(['SSL', 'SASL_PLAINTEXT', 'SASL_SSL'])('replicates over %s', async (pr
   const { rig, one } = await start(() => inner(protocol));
   await one.append('t', batchOf(`a=${'x'.repeat(300_000)}`));
   await rig.untilLevel('t');
+});
+
+test("reads groups' offsets from another broker over SASL_SSL, with ACLs on", async () => {
+  const { rig, one } = await start(() => inner('SASL_SSL'));
+  await rig.createTopic('__consumer_offsets', {}, [[2]]);
+  await rig.configure('t', { 'klamm.retention.groups': 'g' });
+  const { holds } = one.broker.groups;
+  await soon('the hold', () =>
+    holds.refresh().then(() => holds.holdOf('/data/t-0', ['g'], 0).reason === 'not-committed'),
+  );
 });
 
 test('goes on copying when its login runs out', async () => {
@@ -103,7 +114,8 @@ test("a client with all rights on a topic may send none of Klamm's own requests"
   const responses = [
     await one.client.send(FetchSpan, 0, span),
     await one.client.send(DescribeLosses, 0, {}),
+    await one.client.send(ReadPositions, 0, {}),
     await one.client.send(AcceptLoss, 0, { topic: 't', partition: 0, nextOffset: 9 }),
   ];
-  expect(responses.map(({ errorCode }) => errorCode)).toEqual(Array(3).fill(ErrorCode.CLUSTER_AUTHORIZATION_FAILED));
+  expect(responses.map(({ errorCode }) => errorCode)).toEqual(Array(4).fill(ErrorCode.CLUSTER_AUTHORIZATION_FAILED));
 });

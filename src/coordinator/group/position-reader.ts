@@ -4,7 +4,7 @@ import { backoffMs, withTimeout } from '../../platform/time/clock.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ReadPositions } from '../../protocol/read-positions.ts';
 import type { GroupPosition } from '../../storage/policy/group-hold.ts';
-import { type CoordinatorParts, callBroker, partitionIndexFor } from '../runtime/internal-topic.ts';
+import { type CoordinatorParts, partitionIndexFor, peersOf } from '../runtime/internal-topic.ts';
 import type { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { type PositionsRequest, type PositionsResponse, readPositions, type TopicQuery } from './positions.ts';
 import type { GroupShard } from './shard.ts';
@@ -110,7 +110,7 @@ export class PositionReader {
   ): Promise<PositionsResponse | string> {
     let fault: string;
     try {
-      const response = await callBroker(this.#parts, brokerId, ReadPositions, 0, request);
+      const response = await peersOf(this.#parts).call(brokerId, ReadPositions, 0, request);
       if (response.errorCode === ErrorCode.NONE) {
         this.#failures.delete(brokerId);
         return response;

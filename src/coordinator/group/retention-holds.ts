@@ -126,7 +126,11 @@ export class RetentionHolds implements GroupWatcher {
 
     this.#known = asked;
     this.#freshUntilMs = machine.clock.monotonicMs() + FRESH_MS;
-    for (const [name, topic] of asked) topic.reading = readings.get(name);
+    for (const [name, topic] of asked) {
+      topic.reading = readings.get(name);
+      // A pass of the cleaner that began on known offsets need not stop for a coordinator's election.
+      if (!topic.reading?.unknownCause) for (const { stored } of topic.partitions) stored?.noteGroupsMoved();
+    }
     const isAnyUnknown = [...readings.values()].some(({ unknownCause }) => unknownCause);
     if (isAnyUnknown) this.#intervalMs = POLL_WHILE_UNKNOWN_MS;
     else this.#intervalMs = queries.length > 0 ? POLL_MS : Infinity;

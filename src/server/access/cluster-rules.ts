@@ -3,6 +3,7 @@ import type { Rights } from '../../security/authorizer.ts';
 import type * as clusterApis from '../apis/cluster.ts';
 import type * as configsApis from '../apis/configs.ts';
 import type { Resource } from '../apis/configs.ts';
+import type * as positionsApis from '../apis/positions.ts';
 import type { REPAIR_HANDLERS } from '../apis/repair.ts';
 import type * as securityApis from '../apis/security.ts';
 import { ANYONE, DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
@@ -28,7 +29,9 @@ function splitResources<R extends Resource>(
 }
 
 export const CLUSTER_RULES: RulesFor<
-  typeof clusterApis & typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis
+  typeof clusterApis &
+    typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis &
+    typeof positionsApis
 > = {
   SaslHandshake: ANYONE,
   SaslAuthenticate: ANYONE,
@@ -52,6 +55,7 @@ export const CLUSTER_RULES: RulesFor<
   ListConfigResources: onCluster('DescribeConfigs', () => DENIED.Cluster),
 
   DescribeQuorum: onCluster('Describe', () => DENIED.Cluster),
+  ReadPositions: onCluster('ClusterAction', () => DENIED.Cluster),
   FetchSpan: onCluster('ClusterAction', () => DENIED.Cluster),
   DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
   AcceptLoss: onCluster('Alter', () => DENIED.Cluster),

@@ -10,6 +10,7 @@ import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
 import { encodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { emptyFacts, listedAsBegun, NOTHING_LISTED, writeEmptySegment } from '../format/segment-list.ts';
 import type { UnknownEnd } from '../format/unknown-end.ts';
+import { type GroupHold, unknownHold } from '../policy/group-hold.ts';
 import type { Ageing, LogSummary } from '../policy/summary.ts';
 import type { LoadedLog } from '../recovery/load.ts';
 import { ProducerStateManager } from '../scan/producers.ts';
@@ -122,11 +123,26 @@ export class Log extends LogState implements SegmentOwner {
     return Math.max(this.localLogStartOffset, Math.min(this.highWatermark, unstableOffset));
   }
 
+  /** What `klamm.retention.groups` keeps, by the offsets that were read last. */
+  get groupHold(): GroupHold | undefined {
+    const { retentionGroups } = this.config;
+    if (!retentionGroups) return undefined;
+    return (
+      this.context.groups?.holdOf(this.dir, retentionGroups, this.logEndOffset) ?? unknownHold('the broker is starting')
+    );
+  }
+
   /** Returns all that policies may know of the log. May throw NotReady. */
   summarise(): LogSummary {
     this.expectUsable();
-    const { localLogStartOffset: logStartOffset, lastStableOffset, highWatermark, remote, ageing } = this;
-    const local = { logStartOffset, lastStableOffset, highWatermark, segments: this.inspector.summarise() };
+    const { localLogStartOffset: logStartOffset, lastStableOffset, highWatermark, remote, ageing, groupHold } = this;
+    const local = {
+      logStartOffset,
+      lastStableOffset,
+      highWatermark,
+      segments: this.inspector.summarise(),
+      ...(groupHold && { groupHold }),
+    };
     const summary = remote ? { ...local, remote: remote.summarise() } : local;
     return ageing ? ageing.apply(summary) : summary;
   }

@@ -6,6 +6,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '../cleaner/clean-job.ts';
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { audit, readAgain } from '../log/checks.ts';
+import { expectFreshGroups } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
 import { runAndSwap, swapIn } from '../log/removal.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
@@ -72,7 +73,12 @@ async function runPass(stored: StoredLog, log: Log, pass: Pass): Promise<CleanRe
   // An operator may have restored a corrupt segment from a copy.
   for (const segment of log.segments.corrupt) await readAgain(log, segment);
   log.segments.expectWhole(log.localLogStartOffset, pass.plan.limitOffset);
-  const { cleanedEverywhereOffset } = stored;
+  const cleanedEverywhereOffset = await whenReady(() => {
+    expectFreshGroups(log);
+    const offset = stored.tombstoneLimitOffset;
+    stored.removingBelowOffset = Math.min(offset, pass.plan.limitOffset);
+    return offset;
+  });
   // Only this offset tells a stale replica from a slow one, so it is saved before any tombstone is removed.
   stored.purgedOffset = Math.max(stored.purgedOffset, Math.min(cleanedEverywhereOffset, pass.plan.limitOffset));
   await stored.directory.saveMarks([stored]);

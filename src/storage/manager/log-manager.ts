@@ -232,6 +232,7 @@ export class LogManager {
     const keepsMore =
       config.minCompactionLagMs > before.minCompactionLagMs || config.deleteRetentionMs > before.deleteRetentionMs;
     if (!config.compacts || config.isDeletionHeld || keepsMore) stored.abortCleaning();
+    if (`${config.retentionGroups}` !== `${before.retentionGroups}`) stored.noteGroupsMoved();
     if (config.compacts) this.#cleaner.wake();
   }
 

@@ -65,8 +65,10 @@ export class StoredLog implements SavedLog {
    * one would keep the deleted value, or the open transaction.
    */
   cleanedEverywhereOffset = Infinity;
-  /** The offset of the first tombstone or marker that the latest pass kept only for other replicas' sake. */
+  /** The offset of the first tombstone or marker that the latest pass kept only for other replicas or for groups. */
   heldOffset = Infinity;
+  /** The pass under way may remove tombstones below this offset. */
+  removingBelowOffset = 0;
   /** Tombstones and markers below this offset may have been removed, here or on the replica that this one copied. */
   purgedOffset = 0;
   /** This replica led last and has followed no other since, so no consumer has been told a higher high watermark. */
@@ -104,6 +106,7 @@ export class StoredLog implements SavedLog {
     const abort = new AbortController();
     const outcome = task(abort.signal).finally(() => {
       this.#work = undefined;
+      this.removingBelowOffset = 0;
     });
     this.#work = { kind, abort, ended: outcome.catch(() => {}) };
     return outcome;
@@ -130,7 +133,22 @@ export class StoredLog implements SavedLog {
 
   noteCleanedEverywhere(offset: number): void {
     this.cleanedEverywhereOffset = offset;
-    if (offset <= this.heldOffset) return;
+    this.#reviewHeldTombstones();
+  }
+
+  /** Tombstones and markers from here on stay, for other replicas or for groups. Call `expectFreshGroups` first. */
+  get tombstoneLimitOffset(): number {
+    return Math.min(this.cleanedEverywhereOffset, this.log?.groupHold?.offset ?? Infinity);
+  }
+
+  /** The groups' offsets have been read anew, or the log waits for other groups than before. */
+  noteGroupsMoved(): void {
+    if ((this.log?.groupHold?.offset ?? Infinity) < this.removingBelowOffset) this.abortCleaning();
+    this.#reviewHeldTombstones();
+  }
+
+  #reviewHeldTombstones(): void {
+    if (this.cleanedEverywhereOffset <= this.heldOffset || this.tombstoneLimitOffset <= this.heldOffset) return;
     this.heldOffset = Infinity;
     this.cleanerState = { ...this.cleanerState, tombstonesDueAtMs: 0 };
   }
