@@ -47,13 +47,13 @@ function badValue(definition: Definition, assignment: Assignment): string | unde
 }
 
 /** As in Kafka, node.id and broker.id each set the other. */
-function unifyNodeId(settings: Map<string, string>): ConfigError[] {
-  const brokerId = Number(settings.get('broker.id') ?? -1);
-  const nodeId = Number(settings.get('node.id') ?? brokerId);
+function unifyNodeId(configs: Map<string, string>): ConfigError[] {
+  const brokerId = Number(configs.get('broker.id') ?? -1);
+  const nodeId = Number(configs.get('node.id') ?? brokerId);
   if (brokerId >= 0 && brokerId !== nodeId) {
     return [new ConfigError('broker.id', `broker.id is ${brokerId}, but node.id is ${nodeId}. Set only node.id.`)];
   }
-  if (nodeId >= 0) for (const key of ['node.id', 'broker.id']) settings.set(key, String(nodeId));
+  if (nodeId >= 0) for (const key of ['node.id', 'broker.id']) configs.set(key, String(nodeId));
   return [];
 }
 
@@ -64,10 +64,10 @@ function isAdvertisable({ file }: ConfigLayers): boolean {
   return endpointsOf(ADVERTISED).every((each) => endpointsOf('listeners').includes(each));
 }
 
-function settleListeners(settings: Map<string, string>, layers: ConfigLayers, warnings: string[]): ConfigError[] {
+function settleListeners(configs: Map<string, string>, layers: ConfigLayers, warnings: string[]): ConfigError[] {
   try {
     const { listeners, warning } = implyListeners(layers);
-    if (listeners !== undefined) settings.set('listeners', listeners);
+    if (listeners !== undefined) configs.set('listeners', listeners);
     if (warning !== undefined) warnings.push(warning);
     return misplacedConfigs(layers);
   } catch (error) {
@@ -112,30 +112,30 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
     ...clusterOnlyWarnings(given, [...winners.keys()]),
   ];
 
-  const settings = new Map<string, string>();
+  const configs = new Map<string, string>();
   const errors: ConfigError[] = [];
   for (const [key, assignment] of winners) {
     const definition = brokerDefinitionOf(key);
     if (!definition) continue;
     const rejection = badValue(definition, assignment);
-    if (rejection === undefined) settings.set(key, given(key));
+    if (rejection === undefined) configs.set(key, given(key));
     else errors.push(new ConfigError(key, rejection));
   }
 
   // A check across configs would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ configName }) => names.test(configName));
-  const layers = staticLayers(settings);
+  const layers = staticLayers(configs);
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
-    if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) settings.delete(ADVERTISED);
-    errors.push(...settleListeners(settings, layers, warnings), ...openedByVariable(assignments, layers));
+    if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) configs.delete(ADVERTISED);
+    errors.push(...settleListeners(configs, layers, warnings), ...openedByVariable(assignments, layers));
   }
   if (allValid(/^log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
-  errors.push(...unifyNodeId(settings), ...unsupportedDeployment(given));
+  errors.push(...unifyNodeId(configs), ...unsupportedDeployment(given));
   errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
 
-  if (errors.length === 0) return { settings, warnings };
+  if (errors.length === 0) return { settings: configs, warnings };
   const lines = errors.map(({ configName, message }) => {
     const where = winners.get(configName)?.where;
     return printable(where === undefined ? message : `${where}: ${message}`);
