@@ -139,6 +139,22 @@ test('serves no remote record beyond the high watermark of a new leader', async 
   expect([response.highWatermark, response.records.length]).toEqual([2, 2 * 200]);
 });
 
+test("a follower with other records does not join the ISR for ending where its leader's local log starts", async () => {
+  const { rig, one, two, three, fill, untilLocalFrom } = await start([1, 2, 3]);
+  rig.cutOff(two, three);
+  for (let at = 0; at < 4; at++) await one.produce('t', batchOfSize(200, Date.now()), { acks: 1 });
+  rig.cutOff(one);
+  await rig.change('t', { leader: 2, isr: [2] });
+  await fill(two, 4);
+  await rig.configure('t', { 'local.retention.bytes': 0 });
+  await untilLocalFrom(two, 4);
+  const truncatedAtProposal = [];
+  rig.proposals.push = () => truncatedAtProposal.push(one.messages.includes('its leader has other records'));
+  rig.reconnect(one);
+  await soon('the old leader', () => rig.isr('t') === '1,2');
+  expect(truncatedAtProposal).toEqual([true]);
+});
+
 test('restores each record once from segments that overlap', async () => {
   const { rig, store, one, two, fill, untilLocalFrom, manifests } = await start([1, 2]);
   await fill(one, 2);

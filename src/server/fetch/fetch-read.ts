@@ -102,10 +102,7 @@ export class FetchRead {
     if (this.#replica) expectFollower(partition, this.#replica);
     if (this.#replica && offset < log.localLogStartOffset) return this.#outOfRange(log, wanted);
     const remote = offset < log.localLogStartOffset ? this.#tiers?.of(log) : undefined;
-    // The local epoch cache begins at the local log start offset, and so cannot tell where an earlier epoch ended.
-    const isEarlier = lastFetchedEpoch !== -1 && (remote || lastFetchedEpoch < (log.epochs.entries[0]?.epoch ?? 0));
-    const epochs = (isEarlier && this.#tiers?.of(log)?.epochs()) || log.epochs;
-    const epochEnd = epochs.endOf(lastFetchedEpoch, logEndOffset);
+    const epochEnd = endOfLastFetchedEpoch(log, wanted, this.#tiers);
     if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
       return this.#outOfRange(log, wanted);
     }
@@ -233,6 +230,14 @@ export class FetchRead {
     this.isFinal = true;
     return errorResult(wanted, errorCode);
   }
+}
+
+/** The local epoch cache begins at the local log start offset, and so cannot tell where an earlier epoch ended. */
+export function endOfLastFetchedEpoch(log: Log, wanted: WantedPartition, tiers: RemoteLogManager | undefined) {
+  const { fetchOffset, lastFetchedEpoch: epoch } = wanted;
+  const isEarlier =
+    epoch !== -1 && (fetchOffset < log.localLogStartOffset || epoch < (log.epochs.entries[0]?.epoch ?? 0));
+  return ((isEarlier && tiers?.of(log)?.epochs()) || log.epochs).endOf(epoch, log.logEndOffset);
 }
 
 function errorResult({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchResult {

@@ -17,7 +17,7 @@ import type { Partition } from '../../replication/partition.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { DENIED, split } from '../access/rule.ts';
 import { type BrokerContext, findTopic, type HandlerResult, serve } from '../context.ts';
-import { expectFollower, FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
+import { endOfLastFetchedEpoch, expectFollower, FetchRead, FIRST_VERSION_WITH_IDS } from './fetch-read.ts';
 import type { FetchSession } from './fetch-sessions.ts';
 
 const REJECTION = { errorCode: DENIED.Topic.errorCode, highWatermark: -1, records: Buffer.alloc(0) };
@@ -180,9 +180,10 @@ export function replicaOf({ replicaId, replicaState }: FetchRequest, { replicas 
   return replicaId >= 0 ? { replicaId, replicaEpoch: -1 } : undefined;
 }
 
-function agreesWithLeader(log: Log, { fetchOffset, lastFetchedEpoch }: WantedPartition): boolean {
+function agreesWithLeader(log: Log, wanted: WantedPartition, { tiers }: BrokerContext): boolean {
+  const { fetchOffset, lastFetchedEpoch } = wanted;
   if (fetchOffset < log.localLogStartOffset || fetchOffset > log.logEndOffset) return false;
-  const end = log.epochs.endOf(lastFetchedEpoch, log.logEndOffset);
+  const end = endOfLastFetchedEpoch(log, wanted, tiers);
   if (lastFetchedEpoch === -1) return true;
   return end !== undefined && end.epoch === lastFetchedEpoch && end.endOffset >= fetchOffset;
 }
@@ -200,7 +201,7 @@ function noteFollowerOffsets(topics: FetchRequest['topics'], replica: Replica, b
       try {
         const log = partition.logFor(wanted.currentLeaderEpoch);
         const { id } = expectFollower(partition, replica);
-        if (agreesWithLeader(log, wanted))
+        if (agreesWithLeader(log, wanted, broker))
           partition.leaderState.updateFollowerFetchState(id, replica.replicaEpoch, wanted);
       } catch (error) {
         // The read meets the same rejection, and reports it.
