@@ -29,6 +29,37 @@ it.each([1, 2, 3, 4, 5])(
   },
 );
 
+it.each([false, true])('keeps a deletion through a loss of power, with klamm.write.caching=%s', async (isCached) => {
+  const machine = testMachine();
+  const log = await openOn(machine, '/data', { 'internal.segment.bytes': 200, 'klamm.write.caching': isCached });
+  const appends = [...'abcdef'].map((value) => log.append({ value }));
+  expect(await log.deleteBefore(5)).toBe(5);
+  expect(await log.deleteBefore(2)).toBe(5);
+  await expect(log.read(4).next()).rejects.toMatchObject({ code: 'KLAMM_OFFSET_OUT_OF_RANGE' });
+  await Promise.all(appends);
+
+  const after = testMachine({ disk: machine.disk.losePower(seededRandom(1)) });
+  const again = await openOn(after, '/data', {});
+  onTestFinished(() => again.close());
+  expect([again.startOffset, String((await again.read().next()).value.value)]).toEqual([5, 'f']);
+  await after.clock.advance(2000);
+  expect(after.disk.stat(pathOf('/data/log-0', 0, '.log'))).toBeUndefined();
+  expect(await again.deleteBefore(again.endOffset)).toBe(6);
+  expect(await again.append({ value: 'g' })).toBe(6);
+});
+
+it('says why it deletes nothing', async () => {
+  const log = await openOn(testMachine(), '/data', { 'cleanup.policy': 'compact' });
+  await log.append({ key: 'a', value: '1' });
+  for (const offset of [-1, 0.5, '1', undefined])
+    await expect(log.deleteBefore(offset as number)).rejects.toMatchObject({ code: 'KLAMM_BAD_ARGUMENT' });
+  await expect(log.deleteBefore(2)).rejects.toMatchObject({ code: 'KLAMM_OFFSET_OUT_OF_RANGE' });
+  await expect(log.deleteBefore(1)).rejects.toThrow(/KLAMM_WRITE_REFUSED|compact,delete/);
+  expect(log.startOffset).toBe(0);
+  await log.close();
+  await expect(log.deleteBefore(0)).rejects.toMatchObject({ code: 'KLAMM_LOG_CLOSED' });
+});
+
 it('rejects records on a full disk, and takes them once there is room', async () => {
   const machine = testMachine();
   const log = await openOn(machine, '/data', {});

@@ -125,6 +125,25 @@ export class OpenedLog implements Log {
     });
   }
 
+  deleteBefore(offset: number): Promise<number> {
+    return this.#run(async (engine) => {
+      wholeNumberOf('The offset', offset);
+      if (offset > engine.logEndOffset) throw outOfRange(engine, offset);
+      if (!engine.config.deletes && engine.config.compacts) {
+        const message = `Nothing was deleted, since cleanup.policy is compact alone. Append tombstones, or open the log with compact,delete.`;
+        throw new KlammError('KLAMM_WRITE_REFUSED', message);
+      }
+      // Appends under way must be stored first. A loss of power could else leave the end below the start.
+      await engine.flusher.flushAll();
+      while (engine.highWatermark < offset) {
+        this.#expectOpen();
+        await this.#nextChange(undefined);
+      }
+      this.#expectOpen();
+      return this.#partition.expectLeader().deleteRecordsBefore(offset, 0);
+    });
+  }
+
   flush(): Promise<void> {
     return this.#run((engine) => engine.flusher.flushAll());
   }

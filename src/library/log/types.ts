@@ -35,7 +35,7 @@ export interface LogRecord {
 }
 
 export interface Log extends AsyncDisposable {
-  /** The first offset that can be read. Retention raises it. */
+  /** The first offset that can be read. Retention and `deleteBefore` raise it. */
   readonly startOffset: number;
   /** The offset that the next record gets. It moves during the call to `append`. */
   readonly endOffset: number;
@@ -47,6 +47,8 @@ export interface Log extends AsyncDisposable {
   follow(from?: number, options?: { signal?: AbortSignal | undefined }): AsyncIterableIterator<LogRecord>;
   /** The offset of the first record that is at least this new, or `endOffset` if none is. */
   offsetForTime(time: number | Date): Promise<number>;
+  /** Deletes the records below an offset, for good once it resolves. Resolves to the new `startOffset`. */
+  deleteBefore(offset: number): Promise<number>;
   /** Resolves once all that has been appended would survive a loss of power. */
   flush(): Promise<void>;
   /** Flushes, and lets go of the directory. It may be called again. */
