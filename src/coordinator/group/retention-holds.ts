@@ -6,15 +6,16 @@ import { retentionGroupsOf } from '../../config/retention-groups.ts';
 import { ResourceType } from '../../metadata/records.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import { ScheduledTask } from '../../platform/time/scheduler.ts';
+import type { Uuid } from '../../platform/uuid.ts';
 import type { Partition } from '../../replication/partition.ts';
 import { parseDirName } from '../../storage/format/file-names.ts';
 import type { GroupWatcher, LostRecords } from '../../storage/log/log-context.ts';
-import { type GroupHold, holdAt, unknownHold } from '../../storage/policy/group-hold.ts';
+import { type GroupHold, type GroupPosition, holdAt, unknownHold } from '../../storage/policy/group-hold.ts';
 import type { CoordinatorParts } from '../runtime/internal-topic.ts';
 import type { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { LostRecordsLog } from './lost-records.ts';
 import { PositionReader, type TopicReading } from './position-reader.ts';
-import type { TopicQuery } from './positions.ts';
+import { MAX_LOSSES_PER_GROUP, type TopicQuery } from './positions.ts';
 import type { GroupShard } from './shard.ts';
 
 /** A deletion may rest on offsets that arrived this long ago, so that a sweep over many logs shares one reading. */
@@ -86,6 +87,22 @@ export class RetentionHolds implements GroupWatcher {
       hold = unknownCause ? unknownHold(unknownCause) : holdAt(byPartition.get(partition.index) ?? [], logEndOffset);
     } else if (!this.#isClosed && !this.#nextPoll.isSet) this.#nextPoll.set(FRESH_MS);
     return partition?.isLeader ? hold : { ...hold, isFollower: true };
+  }
+
+  /** Asks every coordinator for all groups' offsets in these partitions, for a preview of who would lose records. */
+  async readCommits(name: string, topicId: Uuid, numbers: readonly number[]) {
+    const commits: (GroupPosition & { partition: number })[] = [];
+    let unknownCause: string | undefined;
+    for (let from = 0; from < numbers.length; from += MAX_LOSSES_PER_GROUP) {
+      const partitions = numbers
+        .slice(from, from + MAX_LOSSES_PER_GROUP)
+        .map((partition) => ({ partition, endOffset: Number.MAX_SAFE_INTEGER }));
+      const reading = (await this.#reader.read([{ name, topicId, groups: [], partitions }], true)).get(name);
+      for (const [partition, positions] of reading?.byPartition ?? [])
+        for (const position of positions) commits.push({ ...position, partition });
+      unknownCause ??= reading?.unknownCause;
+    }
+    return { commits, unknownCause };
   }
 
   noteLost(dir: string, lost: LostRecords): void {

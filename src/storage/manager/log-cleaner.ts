@@ -2,7 +2,9 @@ import type { CleanerConfig } from '../../config/broker-config.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
+import { type Cadence, untilNextBeat } from '../../platform/time/cadence.ts';
 import { backoffMs, type Timer } from '../../platform/time/clock.ts';
+import { cadenceOf } from '../../platform/time/scheduler.ts';
 import { lookForDamage } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
@@ -29,6 +31,9 @@ export class LogCleaner {
   #queue: StoredLog[] = [];
   /** A log in each of these directories has had a pass since the latest look. */
   readonly #unsavedDirectories = new Set<StoredLog['directory']>();
+  /** Whatever looks come in between, there is one every `log.cleaner.backoff.ms` from this monotonic time. */
+  readonly #beatMs: number;
+  #nextLookMs = 0;
   #config: CleanerConfig;
   #timer: Timer | undefined;
   #isStopped = false;
@@ -37,6 +42,14 @@ export class LogCleaner {
     this.#machine = machine;
     this.#config = config;
     this.#logs = logs;
+    this.#beatMs = machine.clock.monotonicMs();
+  }
+
+  /** When the cleaner will look at the logs. The end of a pass brings a look too, which may be at any moment. */
+  get looks(): Cadence | undefined {
+    if (!this.#config.enabled) return undefined;
+    const nextMs = this.#passes.size > 0 ? 0 : this.#nextLookMs;
+    return cadenceOf(this.#machine.clock, this.#beatMs, Math.max(1, this.#config.backoffMs), nextMs);
   }
 
   /** Restarts the passes under way, since a pass at a low rate could take days to notice a higher one. */
@@ -61,6 +74,7 @@ export class LogCleaner {
   async #lookOnce(): Promise<void> {
     const { clock } = this.#machine;
     this.#timer?.cancel();
+    this.#nextLookMs = 0;
     if (this.#isStopped) return;
     // A checkpoint lists every log, so it is not saved after each pass. An older one only costs work.
     for (const directory of this.#unsavedDirectories) void directory.saveCheckpoints([directory.cleanerOffsets]);
@@ -68,7 +82,7 @@ export class LogCleaner {
     if (!this.#config.enabled) return;
     const startedMs = clock.monotonicMs();
     const candidates: Candidate[] = [];
-    let waitMs = this.#config.backoffMs;
+    let waitMs = Infinity;
     for (const stored of this.#logs()) {
       if (this.#isStopped) return;
       if (!stored.log?.config.compacts) continue;
@@ -89,7 +103,10 @@ export class LogCleaner {
     this.#machine.activity.cleanerLookedAtMs = clock.monotonicMs();
     // Looking takes at most about a tenth of the time while passes are waiting.
     const restMs = this.#queue.length > 0 ? 10 * (clock.monotonicMs() - startedMs) : 0;
-    this.#timer = clock.after(Math.max(1, waitMs, Math.min(restMs, MAX_REST_MS)), () => this.wake());
+    const untilBeatMs = untilNextBeat(clock.monotonicMs() - this.#beatMs, Math.max(1, this.#config.backoffMs));
+    const delayMs = Math.ceil(Math.max(1, Math.min(waitMs, untilBeatMs), Math.min(restMs, MAX_REST_MS)));
+    this.#nextLookMs = clock.monotonicMs() + delayMs;
+    this.#timer = clock.after(delayMs, () => this.wake());
   }
 
   #beginQueued(): void {

@@ -2,7 +2,8 @@ import type { StorageConfig } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
 import { assert, KlammError, messageOf } from '../../platform/errors.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
-import { Scheduler } from '../../platform/time/scheduler.ts';
+import type { Cadence } from '../../platform/time/cadence.ts';
+import { type ScheduledTask, Scheduler } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { dirNameOf, fatedDirName } from '../format/file-names.ts';
@@ -41,6 +42,7 @@ export class LogManager {
   readonly #requested = new Semaphore(1);
   #config: StorageConfig;
   #isLoaded = false;
+  #retentionChecks: ScheduledTask | undefined;
 
   /** `claimed` are those of `config.logDirs`, in that order. */
   constructor(context: LogContext, claimed: readonly ClaimedDirectory[], config: StorageConfig) {
@@ -55,6 +57,10 @@ export class LogManager {
 
   get activity(): LogContext['activity'] {
     return this.#context.activity;
+  }
+
+  get checks(): { retention: Cadence | undefined; cleaner: Cadence | undefined } {
+    return { retention: this.#retentionChecks?.cadence(), cleaner: this.#cleaner.looks };
   }
 
   get logs(): StoredLog[] {
@@ -180,7 +186,8 @@ export class LogManager {
       highWatermarkCheckpointIntervalMs,
       producerIdExpirationCheckIntervalMs,
     } = config;
-    this.#scheduler.repeat(delayMs, config.retentionCheckIntervalMs, () => this.#sweepRetention());
+    const checks = { firstDelayMs: delayMs, intervalMs: config.retentionCheckIntervalMs, keepsBeat: true };
+    this.#retentionChecks = this.#scheduler.add(checks, () => this.#sweepRetention());
     this.#scheduler.repeat(producerIdExpirationCheckIntervalMs, producerIdExpirationCheckIntervalMs, () => {
       const nowMs = this.#context.clock.wallMs();
       for (const { log } of this.logs) log?.producers.expire(nowMs, this.#config.producerIdExpirationMs);

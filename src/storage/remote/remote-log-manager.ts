@@ -4,6 +4,7 @@ import { type RemoteMode, remoteModeOf } from '../../config/remote-marks.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { coalesce, Semaphore } from '../../platform/semaphore.ts';
+import type { Cadence } from '../../platform/time/cadence.ts';
 import { type Schedule, ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -164,6 +165,10 @@ export class RemoteLogManager {
 
   of(log: Log): RemoteLog | undefined {
     return log.remote && this.#tiered.get(log)?.remote;
+  }
+
+  roundsOf(log: Log): Cadence | undefined {
+    return this.#tiered.get(log)?.scheduled.cadence();
   }
 
   /** This is undefined while remote storage is off. */
@@ -339,7 +344,7 @@ export class RemoteLogManager {
       isMember,
       bindStore: (isSuspect) => this.#bindStore(isSuspect),
     });
-    const scheduled = new ScheduledTask(machine, scheduleOf(config), async (signal) => {
+    const scheduled = new ScheduledTask(machine, { ...scheduleOf(config), keepsBeat: true }, async (signal) => {
       try {
         remote.follow(remote.mode);
         if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : task.round(new RemoteStorage(io, signal)));
