@@ -3,7 +3,7 @@ import { messageOf } from '../../platform/errors.ts';
 import { backoffMs, withTimeout } from '../../platform/time/clock.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ReadPositions } from '../../protocol/read-positions.ts';
-import type { GroupPosition } from '../../storage/policy/group-hold.ts';
+import { type GroupPosition, NOT_COMMITTED } from '../../storage/policy/group-hold.ts';
 import { type CoordinatorParts, partitionIndexFor, peersOf } from '../runtime/internal-topic.ts';
 import type { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { type PositionsRequest, type PositionsResponse, readPositions, type TopicQuery } from './positions.ts';
@@ -45,7 +45,6 @@ export class PositionReader {
   async read(topics: TopicQuery[], isAboutLoss: boolean): Promise<Map<string, TopicReading>> {
     const { name: offsetsTopic } = this.#runtime.topic;
     const { image, cluster } = this.#parts.controller;
-    // Without that topic, no group has ever committed.
     const leaders = image.topics.get(offsetsTopic)?.partitions.map(({ leader }) => leader) ?? [];
     const everyShard = [...leaders.keys()];
     const shardsOf = ({ groups }: TopicQuery): number[] =>
@@ -73,6 +72,7 @@ export class PositionReader {
 
     for (const topic of topics) {
       const reading = readings.get(topic.name) as TopicReading;
+      if (leaders.length === 0) addTo(reading, beforeAnyCommit(topic));
       const index = causes.size > 0 ? shardsOf(topic).find((each) => causes.has(each)) : undefined;
       if (index !== undefined) reading.unknownCause = `${offsetsTopic}-${index} ${causes.get(index)}`;
       // The groups may have moved to other coordinators, and the old ones would still respond.
@@ -125,6 +125,12 @@ export class PositionReader {
     this.#failures.set(brokerId, { ...attempt, cause, retryAtMs });
     return cause;
   }
+}
+
+/** Until there is a topic for offsets, there is no coordinator to say that the named groups have none. */
+function beforeAnyCommit({ name, groups, partitions }: TopicQuery): PositionsResponse['topics'][number] {
+  const positions = partitions.map(({ partition }) => ({ partition, offset: NOT_COMMITTED }));
+  return { name, groups: groups.flatMap((group) => (group === EVERY_GROUP ? [] : { group, positions })) };
 }
 
 function addTo(reading: TopicReading | undefined, { groups }: PositionsResponse['topics'][number]): void {
