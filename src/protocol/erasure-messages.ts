@@ -3,12 +3,30 @@ import type { Api } from './api.ts';
 import type { Layout } from './layout.ts';
 import { OWN } from './own-messages.ts';
 
+/** An order with this many keys and headers still fits into one batch of the metadata log. */
+export const MAX_DIGESTS_PER_ORDER = 200_000;
+
 const STATUS = {
   errorCode: { type: 'int16' },
   errorMessage: { type: 'string', nullableFrom: 0, default: null },
 } as const;
 const DIGESTS = { salt: { type: 'bytes' }, keys: { type: 'bytes' }, headers: { type: 'bytes' } } as const;
 const PARTITION = { topic: { type: 'string' }, partition: { type: 'int32' } } as const;
+
+const ORDERS = {
+  orders: {
+    array: true,
+    type: {
+      id: { type: 'uuid' },
+      orderedAtMs: { type: 'int64' },
+      user: { type: 'string', nullableFrom: 0 },
+      keyCount: { type: 'int32' },
+      headerCount: { type: 'int32' },
+      /** Those that have been deleted since are left out. */
+      topics: { type: 'string', array: true },
+    },
+  },
+} as const;
 
 /** What one broker has removed, or would remove. */
 const FINDINGS = {
@@ -24,6 +42,8 @@ const FINDINGS = {
       records: { type: 'int64' },
       /** In a compacted topic, these are the earlier records of the keys whose records match by a header. */
       earlierRecords: { type: 'int64' },
+      /** A side copy's bytes that are no sound batch may hold any key, and go too. */
+      unreadableBytes: { type: 'int64' },
     },
   },
   obstacles: {
@@ -63,7 +83,8 @@ export const OrderErasure = {
     flexibleFrom: 0,
     fields: {
       ...STATUS,
-      topics: { type: 'string', array: true },
+      /** This has the one order. */
+      ...ORDERS,
       /** These finished orders have made room for this one. */
       forgotten: { type: 'uuid', array: true },
     },
@@ -80,7 +101,6 @@ export const FindErasable = {
     flexibleFrom: 0,
     fields: {
       topics: { type: 'string', array: true },
-      isForAllTopics: { type: 'bool' },
       ...DIGESTS,
       /** The search goes on from this partition of the topics, counted in their order. */
       cursor: { type: 'int32' },
@@ -111,18 +131,7 @@ export const DescribeErasures = {
     flexibleFrom: 0,
     fields: {
       ...STATUS,
-      orders: {
-        array: true,
-        type: {
-          id: { type: 'uuid' },
-          orderedAtMs: { type: 'int64' },
-          user: { type: 'string', nullableFrom: 0 },
-          keyCount: { type: 'int32' },
-          headerCount: { type: 'int32' },
-          /** Those that have been deleted since are left out. */
-          topics: { type: 'string', array: true },
-        },
-      },
+      ...ORDERS,
       ...FINDINGS,
       isWorking: { type: 'bool' },
       unreadBytes: { type: 'int64' },

@@ -2,6 +2,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import type { Uuid } from '../../platform/uuid.ts';
+import type { BatchHeader } from '../../record/header.ts';
 import { dirNameOf, type PartitionName } from '../format/file-names.ts';
 import type { OffsetMark } from '../format/offset-mark.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
@@ -48,6 +49,16 @@ export interface PassRecord {
   readonly mapShare: number;
 }
 
+/** What applies the orders to erase to a log must hear of whatever could bring records back. */
+export interface ErasureWatcher {
+  /** The offsets from here on are about to get other bytes. It resolves once a crash would not forget that. */
+  lowerMarks(offset: number): Promise<void>;
+  /** The log has been opened anew, after a truncation or a repair. */
+  noteReopened(): void;
+  /** A follower has appended batches, of which this is the first. */
+  noteFetched(first: BatchHeader): void;
+}
+
 /** A log in its directory, with what the background work knows of it. */
 export class StoredLog implements SavedLog {
   readonly topic: string;
@@ -76,6 +87,8 @@ export class StoredLog implements SavedLog {
   /** The checkpoint was damaged and no leader has been heard since, so any record may have been committed. */
   hasLostHighWatermark = false;
   savedMark: OffsetMark | undefined;
+  /** This is set once an erasure has been ordered for the log. */
+  erasing: ErasureWatcher | undefined;
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
   #holds = 0;

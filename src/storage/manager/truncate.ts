@@ -147,6 +147,7 @@ async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<vo
   if ((stored.cleanerState.firstDirtyOffset ?? 0) > fromOffset) {
     stored.cleanerState = { firstDirtyOffset: fromOffset, tombstonesDueAtMs: undefined };
   }
+  await stored.erasing?.lowerMarks(fromOffset);
   await stored.directory.expectCheckpointsSaved();
 }
 
@@ -178,6 +179,7 @@ async function replaceLog(
     log.flusher.schedule();
     log.flusher.inBackground(log.flusher.flushClosed());
     stored.log = log;
+    stored.erasing?.noteReopened();
     await stored.directory.expectCheckpointsSaved();
   } catch (error) {
     throw (stored.log ?? old).fail(fault, error);

@@ -16,6 +16,7 @@ import { bytesOf } from '../../platform/lists.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { EPOCH_FILE, parseEpochs } from '../../storage/format/epochs.ts';
+import { ERASURE_MARKS_FILE } from '../../storage/format/erasure-marks.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import { decodeAborted, encodeAborted } from '../../storage/format/index-format.ts';
 import { readTopicId } from '../../storage/format/meta-properties.ts';
@@ -204,6 +205,8 @@ async function downloadAll(restoring: Restoring, controller: Controller, wanted:
     const [{ segments }, path] = [each.contents, `${each.dir}/${EPOCH_FILE}`];
     const local = parseEpochs(readFile(disk, path));
     if (local) await replaceFile(disk, path, epochsAcrossTiers(segments, local).format());
+    // The store may still have records that the local segments have been rid of.
+    disk.remove(`${each.dir}/${ERASURE_MARKS_FILE}`);
     let { endOffset } = each.contents;
     const downloaded: ListedSegment[] = [];
     for (const segment of segments.toReversed()) {
