@@ -28,6 +28,7 @@ import { placementOn } from '../server/topic-creation.ts';
 import { createLogContext } from '../storage/log/log-context.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
+import { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
 import { openSingle, recordDirectories } from './open-single.ts';
@@ -114,7 +115,17 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     );
 
     const sideCopies = sideCopySweeperFor(context, storage, image, replicas, readLayers);
-    closers.push(() => sideCopies.close());
+    const copyPurger = new SideCopyPurger(context, storage, {
+      maxAgeMsOf(topicId) {
+        const topic = image.topicsById.get(topicId);
+        return topic && replicas.configOf(topic.name).maxAgeMs;
+      },
+      isDeletionHeld: () => isDeletionHeld(readLayers()),
+    });
+    closers.push(
+      () => sideCopies.close(),
+      () => copyPurger.close(),
+    );
 
     const { clusterId } = claim;
     const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
@@ -126,6 +137,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       replicas,
       storage,
       sideCopies,
+      copyPurger,
       groups,
       transactions,
       fetchSessions,
@@ -166,6 +178,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     }
     await beforeWork?.(broker);
     sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
+    controller.subscribe(async () => copyPurger.noteChange());
+    copyPurger.noteChange();
     loneStartHold?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
     // A broker of a cluster begins this once it serves.

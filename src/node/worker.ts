@@ -5,6 +5,7 @@ import { checkJob } from '../record/check-job.ts';
 import { contentsJob, pickJob } from '../reports/console/jobs.ts';
 import { countJob, timestampJob } from '../reports/source/segment-walk.ts';
 import { cleanJob } from '../storage/cleaner/clean-job.ts';
+import { purgeCopyJob } from '../storage/cleaner/purge-copy-job.ts';
 import { purgeJob } from '../storage/cleaner/purge-job.ts';
 import { extentJob } from '../storage/manager/side-copies.ts';
 import { loadJob } from '../storage/recovery/load.ts';
@@ -20,6 +21,7 @@ serveJobs([
   readMarkersJob,
   cleanJob,
   purgeJob,
+  purgeCopyJob,
   checkJob,
   countJob,
   timestampJob,

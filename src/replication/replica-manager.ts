@@ -225,7 +225,7 @@ export class ReplicaManager {
     const wanted = image.topics.get(name);
     if (!wanted) return;
     const topic = this.#byName.get(name) ?? this.#host(wanted);
-    topic.config = this.#configOf(name);
+    topic.config = this.configOf(name);
     const partitions = wanted.partitions.map(
       (_, index) => topic.partitions[index] ?? this.#newPartition(topic, wanted, index),
     );
@@ -329,13 +329,13 @@ export class ReplicaManager {
   }
 
   #host({ name, id }: TopicImage): Topic {
-    const topic = { name, id, partitions: [], traffic: new Traffic(), config: this.#configOf(name) };
+    const topic = { name, id, partitions: [], traffic: new Traffic(), config: this.configOf(name) };
     this.#byName.set(name, topic);
     this.#byId.set(id, topic);
     return topic;
   }
 
-  #configOf(name: string): LogConfig {
+  configOf(name: string): LogConfig {
     return resolveLogConfig(this.#parts.image.configs(ResourceType.topic, name), this.#parts.layers());
   }
 

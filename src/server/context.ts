@@ -10,6 +10,7 @@ import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
+import type { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import type { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { FetchSessions } from './fetch/fetch-sessions.ts';
@@ -24,6 +25,7 @@ export interface BrokerContext {
   readonly replicas: ReplicaManager;
   readonly storage: LogManager;
   readonly sideCopies: SideCopySweeper;
+  readonly copyPurger: SideCopyPurger;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   /** This is undefined unless remote storage is on. */

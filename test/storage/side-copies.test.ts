@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { visibleTo } from '../../src/http/access.ts';
 import { removeEndMarks } from '../../src/metadata/local/metadata-dir.ts';
 import { sideCopySweeperFor } from '../../src/node/open-node.ts';
@@ -12,8 +12,10 @@ import { planSideCopy } from '../../src/storage/policy/side-copies.ts';
 import { sideCopiesText } from '../../src/tools/cli/reports/explain.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
 import { soon, startRig } from '../replication/rig.ts';
-import type { MemoryBroker } from '../simulation/memory-broker.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
+import { erasureOf, filesWith } from '../support/purging.ts';
+import { testMachine } from '../support/test-machine.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { edit, flip } from '../verify/support.ts';
 import { fileOf, fill, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
@@ -191,4 +193,51 @@ test('does not delete on the word of a start that it has only found there', () =
   } as const;
   expect(planSideCopy(facts, false)).toEqual({ action: 'keep', reason: 'start-unconfirmed' });
   expect(planSideCopy({ ...facts, owner: { ...owner, hasStartMoved: true } }, false).action).toBe('delete');
+});
+
+describe('erasures and the maximum age', () => {
+  const MAX_AGE = { 'klamm.retention.max.ms': 60_000, 'retention.ms': -1 };
+
+  /** A stray log and a cut tail each hold records that are 0, 20 and 40 s old. The tail begins with a damaged batch. */
+  async function withCopies(settings = {}) {
+    const first = await startWithTopic({ 'retention.ms': -1, ...settings });
+    const nowMs = first.machine.clock.wallMs();
+    await first.append('t', batchOf('flipped=Damaged', nowMs - 30_000));
+    await first.append('t', batchOf('a=Newest b=Middle c=Oldest', [nowMs, nowMs - 20_000, nowMs - 40_000]));
+    const disk = first.machine.disk.kill();
+    copyDir(disk, '/data/t-0', STRAY);
+    edit(disk, fileOf(0, '.log'), flip(65));
+    return MemoryBroker.open(testMachine({ disk, clock: first.machine.clock }));
+  }
+  const copiesOf = ({ machine }, ...values) => values.map((value) => filesWith(machine.disk, value).length);
+
+  test('an erasure takes its key from every copy, with what cannot be read, and a dry run only counts', async () => {
+    const broker = await withCopies();
+    const rule = { belowOffset: 0, erasures: [erasureOf({ keys: ['b'] })] };
+    const purge = (dryRun) => broker.node.broker.copyPurger.purge({ topics: new Set('t'), ruleOf: () => rule, dryRun });
+    const counted = await purge(true);
+    expect(counted.map(({ tally, unreadableBytes }) => `${tally.erased} ${unreadableBytes}`).sort()).toEqual([
+      '1 0',
+      '1 82',
+    ]);
+    expect(copiesOf(broker, 'Middle')).toEqual([2]);
+    expect(await purge(false)).toEqual(counted);
+    expect(copiesOf(broker, 'Newest', 'Middle', 'Oldest', 'Damaged')).toEqual([2, 0, 2, 1]);
+    expect(namesIn(broker.machine.disk, STRAY)).not.toContain('00000000000000000000.index');
+  });
+
+  test.each(['from the start', 'later'])(
+    'records leave the copies on time under a maximum age set %s',
+    async (when) => {
+      const broker = await withCopies(when === 'later' ? {} : MAX_AGE);
+      if (when === 'later') await broker.configure('t', MAX_AGE);
+      const after = async (ms) => {
+        await broker.machine.clock.advance(ms);
+        return copiesOf(broker, 'Newest', 'Middle', 'Damaged', 'Oldest').join(' ');
+      };
+      const seen = [];
+      for (const ms of [20_000, 5000, 5000, 5000, 5000, 5000, 15_000, 5000]) seen.push(await after(ms));
+      expect(seen).toEqual(['2 2 2 2', '2 2 2 0', '2 2 2 0', '2 2 0 0', '2 2 0 0', '2 0 0 0', '2 0 0 0', '0 0 0 0']);
+    },
+  );
 });

@@ -18,7 +18,7 @@ import { CheckingCursor } from '../scan/checking-cursor.ts';
 
 const COPY_NAME = /\.(damaged|original)$/;
 const SEGMENT_NAME = /^\d{20}\./;
-const BATCHES_NAME = /^\d{20}\.log($|\..*(damaged|original)$)/;
+const BATCHES_NAME = /^\d{20}\.log($|\.swap$|\..*(damaged|original)$)/;
 
 export interface CopiedFile {
   readonly path: string;
@@ -97,9 +97,25 @@ export function* listSideCopies(
       continue;
     }
     // An index may be a sparse file, whose size says nothing.
-    const files = [...filesIn(disk, path, /\.log$/), ...copies].filter(hasBatches);
+    const files = [...filesIn(disk, path, /\.log(\.swap)?$/), ...copies].filter(hasBatches);
     const sizeBytes = files.reduce((sum, file) => sum + file.sizeBytes, 0);
     yield [{ kind: 'stray', path, owner, sizeBytes, segmentOffset: undefined, files }];
+  }
+}
+
+/** As `listSideCopies`, for the log directories of a running broker, whose other work goes on in between. */
+export async function* findSideCopies(
+  { disk, clock }: Pick<Machine, 'disk' | 'clock'>,
+  directories: readonly { path: string; health: { failure: unknown } }[],
+  isWanted: Parameters<typeof listSideCopies>[2],
+  signal?: AbortSignal,
+): AsyncGenerator<SideCopy> {
+  for (const { path, health } of directories) {
+    for (const copies of health.failure ? [] : listSideCopies(disk, path, isWanted)) {
+      yield* copies;
+      await clock.nextTurn();
+      signal?.throwIfAborted();
+    }
   }
 }
 

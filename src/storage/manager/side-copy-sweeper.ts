@@ -10,7 +10,7 @@ import type { OffsetSpan } from '../format/segment-list.ts';
 import type { Log } from '../log/log.ts';
 import { type Owner, planSideCopy, type SideCopyFacts, type SideCopyVerdict } from '../policy/side-copies.ts';
 import type { LogManager } from './log-manager.ts';
-import { extentJob, listSideCopies, type SideCopy } from './side-copies.ts';
+import { extentJob, findSideCopies, type SideCopy } from './side-copies.ts';
 
 const MAX_REMEMBERED_EXTENTS = 10_000;
 
@@ -87,14 +87,8 @@ export class SideCopySweeper {
     return judged;
   }
 
-  async *#find(isWanted: Parameters<typeof listSideCopies>[2]): AsyncGenerator<SideCopy> {
-    for (const { path, health } of this.#storage.directories) {
-      for (const copies of health.failure ? [] : listSideCopies(this.#machine.disk, path, isWanted)) {
-        yield* copies;
-        await this.#machine.clock.nextTurn();
-        this.#closing.signal.throwIfAborted();
-      }
-    }
+  #find(isWanted: Parameters<typeof findSideCopies>[2]): AsyncGenerator<SideCopy> {
+    return findSideCopies(this.#machine, this.#storage.directories, isWanted, this.#closing.signal);
   }
 
   async #extentOf(copy: SideCopy): Promise<OffsetSpan | undefined> {
