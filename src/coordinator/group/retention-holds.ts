@@ -113,8 +113,9 @@ export class RetentionHolds implements GroupWatcher {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#nextPoll.clear();
-    await Promise.all([this.#polling.stop(), this.#losses.close()]);
     this.#known.clear();
+    this.#asked.clear();
+    await Promise.all([this.#polling.stop(), this.#losses.close()]);
   }
 
   #partitionIn(dir: string): Partition | undefined {
@@ -139,10 +140,10 @@ export class RetentionHolds implements GroupWatcher {
     }
     this.#asked = asked;
     const queries = [...asked.values()].map(({ query }) => query);
-    const readings = await this.#reader.read(queries, false);
-
-    this.#known = asked;
-    this.#freshUntilMs = machine.clock.monotonicMs() + FRESH_MS;
+    const readings = await this.#reader.read(queries, false).finally(() => {
+      this.#known = asked;
+      this.#freshUntilMs = machine.clock.monotonicMs() + FRESH_MS;
+    });
     for (const [name, topic] of asked) {
       topic.reading = readings.get(name);
       // A pass of the cleaner that began on known offsets need not stop for a coordinator's election.

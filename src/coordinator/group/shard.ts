@@ -155,7 +155,9 @@ export class GroupShard implements Shard, OwningShard {
 
   applyMarker({ commits }: Marker, { producerId }: BatchHeader): void {
     for (const [slot, offsets] of this.#openTransactions.get(producerId) ?? []) {
+      const before = slot.committed?.offset ?? -Infinity;
       offsets.endTransaction(slot, producerId, commits);
+      if (!this.#isLoading && (slot.committed?.offset ?? before) < before) this.context.noteRewind(slot.topic);
     }
     this.#openTransactions.delete(producerId);
   }

@@ -8,7 +8,6 @@ import type { LogSummary } from '../policy/summary.ts';
 import { locateChecked } from './checks.ts';
 import type { Log } from './log.ts';
 import type { LostRecords } from './log-context.ts';
-import type { Segment } from './segment.ts';
 
 const MAX_SKIPPED_MARKERS = 100;
 
@@ -41,17 +40,20 @@ export function summariseForRetention(log: Log, nowMs: number): LogSummary {
  */
 function offsetPastMarkers(log: Log, committedOffset: number): number {
   const { segments } = log;
+  if (segments.endOffsetOf(segments.indexOf(committedOffset)) > committedOffset + MAX_SKIPPED_MARKERS)
+    return committedOffset;
   let offset = committedOffset;
-  for (let count = 0; count < MAX_SKIPPED_MARKERS; count++) {
-    if (offset < segments.first.baseOffset || offset >= log.highWatermark) break;
-    const index = segments.indexOf(offset);
-    if (segments.endOffsetOf(index) - offset > MAX_SKIPPED_MARKERS) break;
-    const segment = segments.all[index] as Segment;
-    const header = segment.corruptRangeAfter(0) ? undefined : locateChecked(log, segment, offset)?.header;
-    if (!header || !(header.attributes & Attribute.control)) break;
-    offset = header.lastOffset + 1;
-  }
+  while (offset < committedOffset + MAX_SKIPPED_MARKERS && isMarkerAt(log, offset)) offset++;
   return offset;
+}
+
+/** It is false for an offset that is not on the local disk. May throw NotReady. */
+function isMarkerAt(log: Log, offset: number): boolean {
+  const { segments } = log;
+  if (offset < segments.first.baseOffset || offset >= log.highWatermark) return false;
+  const segment = segments.at(offset);
+  const header = segment.corruptRangeAfter(0) ? undefined : locateChecked(log, segment, offset)?.header;
+  return header !== undefined && (header.attributes & Attribute.control) !== 0;
 }
 
 /** Resolves once the log's summary reflects every commit that came before the call. It never rejects. */
@@ -61,5 +63,15 @@ export async function refreshGroups(log: Log): Promise<void> {
 
 /** Has the groups that had not read these records named in the broker's log, soon. Only a leader's call counts. */
 export function noteLostRecords(log: Log, lost: LostRecords): void {
-  if (lost.endOffset > lost.fromOffset) log.context.groups?.noteLost(log.dir, lost);
+  let { endOffset } = lost;
+  // A group that has read all of an idle log may rest before its last marker, and has lost nothing.
+  const lowestOffset =
+    endOffset === log.highWatermark ? Math.max(lost.fromOffset, endOffset - MAX_SKIPPED_MARKERS) : Infinity;
+  try {
+    while (endOffset > lowestOffset && isMarkerAt(log, endOffset - 1)) endOffset--;
+  } catch (error) {
+    // A deletion waits for no read, so at worst such a group is named.
+    if (error instanceof NotReady) error.ready.catch(() => {});
+  }
+  if (endOffset > lost.fromOffset) log.context.groups?.noteLost(log.dir, { ...lost, endOffset });
 }
