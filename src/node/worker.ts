@@ -12,6 +12,7 @@ import { loadJob } from '../storage/recovery/load.ts';
 import { inspectJob } from '../storage/recovery/reindex.ts';
 import { checkRangeJob } from '../storage/scan/check-range.ts';
 import { readMarkersJob } from '../storage/scan/read-markers.ts';
+import { recordTimesJob } from '../storage/scan/record-times.ts';
 
 serveJobs([
   extentJob,
@@ -21,6 +22,7 @@ serveJobs([
   readMarkersJob,
   cleanJob,
   purgeJob,
+  recordTimesJob,
   purgeCopyJob,
   checkJob,
   countJob,

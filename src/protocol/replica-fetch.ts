@@ -38,13 +38,16 @@ export const ReplicaFetch = {
     ...response,
     fields: {
       ...response.fields,
+      /** The leader's time, by which its followers apply a maximum age. */
+      wallMs: { ...OWN_OFFSET, tag: 10_020 },
       responses: {
         ...responses,
         type: {
           ...responses.type,
           /**
            * `cleanedOffset`: every replica has. `localOffset`: where the leader's own files start. `purgedOffset`:
-           * tombstones and markers below it may be gone. `producers`: those asked for, as a snapshot.
+           * tombstones and markers below it may be gone. `producers`: those asked for, as a snapshot. `arrivals`:
+           * the leader's marks from the fetch offset on.
            */
           partitions: {
             ...responses.type.partitions,
@@ -53,6 +56,12 @@ export const ReplicaFetch = {
               cleanedOffset: OWN_OFFSET,
               localOffset: { ...OWN_OFFSET, tag: 10_001 },
               producers: { type: 'bytes', from: 12, nullableFrom: 12, tag: 10_002, default: null },
+              arrivals: {
+                type: { endOffset: { type: 'int64' }, atMs: { type: 'int64' } },
+                array: true,
+                from: 12,
+                tag: 10_020,
+              },
               purgedOffset: { ...OWN_OFFSET, tag: 10_010 },
             },
           },

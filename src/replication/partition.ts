@@ -10,8 +10,10 @@ import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
 import { type Append, appendAsLeader } from '../storage/log/append.ts';
 import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
+import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';
+import { remoteFrontOf } from '../storage/remote/front.ts';
 import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
 import type { IsrContext } from './isr.ts';
 import { deletedOffsetIn, type LeaderContext, LeaderState } from './leader-state.ts';
@@ -25,12 +27,15 @@ export interface FetcherManager {
   /** Fetches from the leader in the partition's image, unless it is doing so in that leader epoch already. */
   addFetcher(partition: Partition, stored: StoredLog, log: Log): void;
   removeFetcher(partition: Partition): void;
+  /** The time by that broker's clock, as far as its responses vouch for it. */
+  wallMsOf(leaderId: number): number | undefined;
 }
 
 /** What all the partitions on one broker share. */
 export interface PartitionContext extends LeaderContext {
   readonly nodeId: number;
   readonly logger: Logger;
+  readonly maxAge: MaxAgeEnforcer;
   /** These are called in the turn in which a partition's `leaderState` changes. */
   readonly leaderListeners: ((partition: Partition) => void)[];
   replication: (IsrContext & FetcherManager) | undefined;
@@ -166,6 +171,24 @@ export class Partition {
     else replication?.removeFetcher(this);
     if (stored && leads) this.#makeLeader(stored, log);
     if (this.#leaderState !== before) for (const listener of leaderListeners) listener(this);
+    this.watchMaxAge();
+  }
+
+  /** This must follow each change of the log's configs. */
+  watchMaxAge(): void {
+    const [context, stored] = [this.#context, this.#stored];
+    if (!stored) return;
+    const isWatched = stored.log?.ages && !this.#isDeleted && this.#replacementCount === 0 && this.isHosted;
+    context.maxAge.watch(
+      stored,
+      isWatched
+        ? {
+            leads: this.isLeader,
+            leaderWallMs: () => context.replication?.wallMsOf(this.#image.leader),
+            remoteFront: (log) => context.tiers && remoteFrontOf(context.tiers, log),
+          }
+        : undefined,
+    );
   }
 
   #makeLeader(stored: StoredLog, log: Log): void {

@@ -20,6 +20,8 @@ const WATERMARK_WAIT_MS = 25;
 const FAILURES_BEFORE_WARNING = 5;
 /** The next fetch waits this long for the partitions' syncs, and then goes without those that are not done. */
 const STORE_WAIT_MS = 100;
+/** A leader's time is counted on for this long after its last response. A follower that is cut off may be outdated. */
+const MAX_UNVOUCHED_MS = 10_000;
 
 type Request = RequestBodyOf<typeof ReplicaFetch>;
 
@@ -37,10 +39,18 @@ export class ReplicaFetcher {
   #connection: OutboundConnection | undefined;
   #isRunning = false;
   #endSleep: (() => void) | undefined;
+  /** The leader's time in its latest response, and when that came by the monotonic clock. */
+  #told: { wallMs: number; atMs: number } | undefined;
 
   constructor(leaderId: number, context: FollowerContext) {
     this.#leaderId = leaderId;
     this.#context = context;
+  }
+
+  /** This is undefined for a leader of an earlier release. */
+  get leaderWallMs(): number | undefined {
+    const told = this.#told;
+    return told && told.wallMs + Math.floor(Math.min(this.#context.clock.monotonicMs() - told.atMs, MAX_UNVOUCHED_MS));
   }
 
   add(state: FollowerFetchState): void {
@@ -171,8 +181,9 @@ export class ReplicaFetcher {
     return { request, waitMs };
   }
 
-  #handleResponse({ errorCode, sessionId, responses }: ResponseBodyOf<typeof ReplicaFetch>): void {
+  #handleResponse({ errorCode, sessionId, responses, wallMs }: ResponseBodyOf<typeof ReplicaFetch>): void {
     if (errorCode !== ErrorCode.NONE && this.#session.epoch === 0) throw new Error(describeError(errorCode));
+    if (wallMs >= 0) this.#told = { wallMs, atMs: this.#context.clock.monotonicMs() };
     const epoch = sessionId === 0 ? 0 : (this.#session.epoch % MAX_SESSION_EPOCH) + 1;
     this.#session = { id: sessionId, epoch };
     for (const { topicId, partitions } of responses) {

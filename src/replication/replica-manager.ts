@@ -3,6 +3,7 @@ import { type LogConfig, resolveLogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers, isDeletionHeld } from '../config/precedence.ts';
 import { isTrusted, trustedOf } from '../metadata/decisions/election.ts';
 import type { MetadataImage, TopicImage } from '../metadata/image.ts';
+import { layersOfTopic } from '../metadata/layers.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
 import { ResourceType } from '../metadata/records.ts';
 import { messageOf } from '../platform/errors.ts';
@@ -85,6 +86,7 @@ export class ReplicaManager {
       image,
       clock,
       logger,
+      maxAge: parts.storage.maxAge,
       wakeQueue: new WakeQueue(),
       leaderListeners: [],
       replication: undefined,
@@ -234,6 +236,7 @@ export class ReplicaManager {
       const { stored } = partition;
       if (!stored) continue;
       storage.configureLog(stored, topic.config);
+      partition.watchMaxAge();
       if (!partition.isHosted) steps.push(this.#deleteMoved(partition, stored));
       else if (stored.unknownEnd && !isTrusted(partition.image, this.nodeId))
         steps.push(this.#forgetLoss(partition, stored));
@@ -336,7 +339,8 @@ export class ReplicaManager {
   }
 
   configOf(name: string): LogConfig {
-    return resolveLogConfig(this.#parts.image.configs(ResourceType.topic, name), this.#parts.layers());
+    const { image, layers } = this.#parts;
+    return resolveLogConfig(image.configs(ResourceType.topic, name), layersOfTopic(name, layers()));
   }
 
   #newPartition(topic: Topic, wanted: TopicImage, index: number): Partition {

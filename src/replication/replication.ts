@@ -133,6 +133,10 @@ export class Replication implements IsrContext, FollowerContext, FetcherManager 
     if (state) this.#fetchers.get(state.leaderId)?.remove(state);
   }
 
+  wallMsOf(leaderId: number): number | undefined {
+    return this.#fetchers.get(leaderId)?.leaderWallMs;
+  }
+
   /** The most records by which a partition that this broker follows is behind its leader's high watermark. */
   get maxLag(): number {
     let lag = 0;

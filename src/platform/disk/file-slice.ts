@@ -15,3 +15,10 @@ export interface MemorySlice {
   readonly bytes: Buffer;
   readonly sizeBytes: number;
 }
+
+/** Copies the bytes. */
+export function bytesOfSlice(slice: FileSlice | MemorySlice): Buffer {
+  if ('bytes' in slice) return Buffer.from(slice.bytes);
+  const bytes = Buffer.allocUnsafe(slice.sizeBytes);
+  return bytes.subarray(0, slice.file.open().read(bytes, slice.position));
+}

@@ -53,6 +53,7 @@ async function lookUp(
       return at(log.localLogStartOffset);
     case Time.earliest:
       if (uploadedOffset === undefined) remote?.expectKnown();
+      log.ages?.noteStartTold();
       return at(log.logStartOffset);
     case Time.latestTiered:
       remote?.expectKnown();

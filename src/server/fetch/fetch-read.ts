@@ -1,6 +1,7 @@
 import type { Call } from '../../network/request-handler.ts';
-import type { MemorySlice } from '../../platform/disk/file-slice.ts';
+import { bytesOfSlice, type FileSlice, type MemorySlice } from '../../platform/disk/file-slice.ts';
 import { NotReady } from '../../platform/disk/not-ready.ts';
+import { assert } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type {
   FetchRequest,
@@ -9,12 +10,16 @@ import type {
   Replica,
   WantedPartition,
 } from '../../protocol/replica-fetch.ts';
+import { readHeader } from '../../record/header.ts';
 import type { Follower } from '../../replication/isr.ts';
 import type { Partition } from '../../replication/partition.ts';
 import type { Replication } from '../../replication/replication.ts';
 import { encodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { abortedWithin, type ReadRange, readLog } from '../../storage/log/read.ts';
+import { abortedWithin, type ReadRange, readLog, sourceOf } from '../../storage/log/read.ts';
+import { filterRead, hidingRuleOf, skipTo } from '../../storage/log/read-filter.ts';
+import type { Segment } from '../../storage/log/segment.ts';
+import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import type { RemoteLog } from '../../storage/remote/remote-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import { type BrokerContext, findTopic, unknownCode } from '../context.ts';
@@ -26,6 +31,11 @@ const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** At most this many partitions of a request are read from the disk at one time, since each read pins a file. */
 const MAX_COLD_READS = 16;
+/** A read passes over this many bytes of hidden records in one turn, and a fetch over this many in all. */
+const MAX_HIDDEN_BYTES_PER_TURN = 4 << 20;
+const MAX_HIDDEN_BYTES = 256 << 20;
+/** How far each fetch has found only hidden records, for its next read to go on from. */
+const hiddenRuns = new WeakMap<WantedPartition, { endOffset: number; sizeBytes: number }>();
 const NO_RECORDS = Buffer.alloc(0);
 
 /** One read of the logs that a fetch names. Its slices are valid until the next `await`. */
@@ -79,6 +89,7 @@ export class FetchRead {
     });
     const nodeEndpoints = this.#leaderIds ? endpointsOf(this.#leaderIds, call, broker) : [];
     this.response = { responses, nodeEndpoints, isForFollower: replica !== undefined };
+    if (replica) this.response.wallMs = broker.machine.clock.wallMs();
   }
 
   #response(partition: Partition, wanted: WantedPartition): FetchResult {
@@ -97,13 +108,17 @@ export class FetchRead {
   }
 
   #read(partition: Partition, log: Log, wanted: WantedPartition): FetchResult {
-    const { partition: partitionIndex, fetchOffset: offset, lastFetchedEpoch } = wanted;
-    const { highWatermark, lastStableOffset, logStartOffset, logEndOffset } = log;
+    const { partition: partitionIndex, fetchOffset, lastFetchedEpoch } = wanted;
+    const { highWatermark, lastStableOffset, logStartOffset, logEndOffset, ages } = log;
+    const offset =
+      fetchOffset < logStartOffset && !this.#replica && ages?.wasToldAsStart(fetchOffset)
+        ? logStartOffset
+        : fetchOffset;
     if (this.#replica) expectFollower(partition, this.#replica);
-    if (this.#replica && offset < log.localLogStartOffset) return this.#outOfRange(log, wanted);
-    const remote = offset < log.localLogStartOffset ? this.#tiers?.of(log) : undefined;
+    if (this.#replica && offset < log.localLogStartOffset && !mayCatchStart(log, wanted))
+      return this.#outOfRange(log, wanted);
     const epochEnd = endOfLastFetchedEpoch(log, wanted, this.#tiers);
-    if (offset < logStartOffset || (lastFetchedEpoch !== -1 && !epochEnd)) {
+    if ((offset < logStartOffset && !this.#replica) || (lastFetchedEpoch !== -1 && !epochEnd)) {
       return this.#outOfRange(log, wanted);
     }
     if (epochEnd && (epochEnd.epoch < lastFetchedEpoch || epochEnd.endOffset < offset)) {
@@ -119,6 +134,59 @@ export class FetchRead {
       return errorResult(wanted, ErrorCode.OFFSET_NOT_AVAILABLE);
     }
 
+    const mayHide = ages !== undefined || log.erasures.length > 0;
+    return mayHide
+      ? this.#readHiding(partition, log, wanted, offset)
+      : this.#readForConsumer(partition, log, wanted, offset);
+  }
+
+  /** Reads on until it has a record that may be served, since some clients never get past a response without one. */
+  #readHiding(partition: Partition, log: Log, wanted: WantedPartition, fromOffset: number): FetchResult {
+    const { sizeBytes, isFinal } = this;
+    const endOffset = this.#request.isolationLevel === READ_COMMITTED ? log.lastStableOffset : log.highWatermark;
+    const run = hiddenRuns.get(wanted) ?? { endOffset: 0, sizeBytes: 0 };
+    const serve = (result: FetchResult, records: Buffer): FetchResult => {
+      hiddenRuns.delete(wanted);
+      this.#count(records.length, true);
+      return { ...result, records };
+    };
+    for (let turnBytes = 0; turnBytes < MAX_HIDDEN_BYTES_PER_TURN; ) {
+      const offset = Math.max(fromOffset, Math.min(endOffset, Math.max(run.endOffset, log.ages?.expiredOffset ?? 0)));
+      const result = this.#readForConsumer(partition, log, wanted, offset);
+      const slice = result.records as Buffer | FileSlice | MemorySlice;
+      if (Buffer.isBuffer(slice))
+        return offset > fromOffset && offset === endOffset ? serve(result, skipTo(log, offset)) : result;
+      const rule = hidingRuleOf(
+        log,
+        offset,
+        'file' in slice
+          ? (log.segments.all[sourceOf(log, offset, slice)] as Segment)
+          : this.#remoteSource(log, offset, slice),
+      );
+      if (!rule) return result;
+      this.#count(sizeBytes - this.sizeBytes, false);
+      const filtered = filterRead(bytesOfSlice(slice), offset, rule);
+      if (filtered.batches) return serve(result, filtered.batches);
+      this.isFinal = isFinal;
+      [run.endOffset, run.sizeBytes] = [filtered.endOffset, run.sizeBytes + slice.sizeBytes];
+      if (run.sizeBytes >= MAX_HIDDEN_BYTES) return serve(result, skipTo(log, run.endOffset));
+      hiddenRuns.set(wanted, run);
+      turnBytes += slice.sizeBytes;
+    }
+    throw new NotReady(log.context.clock.nextTurn());
+  }
+
+  #remoteSource(log: Log, offset: number, { bytes }: MemorySlice): SegmentSummary {
+    const remote = this.#tiers?.of(log);
+    const source = remote?.segments[remote.indexOf(Math.max(offset, readHeader(bytes, 0).lastOffset))];
+    assert(source, 'records in memory are from a remote segment');
+    return source;
+  }
+
+  #readForConsumer(partition: Partition, log: Log, wanted: WantedPartition, offset: number): FetchResult {
+    const { partition: partitionIndex } = wanted;
+    const { highWatermark, lastStableOffset, logStartOffset } = log;
+    const remote = offset < log.localLogStartOffset ? this.#tiers?.of(log) : undefined;
     const isCommitted = this.#request.isolationLevel === READ_COMMITTED;
     const maxBytes = Math.min(wanted.partitionMaxBytes, this.#leftBytes);
     const mayExceed = this.sizeBytes === 0 && this.coldReads.length === 0;
@@ -159,6 +227,7 @@ export class FetchRead {
       logStartOffset,
       cleanedOffset,
       purgedOffset: partition.stored?.purgedOffset || -1,
+      ...(read && log.ages && { arrivals: log.ages.arrivals.from(offset) }),
       abortedTransactions: null,
       records: read ?? NO_RECORDS,
     };
@@ -238,6 +307,15 @@ export function endOfLastFetchedEpoch(log: Log, wanted: WantedPartition, tiers: 
   const isEarlier =
     epoch !== -1 && (fetchOffset < log.localLogStartOffset || epoch < (log.epochs.entries[0]?.epoch ?? 0));
   return ((isEarlier && tiers?.of(log)?.epochs()) || log.epochs).endOf(epoch, log.logEndOffset);
+}
+
+/**
+ * A maximum age moves the start all the time, so a follower that begins again there would never reach it. It is sent
+ * what the disk still has, if its log is empty or its last epoch can still be checked.
+ */
+function mayCatchStart({ ages, segments, epochs }: Log, { fetchOffset, lastFetchedEpoch }: WantedPartition): boolean {
+  const isCheckable = lastFetchedEpoch === -1 || lastFetchedEpoch >= (epochs.entries[0]?.epoch ?? Infinity);
+  return ages !== undefined && fetchOffset >= segments.first.baseOffset && isCheckable;
 }
 
 function errorResult({ partition: partitionIndex }: WantedPartition, errorCode: number): FetchResult {

@@ -3,7 +3,7 @@
 import type { Fetched } from '../../client/fetch.ts';
 import { type Isolation, isolationLevelOf } from '../../client/leaders.ts';
 import type { Call } from '../../network/request-handler.ts';
-import type { FileSlice, MemorySlice } from '../../platform/disk/file-slice.ts';
+import { bytesOfSlice, type FileSlice, type MemorySlice } from '../../platform/disk/file-slice.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
@@ -39,23 +39,23 @@ export async function fetchOwn(
   if (!hosted) throw new KlammError('KLAMM_UNKNOWN_PARTITION', `This broker has no ${topic}-${partition}.`);
   const deadlineMs = clock.monotonicMs() + STORE_TIMEOUT_MS;
   const failures = new Map();
+  const wanted = {
+    partition,
+    fetchOffset: offset,
+    partitionMaxBytes: maxBytes,
+    currentLeaderEpoch: -1,
+    lastFetchedEpoch: -1,
+  };
   for (;;) {
     // Retention may have passed the offset since the last fetch.
-    const fetchOffset = Math.max(offset, hosted.logFor(-1).logStartOffset);
-    const wanted = {
-      partition,
-      fetchOffset,
-      partitionMaxBytes: maxBytes,
-      currentLeaderEpoch: -1,
-      lastFetchedEpoch: -1,
-    };
+    wanted.fetchOffset = Math.max(offset, hosted.logFor(-1).logStartOffset);
     const topics = [{ topic, topicId: ZERO_UUID, partitions: [wanted] }];
     const request = { topics, maxBytes, isolationLevel: isolationLevelOf(isolation) } as FetchRequest;
     const read = new FetchRead(request, CALL, broker, failures);
     const response = read.response.responses?.[0]?.partitions?.[0];
     assert(response, 'a fetch has a result for each partition');
     if (response.errorCode || clock.monotonicMs() > deadlineMs) {
-      const message = `${hosted.name} cannot be read at offset ${fetchOffset}. The broker's log has the cause.`;
+      const message = `${hosted.name} cannot be read at offset ${wanted.fetchOffset}. The broker's log has the cause.`;
       throw new KlammError('KLAMM_READ_FAILED', message);
     }
     if (read.coldReads.length > 0) await Promise.all(read.coldReads);
@@ -65,8 +65,5 @@ export async function fetchOwn(
 }
 
 function bytesOf(records: Buffer | FileSlice | MemorySlice): Buffer {
-  if (Buffer.isBuffer(records)) return records;
-  if ('bytes' in records) return Buffer.from(records.bytes);
-  const bytes = Buffer.allocUnsafe(records.sizeBytes);
-  return bytes.subarray(0, records.file.open().read(bytes, records.position));
+  return Buffer.isBuffer(records) ? records : bytesOfSlice(records);
 }

@@ -71,19 +71,28 @@ function checksumOf(json: Buffer): string {
   return (crc32c(json, 0, json.length) >>> 0).toString(16).padStart(CHECKSUM_DIGITS, '0');
 }
 
-export function readSegmentList(disk: Disk, dir: string): SegmentListing {
-  const bytes = readFile(disk, `${dir}/${SEGMENT_LIST_FILE}`);
+/** The value as JSON, after its checksum. */
+export function seal(value: unknown): string {
+  const json = Buffer.from(JSON.stringify(value));
+  return `${checksumOf(json)}${json}`;
+}
+
+/** The result is undefined if the file is missing or garbled. */
+export function unseal<T>(bytes: Buffer | undefined): T | undefined {
   const json = bytes?.subarray(CHECKSUM_DIGITS);
-  if (!json?.length || bytes?.toString('latin1', 0, CHECKSUM_DIGITS) !== checksumOf(json)) return NOTHING_LISTED;
+  if (!json?.length || bytes?.toString('latin1', 0, CHECKSUM_DIGITS) !== checksumOf(json)) return undefined;
   return JSON.parse(json.toString());
+}
+
+export function readSegmentList(disk: Disk, dir: string): SegmentListing {
+  return unseal<SegmentListing>(readFile(disk, `${dir}/${SEGMENT_LIST_FILE}`)) ?? NOTHING_LISTED;
 }
 
 /** A full disk is left with no list, since the old one may be about to list too much. */
 export function writeSegmentList(disk: Disk, dir: string, listing: SegmentListing): void {
   const path = `${dir}/${SEGMENT_LIST_FILE}`;
-  const json = Buffer.from(JSON.stringify(listing));
   const write = (): void => {
-    writeFile(disk, `${path}.tmp`, `${checksumOf(json)}${json}`);
+    writeFile(disk, `${path}.tmp`, seal(listing));
     if (listing.hasLosses || listing.holes.length > 0) disk.sync(`${path}.tmp`);
     disk.rename(`${path}.tmp`, path);
   };

@@ -94,6 +94,7 @@ function write(log: Log, run: readonly Append[], nowMs: number): void {
     }
     if (isMarker) writeMarker(log, run, nowMs);
     else log.write(run, nowMs);
+    log.ages?.noteArrival(run, nowMs);
   } catch (error) {
     for (const append of run) append.error = error;
   }

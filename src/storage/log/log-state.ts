@@ -29,7 +29,16 @@ interface RemotePart {
   readonly startOffset: number;
   readonly catalog: { readonly deletedBefore: number };
   deleteBefore(offset: number): void;
+  saveIfThereIsRoom(): Promise<void>;
   summarise(): RemoteSummary;
+}
+
+/** Background work that sleeps until a log changes. It is told in the middle of the change, and only sets timers. */
+export interface LogObserver {
+  onWrite(): void;
+  /** Other segments have taken the place of some closed ones. */
+  onRewrite(): void;
+  onStartMoved(): void;
 }
 
 export interface LeaderEpochs extends Pick<EpochHistory, 'latestEpoch' | 'epochAt' | 'endOf'> {
@@ -45,6 +54,7 @@ export class LogState {
   readonly dir: string;
   /** The remote tier sets this, for a log that has a remote part. */
   remote: RemotePart | undefined;
+  observer: LogObserver | undefined;
   #config: LogConfig;
   #localLogStartOffset: number;
   #highWatermark: number;
@@ -143,11 +153,17 @@ export class LogState {
   #incrementStart(offset: number, includesRemote: boolean): void {
     if (offset <= 0) return;
     if (!this.#isWithin(offset, this.#highWatermark, 'the log start offset must not pass the high watermark')) return;
-    if (includesRemote) this.remote?.deleteBefore(offset);
+    if (includesRemote && this.remote && offset > this.remote.catalog.deletedBefore) {
+      this.remote.deleteBefore(offset);
+      this.observer?.onStartMoved();
+    }
     if (offset <= this.#localLogStartOffset) return;
     this.#localLogStartOffset = offset;
+    const epochCount = this.#epochs.entries.length;
     this.#epochs.dropBefore(offset);
-    this.#savedEpoch = -1;
+    // A maximum age moves the start all the time, and a load raises the first epoch's start by itself.
+    if (this.#config.maxAgeMs === Infinity || this.#epochs.entries.length < epochCount) this.#savedEpoch = -1;
+    this.observer?.onStartMoved();
   }
 
   /** The flusher calls this once the records below `offset` have been synced. */

@@ -4,6 +4,7 @@ import type { NotReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { Attribute, type Batch } from '../../record/header.ts';
+import type { Erasure } from '../cleaner/erasure.ts';
 import { EPOCH_FILE, EpochHistory } from '../format/epochs.ts';
 import { pathOf, unflushedMarkOf } from '../format/file-names.ts';
 import { TOPIC_ID_FILE, topicIdText } from '../format/meta-properties.ts';
@@ -20,6 +21,7 @@ import { Flusher } from './flusher.ts';
 import { Inspector } from './inspector.ts';
 import type { LogContext } from './log-context.ts';
 import { LogState } from './log-state.ts';
+import { RecordAges } from './record-ages.ts';
 import { Segment, type SegmentOwner } from './segment.ts';
 import { Segments } from './segments.ts';
 import type { AbortedTrust } from './trust.ts';
@@ -45,6 +47,10 @@ export class Log extends LogState implements SegmentOwner {
   hasLeadersProducers: boolean;
   /** Only a test broker sets this. */
   ageing: Ageing | undefined;
+  /** Only a log with a maximum age has this. */
+  ages: RecordAges | undefined;
+  /** The erasures that have yet to be applied to this log, in either tier. Consumers are not served their records. */
+  erasures: readonly Erasure[] = [];
 
   constructor(context: LogContext, dir: string, loaded: LoadedLog, config: LogConfig) {
     super(context, dir, loaded, config);
@@ -78,6 +84,15 @@ export class Log extends LogState implements SegmentOwner {
       this.inspector.accept(segment, inspection);
     }
     this.segments.noteWrongEpochs(loaded.wrongEpochs ?? []);
+    this.#followMaxAge();
+  }
+
+  #followMaxAge(): void {
+    if (this.config.maxAgeMs < Infinity) this.ages ??= new RecordAges(this, this.segments);
+    else {
+      this.ages?.save();
+      this.ages = undefined;
+    }
   }
 
   #openSegments({ baseOffsets, abortingOffsets }: LoadedLog): Segment[] {
@@ -114,6 +129,7 @@ export class Log extends LogState implements SegmentOwner {
     const before = this.config;
     if (config.flushMs !== before.flushMs) this.flusher.unschedule();
     this.setConfig(config);
+    this.#followMaxAge();
     if (before.writeCaching && !config.writeCaching) this.flusher.inBackground(this.flusher.flushAll());
     this.flusher.schedule();
   }
@@ -140,7 +156,7 @@ export class Log extends LogState implements SegmentOwner {
       logStartOffset,
       lastStableOffset,
       highWatermark,
-      segments: this.inspector.summarise(),
+      segments: this.ages?.annotate(this.inspector.summarise()) ?? this.inspector.summarise(),
       ...(groupHold && { groupHold }),
     };
     const summary = remote ? { ...local, remote: remote.summarise() } : local;
@@ -180,6 +196,7 @@ export class Log extends LogState implements SegmentOwner {
       this.updateLogEndOffset(header.baseOffset, header.lastOffset + 1, header.leaderEpoch);
       if (!(header.attributes & Attribute.control)) this.producers.applyData(header, nowMs);
     }
+    this.observer?.onWrite();
   }
 
   /** A follower learns from its leader of the batches before its start, so that it knows their retries if it leads. */
@@ -236,6 +253,7 @@ export class Log extends LogState implements SegmentOwner {
       this.#writer.seal();
       this.#takeSnapshot(this.logEndOffset);
       await this.flusher.flushSealed();
+      this.ages?.save();
     } finally {
       await this.abandon();
     }

@@ -122,7 +122,8 @@ export function abortedWithin(log: Log, offset: number, read: LogRead): AbortedT
   return aborted;
 }
 
-function sourceOf({ segments }: Log, offset: number, read: LogRead): number {
+/** The place of the segment that a read from `offset` has come from. */
+export function sourceOf({ segments }: Log, offset: number, read: FileSlice): number {
   let index = segments.indexOf(offset);
   while (segments.all[index]?.data !== read.file) index++;
   return index;

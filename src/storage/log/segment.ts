@@ -3,7 +3,7 @@ import { readFile } from '../../platform/disk/files.ts';
 import type { NotReady } from '../../platform/disk/not-ready.ts';
 import { codeOf, KlammError } from '../../platform/errors.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { HEADER_BYTES } from '../../record/header.ts';
+import { HEADER_BYTES, isLegacy } from '../../record/header.ts';
 import { type FileKind, pathOf } from '../format/file-names.ts';
 import {
   type AbortedTransaction,
@@ -156,6 +156,16 @@ export class Segment {
     const found = this.locate(this.baseOffset + this.times.valueAt(slot));
     if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw this.#log.repair(this);
     return found.position;
+  }
+
+  /** An offset below which every record is older than `timestamp`. */
+  offsetBefore(timestamp: number): number {
+    const position = this.positionBefore(timestamp);
+    const header = new BatchCursor(this.data, position, this.sizeBytes, lookupWindow).next();
+    if (position === 0 || !header || isLegacy(header.magic)) return this.baseOffset;
+    // No checksum covers a base offset, so the batch before must end below it.
+    const isRight = this.locate(header.baseOffset - 1)?.header.lastOffset === header.baseOffset - 1;
+    return isRight && this.locate(header.baseOffset)?.position === position ? header.baseOffset : this.baseOffset;
   }
 
   /** An offset that no batch before `position` reaches, if the index knows one. */

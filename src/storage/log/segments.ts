@@ -84,6 +84,7 @@ export class Segments {
   replace(index: number, count: number, ...successors: Segment[]): void {
     for (const gone of this.all.splice(index, count, ...successors)) this.#troubled.delete(gone);
     this.forgetOutline();
+    if (successors.length > 0) this.#log.observer?.onRewrite();
   }
 
   /** Puts a new object in a closed segment's place, since the old may know a size, or hold a file, that is gone. */

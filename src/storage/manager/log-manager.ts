@@ -16,6 +16,7 @@ import { type Compaction, compactLog } from './clean-pass.ts';
 import { OLD_COPY_CAUSE } from './last-run.ts';
 import { LogCleaner } from './log-cleaner.ts';
 import { type ClaimedDirectory, LogDirectory } from './log-directory.ts';
+import { MaxAgeEnforcer } from './max-age.ts';
 import { Scrubber } from './scrubber.ts';
 import { type LogSpec, StoredLog, sweepRetention } from './stored-log.ts';
 import { clearDir, loadLogs, surveyDirs } from './survey.ts';
@@ -32,6 +33,7 @@ const RESERVED_DIRECTORY_ID = /^A{10}/;
 export class LogManager {
   /** These are in the order of `log.dirs`. */
   readonly directories: readonly LogDirectory<StoredLog>[];
+  readonly maxAge: MaxAgeEnforcer;
   readonly #context: LogContext;
   readonly #scheduler: Scheduler;
   readonly #cleaner: LogCleaner;
@@ -51,6 +53,7 @@ export class LogManager {
     this.directories = claimed.map((directory) => {
       return new LogDirectory<StoredLog>(context, directory, context.health.watch(directory.path, config.reserveBytes));
     });
+    this.maxAge = new MaxAgeEnforcer(context.clock);
     this.#scheduler = new Scheduler(context);
     this.#cleaner = new LogCleaner(context, config.cleaner, () => this.logs);
   }
@@ -212,6 +215,7 @@ export class LogManager {
       this.#scheduler.repeat(scrubber.stepMs, scrubber.stepMs, () => scrubber.step());
     }
     this.#cleaner.wake();
+    this.maxAge.start();
   }
 
   async #sweepRetention(): Promise<void> {
@@ -313,6 +317,7 @@ export class LogManager {
   /** The directory is renamed at once, and removed after `file.delete.delay.ms`. */
   async delete(stored: StoredLog): Promise<void> {
     const { disk, random, trash } = this.#context;
+    this.maxAge.watch(stored, undefined);
     await stored.retire();
     const { directory, log } = stored;
     await log?.abandon();
@@ -330,7 +335,12 @@ export class LogManager {
 
   /** A directory whose logs all close well is marked clean. The next start recovers any other. */
   async close(): Promise<void> {
-    await Promise.all([this.#scheduler.stop(), this.#cleaner.stop(), ...this.logs.map((stored) => stored.retire())]);
+    await Promise.all([
+      this.#scheduler.stop(),
+      this.#cleaner.stop(),
+      this.maxAge.stop(),
+      ...this.logs.map((stored) => stored.retire()),
+    ]);
     if (this.#isLoaded) await Promise.all(this.directories.map((directory) => this.#closeDirectory(directory)));
     await this.#context.trash.close();
     await this.#context.files.settled();

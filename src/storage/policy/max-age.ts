@@ -10,6 +10,8 @@ import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } fr
 
 const MIN_GRACE_MS = 5000;
 
+export type AgedSummary = SegmentSummary & { readonly oldestMs?: number; readonly newestMs?: number };
+
 type AgeLimit = Pick<LogConfig, 'maxAgeMs'>;
 
 /** A record's bytes are gone this long after it has expired. */
@@ -38,6 +40,8 @@ export type MaxAgeVerdict = {
   firstExpiryMs: number;
   /** When the last of its records does. */
   lastExpiryMs: number;
+  /** When it is rewritten, unless it has been deleted by then. */
+  purgeAtMs: number;
 } & (
   | { action: 'delete'; reason: 'past-max-age' }
   /** It is rewritten without its expired records. */
@@ -55,12 +59,16 @@ type KeepReason = 'no-max-age' | 'empty' | 'too-young' | 'in-grace' | 'deletion-
 export function planMaxAge(log: LogSummary, config: LogConfig, nowMs: number): MaxAgeVerdict[] {
   /** When the log's start passes the segment at hand. */
   let passedAtMs = -Infinity;
-  return log.segments.map((segment: SegmentSummary & { oldestMs?: number; newestMs?: number }): MaxAgeVerdict => {
+  return log.segments.map((segment: AgedSummary): MaxAgeVerdict => {
     const { baseOffset, endOffset, sizeBytes } = segment;
     const oldestMs = segment.oldestMs ?? earliestTimeOf(segment);
     const firstExpiryMs = expiryOf(oldestMs, config);
     const lastExpiryMs = expiryOf(segment.newestMs ?? newestAgeTimeOf(segment, config), config);
-    const times = { baseOffset, firstExpiryMs, lastExpiryMs };
+    // A stream of records that arrive expired must not make a segment of every batch.
+    const isActive = segment === log.segments.at(-1);
+    const closesAtMs = isActive && segment.firstWriteMs ? segment.firstWriteMs + ageSpanMsOf(config) : -Infinity;
+    const purgeAtMs = sizeBytes === 0 ? Infinity : Math.max(purgeTimeOf(oldestMs, config), closesAtMs);
+    const times = { baseOffset, firstExpiryMs, lastExpiryMs, purgeAtMs };
     const keep = (reason: KeepReason, dueAtMs = Infinity): MaxAgeVerdict => ({
       ...times,
       action: 'keep',
@@ -71,8 +79,7 @@ export function planMaxAge(log: LogSummary, config: LogConfig, nowMs: number): M
     if (sizeBytes === 0) return keep('empty');
     const isAtFront = passedAtMs <= nowMs;
     if (endOffset > log.logStartOffset) passedAtMs = Math.max(passedAtMs, lastExpiryMs);
-    const purgeAtMs = purgeTimeOf(oldestMs, config);
-    const dueAtMs = Math.min(passedAtMs, purgeAtMs);
+    const dueAtMs = Math.min(Math.max(passedAtMs, closesAtMs), purgeAtMs);
     if (config.isDeletionHeld) return keep('deletion-held');
     if (dueAtMs > nowMs) return keep(firstExpiryMs > nowMs ? 'too-young' : 'in-grace', dueAtMs);
     if (baseOffset >= log.highWatermark) return keep('not-below-high-watermark');
