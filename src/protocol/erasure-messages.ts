@@ -101,6 +101,8 @@ export const FindErasable = {
     flexibleFrom: 0,
     fields: {
       topics: { type: 'string', array: true },
+      /** Stray directories of any name are searched too, which needs Delete on every topic. */
+      isForAllTopics: { type: 'bool' },
       ...DIGESTS,
       /** The search goes on from this partition of the topics, counted in their order. */
       cursor: { type: 'int32' },

@@ -64,6 +64,7 @@ export class ReplicaManager {
   readonly #updates = new Semaphore(1);
   /** Topics that have a partition without a log. */
   readonly #unfinished = new Set<string>();
+  readonly #updateListeners: ((topicNames: readonly string[]) => void)[] = [];
   readonly #retry: Deadline;
   #dirCheck: ScheduledTask | undefined;
   #withStaged: Partition[] = [];
@@ -108,6 +109,11 @@ export class ReplicaManager {
   /** Calls back in the turn in which a partition's `leaderState` changes. */
   onLeaderChange(listener: (partition: Partition) => void): void {
     this.#context.leaderListeners.push(listener);
+  }
+
+  /** Calls back once the logs of these topics have been created, deleted and reconfigured. */
+  onUpdate(listener: (topicNames: readonly string[]) => void): void {
+    this.#updateListeners.push(listener);
   }
 
   useRemoteStorage(tiers: RemoteLogManager): void {
@@ -201,6 +207,7 @@ export class ReplicaManager {
     this.changeRoles(names);
     return this.#updates.run(async () => {
       if (!this.#isClosed) await Promise.all(names.map((name) => this.#updateTopic(name)));
+      for (const listener of this.#updateListeners) listener(names);
       if (this.#unfinished.size > 0 && !this.#retry.isSet && !this.#isClosed) this.#retry.set(CREATE_RETRY_MS);
     });
   }
