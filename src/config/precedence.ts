@@ -24,6 +24,8 @@ export interface ConfigLayers {
   readonly file: Configs;
   /** These are the other brokers' layers, by node id. Their files hold only the configs that delete data. */
   readonly peers?: ReadonlyMap<number, ConfigLayers>;
+  /** These brokers of the cluster have published no file, as those of an earlier release do not. */
+  readonly earlierBrokerIds?: readonly number[];
 }
 
 /** The layers of a broker whose metadata has not been read, or has no dynamic configs. */

@@ -12,6 +12,17 @@ export function retentionGroupsOf(topic: Configs): readonly string[] | undefined
   return text?.trim() ? toList(parseValue('list', text) ?? null) : undefined;
 }
 
+/** A broker that ignores the config would delete what the groups have not read, so no topic may begin to rely on it. */
+export function upgradeRejection(
+  before: Configs,
+  topic: Configs,
+  earlierBrokerIds: readonly number[] = [],
+): string | undefined {
+  const [brokerId] = earlierBrokerIds;
+  if (brokerId === undefined || retentionGroupsOf(before) || !retentionGroupsOf(topic)) return undefined;
+  return `${RETENTION_GROUPS} cannot be set while broker ${brokerId} runs an earlier release, which would ignore it. Upgrade that broker, or unregister it if it is gone.`;
+}
+
 function faultOf(groups: readonly string[]): string | undefined {
   if (groups.includes('')) return "A group's name must not be empty. Remove the extra comma";
   if (groups.length > MAX_NAMED_GROUPS) return `At most ${MAX_NAMED_GROUPS} groups can be named. Use * for every group`;

@@ -6,6 +6,7 @@ import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
+import { upgradeRejection } from './retention-groups.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 
 export interface ConfigEntry {
@@ -39,7 +40,7 @@ function checkTopicConflicts(before: Configs, topic: Configs, layers: ConfigLaye
       `conflict topic config setting min.compaction.lag.ms (${minLagMs}) > max.compaction.lag.ms (${maxLagMs})`,
     );
   }
-  const rejection = tieringRejection(before, topic, layers);
+  const rejection = tieringRejection(before, topic, layers) ?? upgradeRejection(before, topic, layers.earlierBrokerIds);
   if (rejection !== undefined) throw invalidConfig(rejection);
 }
 

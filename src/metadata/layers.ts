@@ -25,7 +25,9 @@ export function readLayers(image: MetadataImage, nodeId: number, file: Configs):
     const text = id === nodeId ? undefined : image.configs(OwnResourceType.brokerFile, String(id)).get(FILE);
     if (text !== undefined) peers.set(id, layersOf(id, new Map(JSON.parse(text))));
   }
-  return { ...layersOf(nodeId, file), peers };
+  // A single node's metadata may still list the brokers that Kafka had.
+  const others = file.get('klamm.etcd.endpoints') ? [...image.brokers.keys()] : [];
+  return { ...layersOf(nodeId, file), peers, earlierBrokerIds: others.filter((id) => id !== nodeId && !peers.has(id)) };
 }
 
 /** The layers that give a topic its defaults. */

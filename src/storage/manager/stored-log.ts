@@ -156,7 +156,8 @@ export class StoredLog implements SavedLog {
 
   /** The groups' offsets have been read anew, or the log waits for other groups than before. */
   noteGroupsMoved(): void {
-    if ((this.log?.groupHold?.offset ?? Infinity) < this.removingBelowOffset) this.abortCleaning();
+    const { log, removingBelowOffset } = this;
+    if (removingBelowOffset > 0 && (log?.groupHold?.offset ?? Infinity) < removingBelowOffset) this.abortCleaning();
     this.#reviewHeldTombstones();
   }
 

@@ -86,6 +86,20 @@ test('a broker of the release serves and alters a topic with klamm.write.caching
   expect(old.output()).not.toContain('"level":"error"');
 });
 
+test('klamm.retention.groups is rejected until the last broker of the release has been upgraded', async () => {
+  const cluster = await startCluster({ brokers: 2, perBroker: (id) => (id === 2 ? { program: released() } : {}) });
+  onTestFinished(() => cluster.close());
+  const [current, old] = cluster.brokers;
+  const topic = { name: 't', numPartitions: 1, replicationFactor: 2 };
+  const topics = [{ ...topic, configs: [{ name: 'klamm.retention.groups', value: 'g' }] }];
+  const create = async () => (await current.send(CreateTopics, 7, { topics, timeoutMs: 10_000 })).topics[0];
+  expect((await create()).errorMessage).toContain('while broker 2 runs an earlier release');
+  await stopCleanly(old);
+  old.program = CURRENT;
+  await old.start();
+  await until('the topic', async () => (await create()).errorCode === 0);
+});
+
 test.each(['stop', 'kill'] as const)(
   'a directory and a store that the release wrote open whole after a %s',
   async (end) => {
