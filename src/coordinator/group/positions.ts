@@ -18,6 +18,8 @@ export type TopicQuery = PositionsRequest['topics'][number];
 
 /** A shard whose latest write is not committed by then is unavailable, and the others are still of use. */
 const MAX_COMMIT_WAIT_MS = 500;
+/** Clients get a turn after the shard that takes the count of groups read beyond this. */
+const GROUPS_PER_TURN = 100;
 /** A group that has lost records in more of a topic's partitions is reported for the first of them. */
 export const MAX_LOSSES_PER_GROUP = 9;
 
@@ -116,9 +118,14 @@ export async function readPositions(
     }
   }
   const asksForAll = request.isAboutLoss || request.topics.some(({ groups }) => groups[0] === EVERY_GROUP);
+  let groupCount = 0;
   for (const shard of asksForAll ? shards.values() : []) {
     for (const { id, offsets } of shard.groups.values())
       for (const name of offsets.topics) topics.get(name)?.addUnlessNamed(id, offsets);
+    groupCount += shard.groups.size;
+    if (groupCount < GROUPS_PER_TURN) continue;
+    groupCount = 0;
+    await clock.nextTurn();
   }
 
   await Promise.all(

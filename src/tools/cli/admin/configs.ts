@@ -111,7 +111,9 @@ function entitiesOf(flags: ConfigsFlags): [Entity, ...Entity[]] {
 
 function parseConfigs(text: string): [string, string][] {
   // A comma ends a config unless the next bracket is a closing one.
-  return text.split(/,(?![^[\]]*\])/).map((pair) => {
+  return text.split(/,(?![^[\]]*\])/).map((pair, index) => {
+    if (index > 0 && !pair.includes('='))
+      throw mistake('--add-config takes key=value. Put a list in brackets: key=[a,b].');
     const [name, value] = splitPair(pair, '--add-config');
     return [
       name,
