@@ -54,6 +54,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'klamm_log_directory_budget_exhausted{logDirectory="/data"}', values: 0x10 1x30 }
+    alert_rule_test:
+      - { alertname: KlammBudgetExhausted, eval_time: 11m }
+      - alertname: KlammBudgetExhausted
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical, logDirectory: "/data" }
+            exp_annotations:
+              summary: /data is at its budget, and rejects records. The broker's log says what holds the room.
+
+  - interval: 1m
+    input_series:
       - { series: 'klamm_log_directory_free_bytes{logDirectory="/data"}', values: 400-1x200 }
       - { series: 'klamm_log_directory_size_bytes{logDirectory="/data"}', values: 1000x200 }
     alert_rule_test:
@@ -251,7 +263,10 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'klamm_log_group_held_bytes{topic="orders",partition="0",consumergroup="billing"}', values: 0x10 500x90 }
+      - {
+          series: 'klamm_log_group_held_bytes{topic="orders",partition="0",consumergroup="billing"}',
+          values: 0x10 500x90,
+        }
     alert_rule_test:
       - { alertname: KlammRetentionWaitsForGroups, eval_time: 70m }
       - alertname: KlammRetentionWaitsForGroups

@@ -63,6 +63,13 @@ groups:
         annotations:
           summary: "{{ $labels.logDirectory }} is full, and refuses records. klamm explain shows what holds the room."
 
+      - alert: KlammBudgetExhausted
+        expr: klamm_log_directory_budget_exhausted > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.logDirectory }} is at its budget, and rejects records. The broker's log says what holds the room."
+
       - alert: KlammDiskFilling
         expr: |
           predict_linear(klamm_log_directory_free_bytes[6h], 24 * 3600) < 0

@@ -139,6 +139,12 @@ export const DIRECTORY_FAMILIES: readonly Family[] = [
     perDirectory(space('totalBytes'))),
   gauge('klamm_log_directory_free_bytes', 'The room that is left there.',
     perDirectory(space('usableBytes'))),
+  gauge('klamm_log_directory_budget_bytes', 'klamm.log.dir.max.bytes. Like the two below, it is absent without a budget.',
+    perDirectory(({ health }) => health.budget?.maxBytes)),
+  gauge('klamm_log_directory_budget_used_bytes', 'All that is in a log directory, in whole blocks.',
+    perDirectory(({ health }) => health.budget?.usage.usedBytes)),
+  gauge('klamm_log_directory_budget_exhausted', '1 if a log directory rejects records, since nothing in it may be deleted.',
+    perDirectory(({ health: { budget } }) => budget && Number(budget.shortage !== undefined))),
 ];
 
 const CLEANER_MANAGER = 'kafka.log:type=LogCleanerManager,name=';

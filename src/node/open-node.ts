@@ -19,6 +19,7 @@ import { readLayers as layersOf } from '../metadata/layers.ts';
 import { ResourceType } from '../metadata/records.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
+import { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import { linkTo } from '../replication/cluster-link.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -122,7 +123,10 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       },
       isDeletionHeld: () => isDeletionHeld(readLayers()),
     });
+    const tiersOf = (): BrokerContext['tiers'] => (broker as BrokerContext).tiers;
+    const budget = new BudgetEnforcer({ context, storage, replicas, sideCopies, tiers: tiersOf });
     closers.push(
+      () => budget.close(),
       () => sideCopies.close(),
       () => copyPurger.close(),
     );
@@ -136,6 +140,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       controller,
       replicas,
       storage,
+      budget,
       sideCopies,
       copyPurger,
       groups,
@@ -152,7 +157,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       report(broker.layers);
       broker.config = resolveBrokerConfig(broker.layers);
       storage.configure(broker.config.storage);
-      return replicas.update(new Set([...topicNames, ...image.topics.keys()]));
+      const updating = replicas.update(new Set([...topicNames, ...image.topics.keys()]));
+      return budget.configure(broker.config.storage, updating);
     };
     // An earlier listener may wait for a slow disk, and a deposed leader must not serve meanwhile.
     controller.subscribe(async ({ topicNames }) => replicas.changeRoles(topicNames), { isFirst: true });
@@ -182,6 +188,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     copyPurger.noteChange();
     loneStartHold?.watch(() => reconfigure([]));
     storage.startBackgroundWork();
+    budget.start(broker.config.storage);
     // A broker of a cluster begins this once it serves.
     if (!lifecycle) replicas.start();
     groups.start();

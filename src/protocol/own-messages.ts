@@ -77,3 +77,51 @@ export const AcceptLoss = {
     fields: { errorCode: { type: 'int16' }, errorMessage: { type: 'string', nullableFrom: 0 } },
   },
 } as const satisfies Api;
+
+/** A broker that is over `klamm.log.dir.max.bytes` sends this to the leaders of the partitions that it follows. */
+export const TrimLogs = {
+  ...OWN,
+  key: 20_040,
+  name: 'TrimLogs',
+  request: {
+    name: 'TrimLogsRequest',
+    flexibleFrom: 0,
+    fields: {
+      brokerId: { type: 'int32' },
+      directoryId: { type: 'uuid' },
+      /** The budget as the follower knows it. */
+      maxBytes: { type: 'int64' },
+      /** Why the directory is full. Until a request has none, the leader rejects records for these partitions. */
+      shortage: { type: 'string', nullableFrom: 0 },
+      partitions: {
+        array: true,
+        type: {
+          topicId: { type: 'uuid' },
+          partition: { type: 'int32' },
+          currentLeaderEpoch: { type: 'int32' },
+          /** The leader moves the log's start as far towards this as it may. */
+          startOffset: { type: 'int64' },
+          /** The leader uploads the records below this now. */
+          uploadOffset: { type: 'int64' },
+        },
+      },
+    },
+  },
+  response: {
+    name: 'TrimLogsResponse',
+    flexibleFrom: 0,
+    fields: {
+      errorCode: { type: 'int16' },
+      /** These are in the request's order. */
+      partitions: {
+        array: true,
+        type: {
+          errorCode: { type: 'int16' },
+          logStartOffset: { type: 'int64' },
+          /** Waiting groups hold the records from here on, or none if it is -1. */
+          heldFromOffset: { type: 'int64' },
+        },
+      },
+    },
+  },
+} as const satisfies Api;

@@ -1,5 +1,7 @@
 import type { ReplicationConfig } from '../config/replication-config.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
 import { codeOf, messageOf } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import type { Logger } from '../platform/logger.ts';
 import { backoffMs, type Clock } from '../platform/time/clock.ts';
 import type { ResponseBodyOf } from '../protocol/api.ts';
@@ -7,6 +9,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import { isFiller } from '../record/build.ts';
+import { Attribute, type Batch } from '../record/header.ts';
 import type { EpochStart } from '../storage/format/epochs.ts';
 import { decodeSnapshot } from '../storage/format/producer-snapshot.ts';
 import { appendAsFollower, checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
@@ -193,7 +196,8 @@ export class FollowerFetchState {
     // This comes before the append, which on a full disk fails until retention has freed room.
     const deletedOffset = Math.min(logStartOffset, log.logEndOffset);
     hideRecordsBefore(log, deletedOffset);
-    const batches = records ? checkedFollowerBatches(records as Buffer, log.logEndOffset, this.leaderEpoch) : [];
+    const fetched = records ? checkedFollowerBatches(records as Buffer, log.logEndOffset, this.leaderEpoch) : [];
+    const { batches, room } = this.#withinBudget(fetched);
     const [first] = batches;
     if (first && first.header.baseOffset < log.logEndOffset) {
       // The leader's log starts inside a batch, which only comes whole, and cannot be asked for from its base.
@@ -206,7 +210,7 @@ export class FollowerFetchState {
       return;
     }
     if (batches.length > 0) {
-      const sizeBytes = (records as Buffer).length;
+      const sizeBytes = room ? sumOf(batches, ({ bytes }) => bytes.length) : (records as Buffer).length;
       if (followerThrottle.appliesTo(this.partition, nodeId)) followerThrottle.charge(sizeBytes);
       this.partition.traffic.replicationBytesIn += sizeBytes;
       for (const { header } of batches) {
@@ -223,7 +227,25 @@ export class FollowerFetchState {
     log.producers.forgetEnded(log.highWatermark);
     stored.hasLostHighWatermark = false;
     stored.noteCleanedEverywhere(cleanedOffset);
-    if (inherits || deletedOffset !== this.#deletedOffset) void this.#pauseFor(this.#saveOffsets(log, deletedOffset));
+    const saving =
+      inherits || deletedOffset !== this.#deletedOffset ? this.#saveOffsets(log, deletedOffset) : undefined;
+    if (saving || room) void this.#pauseFor(Promise.all([saving, room]));
+  }
+
+  /**
+   * Gives the batches for which the directory's budget has room, and a wait if there are more. Markers and internal
+   * topics always fit, since room is freed through them.
+   */
+  #withinBudget(batches: Batch[]): { batches: Batch[]; room?: Promise<void> } {
+    const { budget } = this.#stored.directory.health;
+    if (!budget || isInternalTopic(this.partition.topic.name)) return { batches };
+    let roomBytes = budget.followerRoomBytes;
+    for (const [index, { header }] of batches.entries()) {
+      roomBytes -= budget.costOf(header.sizeBytes);
+      if (roomBytes >= 0 || header.attributes & Attribute.control) continue;
+      return { batches: batches.slice(0, index), room: budget.awaitFollowerRoom(header.sizeBytes) };
+    }
+    return { batches };
   }
 
   /** The next fetch tells the leader, which then acknowledges a DeleteRecords, so the start is saved before it. */

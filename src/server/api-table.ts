@@ -9,6 +9,7 @@ import { GROUP_RULES } from './access/group-rules.ts';
 import { ANYONE, type Guard, IN_HANDLER } from './access/rule.ts';
 import { TOPIC_RULES } from './access/topic-rules.ts';
 import { TRANSACTION_RULES } from './access/transaction-rules.ts';
+import { trimLogs } from './apis/budget.ts';
 import * as cluster from './apis/cluster.ts';
 import * as configs from './apis/configs.ts';
 import * as groups from './apis/groups.ts';
@@ -101,6 +102,7 @@ const HANDLERS = [
   security,
   cluster,
   repair,
+  { trimLogs },
   { positions },
 ]
   .flatMap((module) => Object.values(module))

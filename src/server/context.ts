@@ -8,6 +8,7 @@ import type { Machine } from '../platform/machine.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import type { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
@@ -24,6 +25,7 @@ export interface BrokerContext {
   readonly controller: Controller;
   readonly replicas: ReplicaManager;
   readonly storage: LogManager;
+  readonly budget: BudgetEnforcer;
   readonly sideCopies: SideCopySweeper;
   readonly copyPurger: SideCopyPurger;
   readonly groups: GroupCoordinator;

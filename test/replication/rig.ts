@@ -18,6 +18,7 @@ import { randomUuid } from '../../src/platform/uuid.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { readMarker } from '../../src/record/control.ts';
 import { readRecords } from '../../src/record/cursor.ts';
+import { BudgetEnforcer } from '../../src/replication/budget-enforcer.ts';
 import type { ClusterLink } from '../../src/replication/cluster-link.ts';
 import { ReplicaManager } from '../../src/replication/replica-manager.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
@@ -248,6 +249,7 @@ export class Rig {
       transactions,
       fetchSessions,
       security,
+      budget: new BudgetEnforcer({ context, storage, replicas } as never),
       config,
       layers: layers(),
     };

@@ -1,5 +1,6 @@
 import { ResourceType } from '../../metadata/records.ts';
 import type { Rights } from '../../security/authorizer.ts';
+import type * as budgetApis from '../apis/budget.ts';
 import type * as clusterApis from '../apis/cluster.ts';
 import type * as configsApis from '../apis/configs.ts';
 import type { Resource } from '../apis/configs.ts';
@@ -31,7 +32,8 @@ function splitResources<R extends Resource>(
 export const CLUSTER_RULES: RulesFor<
   typeof clusterApis &
     typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis &
-    typeof positionsApis
+    typeof positionsApis &
+    typeof budgetApis
 > = {
   SaslHandshake: ANYONE,
   SaslAuthenticate: ANYONE,
@@ -57,6 +59,7 @@ export const CLUSTER_RULES: RulesFor<
   DescribeQuorum: onCluster('Describe', () => DENIED.Cluster),
   ReadPositions: onCluster('ClusterAction', () => DENIED.Cluster),
   FetchSpan: onCluster('ClusterAction', () => DENIED.Cluster),
+  TrimLogs: onCluster('ClusterAction', () => DENIED.Cluster),
   DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
   AcceptLoss: onCluster('Alter', () => DENIED.Cluster),
   UnregisterBroker: onCluster('Alter', () => DENIED.Cluster),

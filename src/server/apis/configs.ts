@@ -1,6 +1,7 @@
 // The requests that describe and change the configs of topics and brokers.
 
 import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../../config/alter.ts';
+import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
 import { parseValue } from '../../config/definition.ts';
 import { listenerOf } from '../../config/definitions/broker.ts';
 import {
@@ -18,6 +19,7 @@ import type { MetadataImage } from '../../metadata/image.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { topicNameFault } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
+import { maxOf } from '../../platform/lists.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
@@ -107,15 +109,26 @@ function checkStores(changes: readonly ConfigEntry[], layers: ConfigLayers): voi
   }
 }
 
-function brokerChanges(name: string, alteration: Alteration, { config, layers }: BrokerContext): ConfigEntry[] {
-  if (name === '') return alterBroker('cluster', alteration, layers);
+/** A budget must at least hold this broker's partitions when they are empty. */
+function checkBudget(changes: ConfigEntry[], { layers, storage }: BrokerContext): ConfigEntry[] {
+  const value = changes.find(({ name }) => name === BUDGET)?.value;
+  if (!value) return changes;
+  const partitionCount = maxOf(storage.directories, ({ logs }) => logs.size);
+  const rejection = budgetRejection({ ...layers, broker: new Map([[BUDGET, value]]) }, partitionCount);
+  if (rejection) throw invalidRequest(rejection);
+  return changes;
+}
+
+function brokerChanges(name: string, alteration: Alteration, broker: BrokerContext): ConfigEntry[] {
+  const { config, layers } = broker;
+  if (name === '') return checkBudget(alterBroker('cluster', alteration, layers), broker);
   const id = nodeIdOf(name);
   if (id === undefined) throw invalidRequest(`Node id must be an integer, but it is: ${name}`);
   if (id !== config.nodeId)
     throw invalidRequest(`Unexpected broker id, expected ${config.nodeId}, but received ${name}`);
   const changes = alterBroker('broker', alteration, layers);
   checkStores(changes, layers);
-  return changes;
+  return checkBudget(changes, broker);
 }
 
 /** Broker `01` is broker `1`. */

@@ -313,11 +313,16 @@ class ProducedBatch implements Write {
     }
   }
 
-  /** Throws NotReady while a slow disk has a backlog, or while the transaction's coordinator is being asked. */
+  /**
+   * Throws NotReady while a slow disk has a backlog, while room is being made in the budget, or while the transaction's
+   * coordinator is being asked.
+   */
   #expectReady(): void {
     const { backlog } = this.#log.flusher;
     if (backlog) throw new NotReady(backlog);
-    if (this.#transaction) this.#pending.broker.transactions.verify(this.#transaction);
+    const { budget, transactions } = this.#pending.broker;
+    budget.admit(this.partition, this.bytes.length);
+    if (this.#transaction) transactions.verify(this.#transaction);
   }
 
   #take({ bytes, header }: Batch): void {

@@ -2,6 +2,7 @@ import { isDiskFull, withFile } from '../../platform/disk/files.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
+import type { DirectoryBudget } from './directory-budget.ts';
 import { DiskQueue } from './disk-queue.ts';
 import { WriteBehind } from './write-behind.ts';
 
@@ -29,6 +30,8 @@ export class DirectoryHealth {
   failure: KlammError | undefined;
   /** A write has been rejected for lack of room, and `lookForRoom` has found none since. */
   isFull = false;
+  /** This is set while `klamm.log.dir.max.bytes` is. */
+  budget: DirectoryBudget | undefined;
   readonly queue: DiskQueue;
   readonly writeBehind: WriteBehind;
   /** Each flush of a log holds a descriptor while it waits for the disk. */

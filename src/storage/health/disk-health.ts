@@ -44,7 +44,10 @@ export class DiskHealth {
         // The orders in a list are all for one log.
         const { dir } = Object(Array.isArray(input) ? input[0] : input);
         const health = typeof dir === 'string' ? this.of(dir) : undefined;
-        const run = () => workers.run(job, input, options);
+        const run = () => {
+          const running = workers.run(job, input, options);
+          return health?.budget?.usage.pollDuring(dir, running) ?? running;
+        };
         return (health?.writeBehind.written(dir)?.then(run) ?? run()).catch((error: unknown) => {
           if (isDiskFault(error)) health?.note(error, 'work on', dir);
           throw error;

@@ -47,6 +47,11 @@ class Watch {
     }
   }
 
+  /** This must follow any change of the path but a write. */
+  recount(): void {
+    this.health.budget?.usage.recount(this.path);
+  }
+
   /** A new name can take a disk block. Retention needs new names, so they may use all of the reserve. */
   name<T>(operation: string, task: () => T): T {
     return this.run(operation, () => this.health.withRoom(0, task));
@@ -108,7 +113,7 @@ class WatchedFile implements File {
     if (chunks.length === 1 && chunks[0]?.length === 0) return;
     const { queue, writeBehind } = this.#watch.health;
     const startedMs = this.#clock.monotonicMs();
-    for (const { length } of chunks) this.#unsyncedBytes += length;
+    this.#count(chunks, position);
     if (this.#pending || writeBehind.shouldDefer(startedMs)) {
       this.#defer({ bytes: Buffer.concat(chunks), position });
       return;
@@ -117,7 +122,16 @@ class WatchedFile implements File {
     queue.noteDuration(startedMs, this.#clock.monotonicMs());
   }
 
+  /** A write is counted beforehand, since one that fails may have been made in part. */
+  #count(chunks: readonly Uint8Array[], position: number): void {
+    let sizeBytes = 0;
+    for (const { length } of chunks) sizeBytes += length;
+    this.#unsyncedBytes += sizeBytes;
+    this.#watch.health.budget?.usage.noteWrite(this.#watch.path, position + sizeBytes);
+  }
+
   async writeAsync(chunks: readonly Uint8Array[], position: number): Promise<void> {
+    this.#count(chunks, position);
     this.#defer({ bytes: Buffer.concat(chunks), position });
     await this.#deferred?.written;
   }
@@ -125,10 +139,12 @@ class WatchedFile implements File {
   truncate(sizeBytes: number): void {
     if (this.#pending) this.#defer({ position: sizeBytes });
     else this.#watch.run('truncating', () => this.#file.truncate(sizeBytes));
+    this.#watch.recount();
   }
 
   async truncateAsync(sizeBytes: number): Promise<void> {
     this.#defer({ position: sizeBytes });
+    this.#watch.recount();
     await this.#deferred?.written;
   }
 
@@ -166,7 +182,7 @@ class WatchedFile implements File {
 
 /**
  * The same disk, as each log directory has it: errors reach the directory's health, writes may draw on its reserve and
- * are deferred while it is slow, and syncs wait in its queue.
+ * are deferred while it is slow, syncs wait in its queue, and its budget counts every change.
  */
 export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk {
   const watchOf = (path: string): Watch | undefined => {
@@ -177,6 +193,7 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
     const watch = watchOf(path);
     return watch ? watch.run(operation, task) : task();
   };
+  const recount = (path: string): void => healthOf(path)?.budget?.usage.recount(path);
   return {
     open(path, mode) {
       const watch = watchOf(path);
@@ -189,6 +206,7 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
       );
       // Writes that were deferred earlier are yet to land in the emptied file.
       if (mode === 'replace' && watch.health.writeBehind.of(path)) file.truncate(0);
+      if (mode === 'replace') watch.recount();
       return file;
     },
     rename(from, to) {
@@ -196,6 +214,8 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
       if (watch) watch.name('renaming', () => disk.rename(from, to));
       else disk.rename(from, to);
       watch?.health.writeBehind.move(from, to);
+      watch?.recount();
+      recount(to);
     },
     stat(path) {
       const status = run('reading', path, () => disk.stat(path));
@@ -203,15 +223,20 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
       return status && deferred ? { ...status, sizeBytes: deferred.sizeFrom(status.sizeBytes) } : status;
     },
     list: (path) => run('listing', path, () => disk.list(path)),
-    makeDirectory: (path) => run('making', path, () => disk.makeDirectory(path)),
+    makeDirectory(path) {
+      run('making', path, () => disk.makeDirectory(path));
+      recount(path);
+    },
     remove(path) {
       run('removing', path, () => disk.remove(path));
       healthOf(path)?.writeBehind.move(path, undefined);
+      recount(path);
     },
     removeAsync(path) {
       const watch = watchOf(path);
       watch?.health.writeBehind.move(path, undefined);
-      return watch?.wait('removing', disk.removeAsync(path)) ?? disk.removeAsync(path);
+      const removal = watch?.wait('removing', disk.removeAsync(path)) ?? disk.removeAsync(path);
+      return watch?.health.budget?.usage.countUntil(path, removal) ?? removal;
     },
     setModified: (path, timeMs) => run('dating', path, () => disk.setModified(path, timeMs)),
     sync(path) {

@@ -1,3 +1,4 @@
+import { dirname } from 'node:path';
 import type { LogConfig } from '../../config/log-config.ts';
 import { ifThereIsRoom } from '../../platform/disk/files.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
@@ -5,6 +6,7 @@ import type { Clock } from '../../platform/time/clock.ts';
 import type { Batch, BatchHeader } from '../../record/header.ts';
 import { Indexer } from '../format/indexer.ts';
 import { emptyFacts, type SegmentFacts, writeEmptySegment } from '../format/segment-list.ts';
+import type { DirectoryHealth } from '../health/directory-health.ts';
 import { planRoll, type RollReason } from '../policy/roll.ts';
 import { earliestTimeOf } from '../policy/summary.ts';
 import { truncateSegment } from '../recovery/set-aside.ts';
@@ -17,6 +19,8 @@ export class ActiveSegment {
   /** When the latest write failed, by the monotonic clock. It is -Infinity after a write that succeeded. */
   failedAtMs = -Infinity;
   readonly #clock: Clock;
+  readonly #health: DirectoryHealth | undefined;
+  readonly #dir: string;
   readonly #facts: SegmentFacts;
   readonly #indexer: Indexer;
   readonly #openedMs: number;
@@ -31,6 +35,8 @@ export class ActiveSegment {
   constructor(context: LogContext, segment: Segment, facts: SegmentFacts, config: LogConfig) {
     this.segment = segment;
     this.#clock = context.clock;
+    this.#dir = dirname(segment.data.path);
+    this.#health = context.health.of(this.#dir);
     this.#facts = facts;
     segment.facts = facts;
     facts.firstWriteMs = earliestTimeOf(facts);
@@ -71,6 +77,7 @@ export class ActiveSegment {
       jitterMs: this.#jitterMs,
       offsetEntries: this.segment.offsets.count + run.length,
       timeEntries: this.segment.times.count + run.length,
+      budgetBytes: this.#health?.budget?.segmentBytesOf(this.#dir),
     };
     return planRoll(state, batch, config, nowMs);
   }
@@ -92,7 +99,8 @@ export class ActiveSegment {
     if (this.#hasFailedWrite || this.#setTailAside) this.#trim();
     offsets.writeIfPageIsFull();
     times.writeIfPageIsFull();
-    if (config.preallocate && facts.sizeBytes === 0) {
+    // A budget would have to count the padding.
+    if (config.preallocate && facts.sizeBytes === 0 && !this.#health?.budget) {
       this.#needsTrimming = true;
       data.truncate(config.segmentBytes);
     }

@@ -17,6 +17,7 @@ function ageLimitOf({ compacts, segmentMs, maxCompactionLagMs, segmentJitterMs }
 
 const ROLL_CAUSES: Record<RollCause, (config: LogConfig) => string> = {
   size: (config) => `the next batch would take it past segment.bytes (${formatBytes(config.segmentBytes)})`,
+  budget: () => 'klamm.log.dir.max.bytes needs segments small enough to be deleted one by one',
   age: (config) => `its records would span more than ${ageLimitOf(config)}`,
   'max-age': (config) =>
     `its records are to expire together at klamm.retention.max.ms (${formatDuration(config.maxAgeMs)})`,

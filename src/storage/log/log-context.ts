@@ -71,7 +71,7 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
     flushes: new Semaphore(MAX_CONCURRENT_FLUSHES),
     inspections: new Semaphore(MAX_CONCURRENT_INSPECTIONS),
     checks: new Semaphore(MAX_CONCURRENT_CHECKS),
-    trash: new Trash(machine),
+    trash: new Trash(machine, health),
     activity: new Activity(),
     damageWatchers: [],
     wrongEpochs: new Set(),
@@ -81,20 +81,23 @@ export function createLogContext(bare: Machine, descriptorLimit: number): LogCon
 /** Removes files and directories that have been renamed out of use. The next start removes any that are left. */
 class Trash {
   readonly #machine: Machine;
+  readonly #health: DiskHealth;
   readonly #waiting = new Map<Timer, readonly string[]>();
   readonly #removals = new Set<Promise<void>>();
   /** A removal of each of these has failed. */
   readonly #stuck = new Set<string>();
   #isClosed = false;
 
-  constructor(machine: Machine) {
+  constructor(machine: Machine, health: DiskHealth) {
     this.#machine = machine;
+    this.#health = health;
   }
 
   removeAfter(delayMs: number, paths: readonly string[]): void {
     if (this.#isClosed || paths.length === 0) return;
     const timer: Timer = this.#machine.clock.after(delayMs, () => this.#begin(timer));
     this.#waiting.set(timer, paths);
+    if (this.#health.of(paths[0] as string)?.budget?.needsRoom) this.#begin(timer);
   }
 
   /**

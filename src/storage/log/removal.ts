@@ -8,6 +8,7 @@ import { assert, codeOf, messageOf } from '../../platform/errors.ts';
 import type { Job } from '../../platform/threads/jobs.ts';
 import { type FileKind, type FileStage, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
 import { listedAsBegun } from '../format/segment-list.ts';
+import { countEvictable } from '../policy/budget.ts';
 import { type DeletionReason, planRetention, type RetentionVerdict } from '../policy/retention.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { listPartition } from '../scan/partition-files.ts';
@@ -34,7 +35,28 @@ export async function applyRetention(log: Log, signal?: AbortSignal): Promise<vo
   }
 }
 
-async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void> {
+/**
+ * Deletes the segments below the log's start, and the local copies below `evictOffset`, since the directory needs the
+ * room. It must not overlap with retention or with a cleaning of the same log.
+ */
+export function removeForBudget(log: Log, evictOffset: number, explanation: string): Promise<void> {
+  const plan = (): Removal[] => {
+    const summary = log.summarise();
+    const evictableCount = evictOffset > 0 ? countEvictable(summary, log.config, log.context.clock.wallMs()) : 0;
+    const isDue = ({ baseOffset, endOffset }: SegmentSummary, index: number): boolean =>
+      endOffset > baseOffset && endOffset <= Math.max(summary.logStartOffset, index < evictableCount ? evictOffset : 0);
+    const count = summary.segments.findLastIndex(isDue) + 1;
+    return summary.segments.slice(0, count).map(({ baseOffset }) => ({ baseOffset, reason: 'over-budget' }));
+  };
+  return removeDue(log, plan, { 'over-budget': explanation });
+}
+
+interface Removal {
+  readonly baseOffset: number;
+  readonly reason: string;
+}
+
+async function removeDue(log: Log, plan: () => Removal[], explanations?: Record<string, string>): Promise<void> {
   const { context, segments } = log;
   const count = await whenReady(() => {
     const { length } = plan();
@@ -54,7 +76,7 @@ async function removeDue(log: Log, plan: () => RetentionVerdict[]): Promise<void
     return due.map(({ reason }, index) => ({ ...(summaries[index] as SegmentSummary), reason }));
   });
   if (gone.length === 0) return;
-  for (const [reason, explanation] of Object.entries(explanationsFor(log.config))) {
+  for (const [reason, explanation] of Object.entries(explanations ?? explanationsFor(log.config))) {
     const isLocalCopy = Boolean(log.config.tiering) && reason !== 'below-start-offset';
     noteDeletion(log, { reason, explanation, isLocalCopy, segments: gone.filter((each) => each.reason === reason) });
   }

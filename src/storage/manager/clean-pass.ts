@@ -102,13 +102,19 @@ async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
   }
 }
 
+/** The most that a pass merges into one segment. Under a budget, its copy must take little room. */
+function mergeBytesOf({ ageing, config, context, dir }: Log): number {
+  // Records from either side of a time jump expire apart only if their segments are not merged.
+  if (ageing && config.deletes) return 1;
+  return Math.min(config.segmentBytes, context.health.of(dir)?.budget?.segmentBytesOf(dir) ?? Infinity);
+}
+
 /** The threads share the buffers and the rate equally. */
 function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
   return {
     dir: log.dir,
     log: summary,
-    // Records from either side of a time jump expire apart only if their segments are not merged.
-    config: log.ageing && log.config.deletes ? { ...log.config, segmentBytes: 1 } : log.config,
+    config: { ...log.config, segmentBytes: mergeBytesOf(log) },
     firstDirtyOffset: plan.firstDirtyOffset,
     limitOffset: plan.limitOffset,
     // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.

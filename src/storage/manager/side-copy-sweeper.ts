@@ -3,7 +3,7 @@ import { formatBytes } from '../../config/units.ts';
 import { codeOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
-import { Scheduler } from '../../platform/time/scheduler.ts';
+import { ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { dirNameOf, fatedDirName } from '../format/file-names.ts';
 import type { OffsetSpan } from '../format/segment-list.ts';
@@ -53,7 +53,7 @@ export class SideCopySweeper {
   readonly #machine: Machine;
   readonly #storage: LogManager;
   readonly #topics: TopicFates;
-  readonly #scheduler: Scheduler;
+  #task: ScheduledTask | undefined;
   readonly #closing = new AbortController();
   /** Where each log began when it was first seen whole, and when it was last found to have no copies. */
   readonly #starts = new WeakMap<Log, { first: number; swept: number }>();
@@ -64,18 +64,21 @@ export class SideCopySweeper {
     this.#machine = machine;
     this.#storage = storage;
     this.#topics = topics;
-    this.#scheduler = new Scheduler(machine);
   }
 
   /** This must come before retention or a client can move a log's start. */
   start(firstDelayMs: number, intervalMs: number): void {
     for (const { servedLog } of this.#storage.logs) if (servedLog) this.#startsOf(servedLog);
-    this.#scheduler.repeat(firstDelayMs, intervalMs, () => this.#sweep());
+    this.#task = new ScheduledTask(this.#machine, { firstDelayMs, intervalMs }, () => this.#sweep());
   }
 
-  close(): Promise<void> {
+  async sweepNow(): Promise<void> {
+    await this.#task?.run();
+  }
+
+  async close(): Promise<void> {
     this.#closing.abort();
-    return this.#scheduler.stop();
+    await this.#task?.stop();
   }
 
   /** Lists the copies of the partitions with this topic's name, or else all copies. */

@@ -3,7 +3,7 @@ import type { BatchHeader } from '../../record/header.ts';
 import { MAX_RELATIVE_OFFSET, OFFSET_INDEX, TIME_INDEX } from '../format/index-format.ts';
 import { ageSpanMsOf } from './max-age.ts';
 
-export type RollReason = 'size' | 'age' | 'max-age' | 'index-full' | 'offset-overflow';
+export type RollReason = 'size' | 'budget' | 'age' | 'max-age' | 'index-full' | 'offset-overflow';
 
 /** What the decision to roll needs to know of the active segment. */
 export interface RollState {
@@ -17,6 +17,8 @@ export interface RollState {
   jitterMs: number;
   offsetEntries: number;
   timeEntries: number;
+  /** The size that a budget on the log directory gives its segments. */
+  budgetBytes?: number | undefined;
 }
 
 /** The most time that a segment spans, before jitter. */
@@ -41,6 +43,7 @@ export function planRoll(
 ): RollReason | undefined {
   if (segment.sizeBytes === 0) return undefined;
   if (segment.sizeBytes + batch.sizeBytes > config.segmentBytes) return 'size';
+  if (segment.sizeBytes + batch.sizeBytes > (segment.budgetBytes ?? Infinity)) return 'budget';
   const hasTime = segment.firstBatchTimestamp >= 0;
   const ageMs = hasTime ? batch.maxTimestamp - segment.firstBatchTimestamp : nowMs - segment.openedMs;
   if (ageMs > rollAgeMsOf(config) - segment.jitterMs) return 'age';
