@@ -13,11 +13,12 @@ import {
 import { resolveListeners } from '../../config/listeners.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { withGeneration } from '../../config/remote-marks.ts';
-import { type ConfigEntry, invalidRequest } from '../../config/validate.ts';
+import { type ConfigEntry, checkInternalTopicConfigs, invalidRequest } from '../../config/validate.ts';
 import { type ApiResult, repeated } from '../../metadata/decisions/api-result.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
-import { topicNameFault } from '../../metadata/topic-names.ts';
+import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { maxOf } from '../../platform/lists.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -81,6 +82,7 @@ function topicChanges(
 ): ConfigEntry[] {
   if (name === '') throw invalidRequest('Default topic resources are not allowed.');
   checkTopicName(name);
+  if (isInternalTopic(name)) checkInternalTopicConfigs(name, alteration.edits);
   const current = image.configs(ResourceType.topic, name);
   const changes = alterTopic(current, alteration, broker.layers);
   if (image.topics.has(name)) return withGeneration(current, changes, broker.machine.clock.wallMs());
@@ -186,7 +188,7 @@ function describeResource(
   if (resourceType === ResourceType.topic) {
     checkTopicName(name);
     if (!controller.image.topics.has(name)) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, '');
-    return describeTopicConfigs(controller.image.configs(resourceType, name), layers, keys);
+    return describeTopicConfigs(controller.image.configs(resourceType, name), layersOfTopic(name, layers), keys);
   }
   if (resourceType !== ResourceType.broker) throw unsupportedType(resourceType);
   if (name === '') return describeClusterConfigs(layers);

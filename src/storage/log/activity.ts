@@ -5,7 +5,8 @@ import type { RollReason } from '../policy/roll.ts';
 import type { LogState } from './log-state.ts';
 import type { Segment } from './segment.ts';
 
-export type RollCause = RollReason | 'max-lag' | 'retention' | 'bad-index' | 'time-jump' | 'requested';
+export type RollCause =
+  RollReason | 'max-lag' | 'retention' | 'expired-record' | 'bad-index' | 'time-jump' | 'requested';
 
 function ageLimitOf({ compacts, segmentMs, maxCompactionLagMs, segmentJitterMs }: LogConfig): string {
   const [name, limitMs] =
@@ -25,6 +26,7 @@ const ROLL_CAUSES: Record<RollCause, (config: LogConfig) => string> = {
   'offset-overflow': () => 'the next offset is too far from its first for its indexes',
   'max-lag': (config) => `a record has waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`,
   retention: () => 'all of it is due for deletion',
+  'expired-record': () => 'it has a record that is older than klamm.retention.max.ms',
   'bad-index': () => 'its index is damaged, and must be rebuilt',
   'time-jump': () => 'a test has made the time jump',
   requested: () => 'that was asked for',

@@ -51,6 +51,17 @@ export function removeForBudget(log: Log, evictOffset: number, explanation: stri
   return removeDue(log, plan, { 'over-budget': explanation });
 }
 
+/** Deletes the segments below `offset`, which the log's start has passed. The same holds for overlaps. */
+export function removeForMaxAge(log: Log, offset: number): Promise<void> {
+  const plan = (): Removal[] =>
+    log
+      .summarise()
+      .segments.filter(({ baseOffset, endOffset }) => endOffset > baseOffset && endOffset <= offset)
+      .map(({ baseOffset }) => ({ baseOffset, reason: 'max-age' }));
+  const limit = `klamm.retention.max.ms (${formatDuration(log.config.maxAgeMs)})`;
+  return removeDue(log, plan, { 'max-age': `every record was older than ${limit}, or had been deleted already` });
+}
+
 interface Removal {
   readonly baseOffset: number;
   readonly reason: string;
@@ -77,7 +88,7 @@ async function removeDue(log: Log, plan: () => Removal[], explanations?: Record<
   });
   if (gone.length === 0) return;
   for (const [reason, explanation] of Object.entries(explanations ?? explanationsFor(log.config))) {
-    const isLocalCopy = Boolean(log.config.tiering) && reason !== 'below-start-offset';
+    const isLocalCopy = Boolean(log.config.tiering) && reason !== 'below-start-offset' && reason !== 'max-age';
     noteDeletion(log, { reason, explanation, isLocalCopy, segments: gone.filter((each) => each.reason === reason) });
   }
   await context.disk.syncAsync(log.dir);

@@ -14,9 +14,9 @@ import { noteLostRecords } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
 import type { LogObserver } from '../log/log-state.ts';
 import type { RecordAges } from '../log/record-ages.ts';
-import { applyRetention } from '../log/removal.ts';
+import { removeForMaxAge } from '../log/removal.ts';
 import type { Segment } from '../log/segment.ts';
-import { ageSpanMsOf, planMaxAge, purgeTimeOf } from '../policy/max-age.ts';
+import { ageSpanMsOf, closingTimeOf, planMaxAge, purgeTimeOf } from '../policy/max-age.ts';
 import { type PurgeResult, purgeLog } from './purge.ts';
 import type { StoredLog } from './stored-log.ts';
 
@@ -312,8 +312,7 @@ class AgeWatch implements LogObserver {
     const { first, active } = segments;
     if (segments.endOffsetOf(0) > startOffset || first.baseOffset === log.logEndOffset) return Infinity;
     const nowMs = log.context.clock.wallMs();
-    // A stream of records that arrive expired must not make a segment of every batch.
-    const rollDelayMs = hurries ? 0 : (active.facts?.firstWriteMs ?? 0) + ageSpanMsOf(this.#config) - nowMs;
+    const rollDelayMs = hurries ? 0 : closingTimeOf(active.facts ?? {}, this.#config, nowMs) - nowMs;
     const includesActive = rollDelayMs <= 0 && startOffset >= log.logEndOffset;
     if (first === active && !includesActive) return rollDelayMs;
     // A pass of the cleaner may go on until the grace period is nearly over.
@@ -322,8 +321,10 @@ class AgeWatch implements LogObserver {
     // The other way round, a crash could leave a gap between the tiers.
     await log.remote?.saveIfThereIsRoom();
     stored.abortCleaning();
-    if (includesActive && active === segments.active) log.roll('retention');
-    await stored.workWhenIdle('retention', (current) => (current === log ? applyRetention(log) : Promise.resolve()));
+    const endOffset = includesActive ? startOffset : Math.min(startOffset, active.baseOffset);
+    await stored.workWhenIdle('retention', (current) =>
+      current === log ? removeForMaxAge(log, endOffset) : Promise.resolve(),
+    );
     return segments.first === first ? TICK_MS : 0;
   }
 
@@ -352,13 +353,20 @@ class AgeWatch implements LogObserver {
     const summary = await whenReady(() => log.summarise());
     this.#abort.signal.throwIfAborted();
     const nowMs = context.clock.wallMs() + skewMs;
-    const dueTimes = planMaxAge(summary, config, nowMs).map(({ baseOffset, firstExpiryMs, purgeAtMs }, index) => {
-      const segment = segments.at(baseOffset);
-      const isKnown = segment.baseOffset === baseOffset && 'oldestMs' in (summary.segments[index] ?? {});
-      // A segment below the start is about to be deleted whole.
-      if (!isKnown || segments.spanOf(segment).endOffset <= log.localLogStartOffset) return Infinity;
-      return Math.max(hurries ? firstExpiryMs : purgeAtMs, this.#stuck.get(segment) ?? -Infinity);
-    });
+    // The first write was timed by this broker's own clock.
+    const shifted = summary.segments.map((each) => ({
+      ...each,
+      firstWriteMs: (each.firstWriteMs ?? -Infinity) + skewMs,
+    }));
+    const dueTimes = planMaxAge({ ...summary, segments: shifted }, config, nowMs).map(
+      ({ baseOffset, firstExpiryMs, purgeAtMs }, index) => {
+        const segment = segments.at(baseOffset);
+        const isKnown = segment.baseOffset === baseOffset && 'oldestMs' in (summary.segments[index] ?? {});
+        // A segment below the start is about to be deleted whole.
+        if (!isKnown || segments.spanOf(segment).endOffset <= log.localLogStartOffset) return Infinity;
+        return Math.max(hurries ? firstExpiryMs : purgeAtMs, this.#stuck.get(segment) ?? -Infinity);
+      },
+    );
     const firstDue = dueTimes.findIndex((dueMs) => dueMs <= nowMs);
     const first = summary.segments[firstDue];
     if (!first) {
@@ -375,7 +383,7 @@ class AgeWatch implements LogObserver {
       run.push(segments.at(baseOffset));
       [limitOffset, leftBytes] = [endOffset, leftBytes - sizeBytes];
     }
-    if (run.includes(segments.active)) log.roll('max-age');
+    if (run.includes(segments.active)) log.roll('expired-record');
     const purge = { rule: ages.ruleAt(nowMs, limitOffset - 1), fromOffset: first.baseOffset, limitOffset };
     const sliceMs = ageSpanMsOf(config);
     this.#report(await purgeLog(this.#stored, { ...purge, sliceMs, signal: this.#abort.signal }));

@@ -34,6 +34,18 @@ export function purgeTimeOf(oldestMs: number, config: AgeLimit): number {
   return expiryOf(oldestMs, config) + graceMsOf(config) * 0.75;
 }
 
+/**
+ * The active segment is not rolled for its expired records before this, or a stream of records that arrive expired
+ * would make a segment of every batch. A clock that has been set back must not put that off.
+ */
+export function closingTimeOf(
+  { firstWriteMs }: Pick<SegmentSummary, 'firstWriteMs'>,
+  config: AgeLimit,
+  nowMs: number,
+): number {
+  return firstWriteMs === undefined || firstWriteMs > nowMs ? -Infinity : firstWriteMs + ageSpanMsOf(config);
+}
+
 export type MaxAgeVerdict = {
   baseOffset: number;
   /** When its oldest record expires. */
@@ -64,9 +76,7 @@ export function planMaxAge(log: LogSummary, config: LogConfig, nowMs: number): M
     const oldestMs = segment.oldestMs ?? earliestTimeOf(segment);
     const firstExpiryMs = expiryOf(oldestMs, config);
     const lastExpiryMs = expiryOf(segment.newestMs ?? newestAgeTimeOf(segment, config), config);
-    // A stream of records that arrive expired must not make a segment of every batch.
-    const isActive = segment === log.segments.at(-1);
-    const closesAtMs = isActive && segment.firstWriteMs ? segment.firstWriteMs + ageSpanMsOf(config) : -Infinity;
+    const closesAtMs = segment === log.segments.at(-1) ? closingTimeOf(segment, config, nowMs) : -Infinity;
     const purgeAtMs = sizeBytes === 0 ? Infinity : Math.max(purgeTimeOf(oldestMs, config), closesAtMs);
     const times = { baseOffset, firstExpiryMs, lastExpiryMs, purgeAtMs };
     const keep = (reason: KeepReason, dueAtMs = Infinity): MaxAgeVerdict => ({
