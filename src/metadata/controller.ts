@@ -17,7 +17,7 @@ export type Decide<T> = (image: MetadataImage) => Decision<T>;
 export interface MetadataChange {
   /** These topics were created, grown, deleted or reconfigured, or have a partition whose state has changed. */
   topicNames: ReadonlySet<string>;
-  /** A broker's dynamic configs have changed, or the configs that another broker has published from its file. */
+  /** A broker's dynamic configs have changed, or which other brokers there are and what their files say. */
   brokerConfigs: boolean;
   /** A topic's own configs have changed. */
   topicConfigs?: boolean;
@@ -148,7 +148,7 @@ export abstract class Controller {
         if (name !== undefined) topicNames.add(name);
       } else if (record.type === 'RegisterBroker' || record.type === 'UnregisterBroker') {
         change.brokers = true;
-        if (record.type === 'UnregisterBroker') change.brokerConfigs = true;
+        if (record.type === 'UnregisterBroker' || !this.image.brokers.has(record.brokerId)) change.brokerConfigs = true;
       }
       this.image.apply(record);
     }
