@@ -21,6 +21,7 @@ import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import { linkTo } from '../replication/cluster-link.ts';
+import { Eraser } from '../replication/erasure/eraser.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
@@ -125,10 +126,20 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     });
     const tiersOf = (): BrokerContext['tiers'] => (broker as BrokerContext).tiers;
     const budget = new BudgetEnforcer({ context, storage, replicas, sideCopies, tiers: tiersOf });
+    const eraser = new Eraser({
+      context,
+      image,
+      replicas,
+      storage,
+      copies: copyPurger,
+      tiers: tiersOf,
+      isDeletionHeld: () => isDeletionHeld(readLayers()),
+    });
     closers.push(
       () => budget.close(),
       () => sideCopies.close(),
       () => copyPurger.close(),
+      () => eraser.close(),
     );
 
     const { clusterId } = claim;
@@ -143,6 +154,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       budget,
       sideCopies,
       copyPurger,
+      eraser,
       groups,
       transactions,
       fetchSessions,
@@ -183,6 +195,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       });
     }
     await beforeWork?.(broker);
+    eraser.start();
     sideCopies.start(config.storage.initialTaskDelayMs, config.storage.retentionCheckIntervalMs);
     controller.subscribe(async () => copyPurger.noteChange());
     copyPurger.noteChange();

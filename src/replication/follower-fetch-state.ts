@@ -205,6 +205,7 @@ export class FollowerFetchState {
       const truncating = this.#truncate(log, "the leader's batch spans its end", async () => {
         await truncateLog(this.#stored, kept.header.baseOffset);
         appendAsFollower(this.#stored.expectLog(), [kept]);
+        stored.erasing?.noteFetched(kept.header);
       });
       void this.#pauseFor(truncating);
       return;
@@ -219,6 +220,7 @@ export class FollowerFetchState {
           log.segments.noteHole({ baseOffset: header.baseOffset, endOffset: header.lastOffset + 1 });
       }
       appendAsFollower(log, batches);
+      if (first) stored.erasing?.noteFetched(first.header);
     }
     this.#failures = 0;
     log.hasLeadersProducers = true;

@@ -12,6 +12,7 @@ import { TRANSACTION_RULES } from './access/transaction-rules.ts';
 import { trimLogs } from './apis/budget.ts';
 import * as cluster from './apis/cluster.ts';
 import * as configs from './apis/configs.ts';
+import * as erasure from './apis/erasure.ts';
 import * as groups from './apis/groups.ts';
 import * as logs from './apis/logs.ts';
 import { metadata } from './apis/metadata.ts';
@@ -101,6 +102,7 @@ const HANDLERS = [
   configs,
   security,
   cluster,
+  erasure,
   repair,
   { trimLogs },
   { positions },

@@ -9,6 +9,7 @@ import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
+import type { Eraser } from '../replication/erasure/eraser.ts';
 import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import type { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
@@ -28,6 +29,7 @@ export interface BrokerContext {
   readonly budget: BudgetEnforcer;
   readonly sideCopies: SideCopySweeper;
   readonly copyPurger: SideCopyPurger;
+  readonly eraser: Eraser;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   /** This is undefined unless remote storage is on. */

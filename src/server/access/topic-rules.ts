@@ -2,14 +2,19 @@ import { METADATA_TOPIC } from '../../metadata/local/metadata-dir.ts';
 import { topicNameFault } from '../../metadata/topic-names.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
+import type * as erasureApis from '../apis/erasure.ts';
 import type * as logsApis from '../apis/logs.ts';
 import type * as topicsApis from '../apis/topics.ts';
 import { DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
 
 const { errorCode } = DENIED.Topic;
 
-export const TOPIC_RULES: RulesFor<typeof logsApis & typeof topicsApis> = {
+export const TOPIC_RULES: RulesFor<typeof erasureApis & typeof logsApis & typeof topicsApis> = {
   DescribeTopicPartitions: IN_HANDLER,
+  OrderErasure: IN_HANDLER,
+  FindErasable: IN_HANDLER,
+  DescribeErasures: IN_HANDLER,
+  ForgetErasure: IN_HANDLER,
   DescribeLogDirs: onCluster('Describe', () => DENIED.Cluster),
 
   ListOffsets: async (request, { rights, proceed }) => {

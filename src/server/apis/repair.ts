@@ -44,7 +44,8 @@ const fetchSpan = serve(FetchSpan, async (request, _call, { replicas }) => {
   const { baseOffset, endOffset, lastEpoch } = request;
   const partition = replicas.byId.get(request.topicId)?.partitions[request.partition];
   const log = replicas.replication && partition?.stored?.servedLog;
-  if (!partition || !log) return { errorCode: ErrorCode.REPLICA_NOT_AVAILABLE };
+  if (!partition || !log || partition.stored?.erasing?.isWithheld)
+    return { errorCode: ErrorCode.REPLICA_NOT_AVAILABLE };
   if (baseOffset < log.localLogStartOffset || baseOffset >= endOffset)
     return { errorCode: ErrorCode.OFFSET_OUT_OF_RANGE };
   let batches: Buffer | undefined;

@@ -121,10 +121,21 @@ interface Match {
   readonly place: number;
 }
 
+/** Each fetch that is filtered makes a matcher, so the latest tables are kept for as long as their first digests. */
+const latestTables = new WeakMap<Uint8Array, { sources: Uint8Array[]; tables: DigestTable[] }>();
+
 function tablesOf(erasures: readonly Erasure[], kind: 'keys' | 'headers'): DigestTable[] {
+  const sources = erasures.map((erasure) => erasure[kind]);
+  const first = sources.find(({ length }) => length > 0);
+  if (!first) return [];
+  const latest = latestTables.get(first);
+  const isSame = latest?.sources.length === sources.length && sources.every((each, at) => each === latest.sources[at]);
+  if (isSame) return latest.tables;
   const owners = erasures.flatMap((erasure, owner) => (erasure[kind].length > 0 ? owner : []));
   const bySalt = groupBy(owners, (owner) => asBuffer((erasures[owner] as Erasure).salt).toString('hex'));
-  return [...bySalt.values()].map((each) => new DigestTable(erasures, each, kind));
+  const tables = [...bySalt.values()].map((each) => new DigestTable(erasures, each, kind));
+  latestTables.set(first, { sources, tables });
+  return tables;
 }
 
 /**

@@ -51,6 +51,8 @@ export interface PassRecord {
 
 /** What applies the orders to erase to a log must hear of whatever could bring records back. */
 export interface ErasureWatcher {
+  /** The replica has missed an order, and serves nobody until it has erased. */
+  readonly isWithheld: boolean;
   /** The offsets from here on are about to get other bytes. It resolves once a crash would not forget that. */
   lowerMarks(offset: number): Promise<void>;
   /** The log has been opened anew, after a truncation or a repair. */

@@ -11,6 +11,7 @@ import {
 } from './definitions/admin.ts';
 import { defineCluster } from './definitions/cluster.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
+import { defineErase } from './definitions/erase.ts';
 import { defineImport, defineRestore, defineVerify } from './definitions/offline.ts';
 import { defineConsume, defineProduce, defineRepartition } from './definitions/records.ts';
 import { defineConsole, defineKeys, defineMetrics, defineReports } from './definitions/reports.ts';
@@ -31,6 +32,7 @@ export function createProgram(): Command {
   defineConsumerGroups(program);
   defineGetOffsets(program);
   defineDeleteRecords(program);
+  defineErase(program);
   defineAcceptLoss(program);
   defineProduce(program);
   defineConsume(program);

@@ -1,0 +1,192 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { Properties, readClientConfig } from '../../src/client/client-config.ts';
+import { Cluster } from '../../src/client/cluster.ts';
+import { awaitErasure, forgetOrder } from '../../src/client/erasure.ts';
+import { readFile, withFile } from '../../src/platform/disk/files.ts';
+import { nodeNetwork } from '../../src/platform/net/node-network.ts';
+import { systemClock } from '../../src/platform/time/clock.ts';
+import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
+import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
+import { API_TABLE } from '../../src/server/api-table.ts';
+import { truncateLog } from '../../src/storage/manager/truncate.ts';
+import { type Node, soon } from '../replication/rig.ts';
+import { WholeCluster } from '../replication/whole-cluster.ts';
+import { fileOf } from '../storage/support.ts';
+import { filesWith } from '../support/purging.ts';
+import { seededRandom } from '../support/random.ts';
+import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { cannotErase, countsOf, order, SECRET, stallSwaps } from './support.ts';
+
+const KEPT = '0:a=1 2:b=1';
+const isClean = ({ disk }: Node) => filesWith(disk, SECRET).length === 0;
+const causesOf = ({ unreached }) => unreached.map(({ broker, cause }) => `${broker} ${cause}`);
+
+async function startFilled(options = {}, configs = {}) {
+  const started = await WholeCluster.start({ 'min.insync.replicas': 1, 'retention.ms': -1, ...configs }, options);
+  await (await started.cluster.leader()).append('t', batchOf(`a=1 ${SECRET}=x b=1`));
+  return started;
+}
+
+async function clientOf(node: Node) {
+  const config = readClientConfig(new Properties([['bootstrap.servers', `127.0.0.1:${node.ports.get('PLAINTEXT')}`]]));
+  const client = await Cluster.open(config, { clock: systemClock, network: nodeNetwork, random: seededRandom(1) });
+  onTestFinished(() => client.close());
+  return client;
+}
+
+async function receiptOf(node: Node, id: string, waitMs = 0, onProgress = (_) => {}) {
+  return awaitErasure(await clientOf(node), { id, topics: ['t'] }, waitMs, onProgress);
+}
+
+test('the command lists, erases every replica, and gives the receipt again', async () => {
+  const { cluster, one } = await startFilled();
+  const listing = await cluster.klamm('erase', '--key', SECRET, '--key', 'nobody');
+  expect(listing.stdout).toMatch(/t +0 +3 +1 +disk\n[\s\S]*1 of 2 matched nothing:\n {2}nobody \(--key\)/);
+  expect(cluster.nodes.some(isClean)).toBe(false);
+  const keyHex = Buffer.from(SECRET).toString('hex');
+  const { exitCode, stdout, stderr } = await cluster.klamm('erase', '--key-hex', keyHex, '--execute', '--json');
+  const receipt = JSON.parse(stdout);
+  expect([exitCode, receipt.isComplete, cluster.nodes.every(isClean)]).toEqual([0, true, true]);
+  expect(countsOf({ places: receipt.removed })).toEqual(['1 t-0 disk 1', '2 t-0 disk 1', '3 t-0 disk 1']);
+  expect(stderr).toContain('Erasing: ');
+  expect(await readShorthand(one, 't')).toBe(KEPT);
+  expect((await cluster.klamm('erase', '--list')).stdout).toContain(receipt.id);
+  await cluster.nodes[2].close();
+  const again = await cluster.klamm('erase', '--receipt', receipt.id);
+  expect([again.exitCode, again.stdout]).toEqual([
+    2,
+    expect.stringContaining('Not reached: t-0 on broker 3. It is down'),
+  ]);
+});
+
+test('a replica that was down erases before it joins the ISR', async () => {
+  const { cluster, one, three } = await startFilled();
+  await three.close();
+  const id = await order(one);
+  expect(causesOf(await receiptOf(one, id))).toEqual(['3 broker-down']);
+  await expect(forgetOrder(await clientOf(one), id)).rejects.toThrow('broker 3 is down');
+  await one.append('t', batchOf(`${SECRET}=new`));
+
+  stallSwaps(three.disk);
+  await cluster.up(three);
+  await soon('the rewrite', () => three.disk.stat(`${fileOf(0, '.log')}.swap`));
+  await one.append('t', batchOf('c=1'));
+  expect([three.log('t').logEndOffset, cluster.partition.isr.includes(3)]).toEqual([3, false]);
+
+  await cluster.kill(three);
+  await cluster.up(three);
+  await cluster.inSync('1,2,3');
+  expect(await three.records('t')).toBe(`${KEPT} 3:${SECRET}=new 4:c=1`);
+  expect(causesOf(await receiptOf(one, id))).toEqual([]);
+  await forgetOrder(await clientOf(one), id);
+});
+
+test('the receipt waits for a broker that is killed meanwhile', async () => {
+  const { cluster, one, three } = await startFilled();
+  stallSwaps(three.disk);
+  const id = await order(one);
+  const seen: number[][] = [];
+  const receipt = receiptOf(one, id, 60_000, ({ awaitedBrokers }) => void seen.push(awaitedBrokers));
+  await soon('progress', () => seen.length > 2);
+  await cluster.kill(three);
+  await soon('the wait', () => seen.at(-1).includes(3));
+  await cluster.up(three);
+  expect([causesOf(await receipt), cluster.nodes.every(isClean)]).toEqual([[], true]);
+});
+
+test('covers a partition with no leader, and nothing that it takes later', async () => {
+  const { cluster, one, two } = await startFilled({ replicas: [1] });
+  await one.close();
+  await soon('no leader', () => two.broker.controller.image.topics.get('t').partitions[0].leader < 0);
+  const id = await order(two);
+  await cluster.up(one);
+  await (await cluster.leader()).append('t', batchOf(`${SECRET}=new`));
+  expect(causesOf(await receiptOf(two, id))).toEqual([]);
+  expect(await one.records('t')).toBe(`${KEPT} 3:${SECRET}=new`);
+});
+
+test('begins a new epoch where the leader does not tell its end', async () => {
+  const { cluster, one, two } = await startFilled();
+  const { leaderEpoch } = cluster.partition;
+  const { peers } = two.broker.replicas.replication;
+  peers.call = () => Promise.reject(new Error('cut off'));
+  const id = await order(two);
+  await soon('the epoch', () => one.partition('t').image.leaderEpoch === leaderEpoch + 1);
+  await one.append('t', batchOf(`${SECRET}=new`));
+  await receiptOf(one, id);
+  for (const node of cluster.nodes) expect(await node.records('t')).toBe(`${KEPT} 3:${SECRET}=new`);
+});
+
+test('spares later writes that an unclean election has given the same offsets', async () => {
+  const { cluster, one, two, three } = await startFilled(
+    { replicas: [1, 2] },
+    { 'unclean.leader.election.enable': true },
+  );
+  await two.close();
+  await one.append('t', batchOf(`${SECRET}=lost`));
+  cannotErase(one.disk);
+  const id = await order(one);
+  await one.close();
+  await cluster.up(two);
+  await (await cluster.leader()).append('t', batchOf(`${SECRET}=new`));
+  await cluster.up(one);
+  await cluster.inSync('1,2');
+  expect(causesOf(await receiptOf(three, id))).toEqual([]);
+  for (const node of [one, two]) {
+    expect([await node.records('t'), filesWith(node.disk, 'lost')]).toEqual([`${KEPT} 3:${SECRET}=new`, []]);
+  }
+});
+
+test("covers a returning replica's divergent tail beyond the end", async () => {
+  const { cluster, one, two } = await startFilled({ replicas: [1, 2] }, { 'unclean.leader.election.enable': true });
+  await two.close();
+  for (const shorthand of ['c=1', `${SECRET}=tail`]) await one.append('t', batchOf(shorthand));
+  await one.close();
+  await cluster.up(two);
+  const id = await order(await cluster.leader());
+  await cluster.up(one);
+  await cluster.inSync('1,2');
+  await receiptOf(two, id);
+  expect([isClean(one), await one.records('t')]).toEqual([true, KEPT]);
+});
+
+test.each(['a truncation', 'a repair', 'a move'])(
+  '%s brings nothing back from a leader that has not erased',
+  async (how) => {
+    const { cluster, one, two, three } = await startFilled({ replicas: [1, 2] });
+    cannotErase(one.disk);
+    const id = await order(one);
+    await soon('the follower', async () => isClean(two) && !(await two.send(DescribeErasures, 0, { id })).isWorking);
+    const node = how === 'a move' ? three : two;
+    if (how === 'a truncation') await two.partition('t').replaceLog(() => truncateLog(two.partition('t').stored, 0));
+    else if (how === 'a repair') {
+      await two.close();
+      const [path, { modifiedMs }] = [fileOf(0, '.log'), two.disk.stat(fileOf(0, '.log'))];
+      withFile(two.disk, path, 'write', (file) => file.write([Buffer.of(~readFile(two.disk, path)[70])], 70));
+      two.disk.setModified(path, modifiedMs + 1000);
+      await cluster.up(two);
+    } else {
+      const topics = [{ name: 't', partitions: [{ partitionIndex: 0, replicas: [1, 2, 3] }] }];
+      await one.send(AlterPartitionReassignments, 0, { topics, timeoutMs: 10_000 });
+    }
+    const expected = [`t-0 disk ${node === two ? 2 : 1}`];
+    await soon(
+      'the erasure',
+      async () => `${countsOf(await node.send(DescribeErasures, 0, { id }))}` === `${expected}`,
+    );
+    await receiptOf(one, id);
+    expect([isClean(one), isClean(node), await node.records('t')]).toEqual([false, true, KEPT]);
+    expect(await readShorthand(one, 't')).toBe(KEPT);
+  },
+);
+
+test('names a broker of a release that cannot erase', async () => {
+  const { one, three } = await startFilled();
+  const id = await order(one);
+  const handler = API_TABLE.get(DescribeErasures.key) as { handle };
+  const { handle } = handler;
+  handler.handle = (request, call, broker) =>
+    broker === three.broker ? new Error('unknown') : handle(request, call, broker);
+  onTestFinished(() => void Object.assign(handler, { handle }));
+  expect(causesOf(await receiptOf(one, id, 60_000))).toEqual(['3 old-release']);
+});
