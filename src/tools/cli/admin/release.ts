@@ -1,12 +1,13 @@
 import { describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
+import { listOrders } from '../../../client/erasure.ts';
 import { flatten, nameOf, offsetsAt, Position, partitionsOf } from '../../../client/leaders.ts';
 import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
-import { KlammError } from '../../../platform/errors.ts';
+import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { sumOf } from '../../../platform/lists.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
-import { counted } from '../../../reports/words.ts';
+import { counted, listed } from '../../../reports/words.ts';
 import { withCluster } from '../connect.ts';
 import type { ConnectFlags } from '../flags.ts';
 import { formatTable, printLines } from '../output.ts';
@@ -85,6 +86,17 @@ async function describeTopics(cluster: Cluster): Promise<string[]> {
   );
 }
 
+/** Kafka and earlier releases have no orders. */
+async function describeOrders(cluster: Cluster): Promise<string[]> {
+  const orders = await listOrders(cluster).catch((error: unknown) => {
+    if (codeOf(error) === 'KLAMM_UNSUPPORTED') return [];
+    throw error;
+  });
+  if (orders.length === 0) return [];
+  const topics = listed([...new Set(orders.flatMap((order) => order.topics))], 10) || 'deleted topics';
+  return [`Records in ${topics} are erased by ${counted(orders.length, 'stored order')}. See klamm erase --list.`];
+}
+
 export function release(flags: ReleaseFlags): Promise<void> {
   return withCluster(flags, async (cluster) => {
     const brokers = await Promise.all(
@@ -97,6 +109,7 @@ export function release(flags: ReleaseFlags): Promise<void> {
       ...(await describeTopics(cluster)),
       '',
       `An idle group's offsets expire after ${formatDuration(offsetsMs)}, and those of unknown topics at once.`,
+      ...(await describeOrders(cluster)),
     ]);
     if (!flags.execute) {
       return printLines(['Deletion is on hold. Correct any config with klamm configs, and then add --execute.']);
