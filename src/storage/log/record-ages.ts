@@ -1,3 +1,4 @@
+import { whenReady } from '../../platform/disk/not-ready.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { runToEnd } from '../../platform/threads/jobs.ts';
 import { Attribute, type Batch } from '../../record/header.ts';
@@ -155,11 +156,12 @@ export class RecordAges {
       await context.health.of(dir)?.writeBehind.written(dir);
       return context.workers.run(recordTimesJob, input, { signal });
     };
-    const times =
-      newBytes <= MAX_INLINE_BYTES
-        ? runToEnd(readRecordTimes(segment.data, input, context.disk))
-        : // A file that is deleted while it is being read is no fault.
-          await onWorker().catch((error: unknown) => (segment.isRemoved ? undefined : Promise.reject(error)));
+    const inline = (): RecordTimes | undefined =>
+      segment.isRemoved ? undefined : runToEnd(readRecordTimes(segment.data, input, context.disk));
+    // A file that is deleted while it is being read is no fault.
+    const times = await (newBytes <= MAX_INLINE_BYTES ? whenReady(inline) : onWorker()).catch((error: unknown) =>
+      segment.isRemoved ? undefined : Promise.reject(error),
+    );
     if (!times || segment.isRemoved) return false;
     this.#times.set(segment, times);
     this.#unsavedBytes += newBytes;

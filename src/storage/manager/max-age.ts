@@ -89,7 +89,12 @@ export class MaxAgeEnforcer {
 
   /** Removes all that has expired by now, with no grace period. It must not be called from work on the log. */
   async catchUp(stored: StoredLog): Promise<void> {
-    await this.#watches.get(stored)?.catchUp();
+    const watch = this.#watches.get(stored);
+    await watch?.catchUp().catch((error: unknown) => {
+      // The failed run has cleared its task's deadline.
+      watch.wake();
+      throw error;
+    });
   }
 
   async stop(): Promise<void> {
