@@ -1,6 +1,7 @@
-import { expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it, onTestFinished } from 'vitest';
 import { openOn } from '../../src/library/log/open.ts';
-import { writeFile } from '../../src/platform/disk/files.ts';
+import type { Log } from '../../src/library/log/types.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
@@ -46,6 +47,53 @@ it.each([false, true])('keeps a deletion through a loss of power, with klamm.wri
   expect(after.disk.stat(pathOf('/data/log-0', 0, '.log'))).toBeUndefined();
   expect(await again.deleteBefore(again.endOffset)).toBe(6);
   expect(await again.append({ value: 'g' })).toBe(6);
+});
+
+describe('a maximum age', () => {
+  const CONFIG = { 'klamm.retention.max.ms': 60_000 };
+  const valuesOf = async (log: Log) => {
+    const values: string[] = [];
+    for await (const { value } of log.read()) values.push(String(value));
+    return values;
+  };
+  const isOnDisk = ({ disk }: ReturnType<typeof testMachine>, text: string) =>
+    disk.list('/data/log-0').some(({ name }) => readFile(disk, `/data/log-0/${name}`)?.includes(text));
+
+  it('holds while the log is idle, also for an old record behind a younger one', async () => {
+    const machine = testMachine();
+    const log = await openOn(machine, '/data', CONFIG);
+    onTestFinished(() => log.close());
+    await log.append([{ value: 'younger' }, { value: 'older', timestamp: machine.clock.wallMs() - 30_000 }]);
+    await machine.clock.advance(30_000);
+    expect(await valuesOf(log)).toEqual(['younger', 'older']);
+    await machine.clock.advance(1);
+    expect(await valuesOf(log)).toEqual(['younger']);
+    await machine.clock.advance(5000);
+    expect([isOnDisk(machine, 'older'), isOnDisk(machine, 'younger')]).toEqual([false, true]);
+    await machine.clock.advance(30_000);
+    expect([log.startOffset, isOnDisk(machine, 'younger')]).toEqual([2, false]);
+  });
+
+  it('has removed what is due when the log has opened', async () => {
+    const machine = testMachine();
+    const log = await openOn(machine, '/data', {});
+    await log.append({ value: 'older' });
+    machine.clock.jump(40_000);
+    await log.append({ value: 'younger' });
+    await log.close();
+    machine.clock.jump(40_000);
+    const again = await openOn(machine, '/data', CONFIG);
+    onTestFinished(() => again.close());
+    expect([again.startOffset, isOnDisk(machine, 'older')]).toEqual([1, false]);
+    expect(await valuesOf(again)).toEqual(['younger']);
+  });
+});
+
+it.each(['klamm.retention.groups', 'klamm.log.retention.max.ms'])('rejects %s by name', async (name) => {
+  await expect(openOn(testMachine(), '/data', { [name]: '5000' })).rejects.toMatchObject({
+    code: 'KLAMM_BAD_SETTING',
+    message: expect.stringContaining(name),
+  });
 });
 
 it('says why it deletes nothing', async () => {

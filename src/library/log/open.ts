@@ -25,7 +25,7 @@ import type { Log, LogSettings, OpenLogOptions } from './types.ts';
 const TOPIC = 'log';
 /** Half of this limit goes to open files. The program around the log, and its other logs, need descriptors too. */
 const DESCRIPTOR_LIMIT = 128;
-const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^min\.insync\.replicas$/;
+const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^(min\.insync\.replicas|klamm\.retention\.groups)$/;
 
 /** One log is cheap to look at, and a program may not run for long. */
 const NODE_CONFIGS = {
@@ -96,7 +96,13 @@ export async function openOn(machine: Machine, directory: string, config: LogSet
   });
   try {
     const partition = node.broker.replicas.byName.get(TOPIC)?.partitions[0];
-    if (partition?.stored?.servedLog) return new OpenedLog(directory, partition, node);
+    if (partition?.stored?.servedLog) {
+      // A program may close the log again before background work has had its turn.
+      await node.broker.storage.maxAge.catchUp(partition.stored).catch((error: unknown) => {
+        machine.logger.warn(`${directory} still has expired records, which are not served: ${messageOf(error)}`);
+      });
+      return new OpenedLog(directory, partition, node);
+    }
     if (partition?.stored?.vanished) throw endIsUnknown(directory, partition.stored.vanished);
     throw new KlammError('KLAMM_LOG_OFFLINE', `The log in ${directory} did not load.`);
   } catch (error) {

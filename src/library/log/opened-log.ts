@@ -76,6 +76,7 @@ export class OpenedLog implements Log {
     if (offset < engine.localLogStartOffset || offset > engine.logEndOffset) throw outOfRange(engine, offset);
     // `follow` ends when the log closes. For `read`, ending there would hide that records are missing.
     const isOver = (): boolean => limit === Infinity && this.#closing !== undefined;
+    let isAtStart = from === undefined;
     while (offset < limit && !isOver()) {
       signal?.throwIfAborted();
       if (offset >= engine.lastStableOffset) {
@@ -86,12 +87,15 @@ export class OpenedLog implements Log {
       const reading = whenReady(() => {
         if (isOver()) return undefined;
         this.#expectOpen();
+        // A maximum age keeps moving the start.
+        if (isAtStart) offset = Math.max(offset, engine.localLogStartOffset);
         return readPiece(engine, offset, Math.min(limit, engine.lastStableOffset));
       });
       const piece = await reading.catch((error: unknown) =>
         isOver() ? undefined : Promise.reject(this.#explain(error)),
       );
       if (!piece) return;
+      isAtStart &&= piece.records.length === 0;
       for (const record of piece.records) {
         signal?.throwIfAborted();
         yield record;

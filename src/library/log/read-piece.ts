@@ -3,8 +3,10 @@ import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type LogRecord, readRecords } from '../../record/cursor.ts';
 import { type BatchHeader, hasValidChecksum } from '../../record/header.ts';
+import type { PurgeRule } from '../../storage/cleaner/purge-filter.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
+import { filterRead, hidingRuleOf } from '../../storage/log/read-filter.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
 
 const PIECE_BYTES = 64 * 1024;
@@ -33,10 +35,13 @@ export function readPiece(log: Log, offset: number, endOffset: number): Piece {
   const { file, position, sizeBytes } = read;
   const aborted = new AbortedFilter(abortedWithin(log, offset, read));
   const cursor = new BatchCursor(file, position, position + sizeBytes, Buffer.allocUnsafe(sizeBytes));
+  const segment = log.ages && log.segments.all.findLast(({ data }) => data === file);
+  const rule = segment && hidingRuleOf(log, offset, segment);
   const piece: Piece = { records: [], nextOffset: offset };
   try {
     for (let header = cursor.next(); header && piece.records.length < PIECE_RECORDS; header = cursor.next()) {
-      const records = decode(cursor.bytes(), header, file.path, cursor.position);
+      const stored = decode(cursor.bytes(), header, file.path, cursor.position);
+      const records = rule ? shownRecordsOf(cursor.bytes(), rule) : stored;
       if (!aborted.hides(header, cursor)) {
         for (const record of records) if (record.offset >= offset) piece.records.push(record);
       }
@@ -48,6 +53,12 @@ export function readPiece(log: Log, offset: number, endOffset: number): Piece {
   }
   if (piece.nextOffset > offset) return piece;
   throw corruptBatch(file.path, cursor.position, cursor.damage ?? 'the offsets of the batch go back');
+}
+
+/** Expired records are not given while they wait for their removal. */
+function shownRecordsOf(batch: Buffer, rule: PurgeRule): LogRecord[] {
+  const { batches } = filterRead(batch, 0, rule);
+  return batches ? readRecords(batches) : [];
 }
 
 /** The records of the batch at `position` in the file at `path`, which a failure names. */

@@ -1,10 +1,12 @@
 import type { TopicSettings } from '../../config/config-types.ts';
 import type { BrokerLogEntry } from '../broker.ts';
 
-/** A topic's configs, but for those of replication and remote storage. `retention.ms` is -1 unless it is given. */
+/** A topic's configs, but for those of replication, remote storage and groups. `retention.ms` is -1 unless it is given. */
 export type LogSettings = Omit<
   TopicSettings,
-  `${'remote' | 'local' | 'unclean' | 'leader' | 'follower'}.${string}` | 'min.insync.replicas'
+  | `${'remote' | 'local' | 'unclean' | 'leader' | 'follower'}.${string}`
+  | 'min.insync.replicas'
+  | 'klamm.retention.groups'
 >;
 
 export interface OpenLogOptions {
