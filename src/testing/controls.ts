@@ -77,7 +77,7 @@ const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {
 const advanceTime: Run = (rig, { duration }) => {
   const byMs = durationOf('duration', duration);
   return rig.use(async ({ storage, controller, config, tiers }) => {
-    const tools = { cleaner: config.storage.cleaner, tiers, turns: new Semaphore(1) };
+    const tools = { cleaner: config.storage.cleaner, maxAge: storage.maxAge, tiers, turns: new Semaphore(1) };
     // Offsets and transactions go by the real clock.
     const logs = storage.logs.filter(({ topic }) => !isInternalTopic(topic));
     const outcomes = await Promise.allSettled(logs.map((stored) => ageLog(stored, byMs, tools)));

@@ -111,6 +111,9 @@ export class Rig {
         return new Map([...API_TABLE].map(([key, handler]) => [key, this.faults.wrap(handler)]));
       },
     });
+    // The maximum age has set its timers without the jumps.
+    for (const stored of this.#broker?.storage.logs ?? [])
+      if (stored.log?.ageing) await this.#broker?.storage.maxAge.catchUp(stored);
     return this.#running;
   }
 

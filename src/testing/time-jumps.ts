@@ -4,10 +4,14 @@
 import type { CleanerConfig } from '../config/broker-config.ts';
 import { whenReady } from '../platform/disk/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
+import { refreshGroups } from '../storage/log/groups.ts';
 import type { Log } from '../storage/log/log.ts';
 import { applyRetention } from '../storage/log/removal.ts';
 import { cleanClosed } from '../storage/manager/clean-pass.ts';
+import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
+import type { AgedSummary } from '../storage/policy/max-age.ts';
+import { planRetention } from '../storage/policy/retention.ts';
 import { type Ageing, type LogSummary, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 
 class TimeJumps implements Ageing {
@@ -30,8 +34,17 @@ class TimeJumps implements Ageing {
     return { ...aged, remote: { ...remote, segments: remote.segments.map((segment) => this.#aged(segment)) } };
   }
 
+  /** Gives what an aged segment holds up to each jump that it spans. */
+  olderPartsOf(segment: SegmentSummary): SegmentSummary[] {
+    const inside = this.all.filter(({ endOffset }) => endOffset > segment.baseOffset && endOffset < segment.endOffset);
+    return inside.map(({ endOffset }) => {
+      const olderByMs = this.agedByMs(endOffset - 1) - this.agedByMs(segment.endOffset - 1);
+      return { ...segment, endOffset, maxTimestamp: Math.max(0, newestTimeOf(segment) - olderByMs) };
+    });
+  }
+
   /** A segment may span a jump, so its first and its newest time each go by their own offset. */
-  #aged<S extends SegmentSummary>(segment: S): S {
+  #aged<S extends AgedSummary>(segment: S): S {
     if (segment.endOffset === segment.baseOffset) return segment;
     const [firstByMs, lastByMs] = [this.agedByMs(segment.baseOffset), this.agedByMs(segment.endOffset - 1)];
     const earlier = (timestamp: number, byMs: number): number => (timestamp < 0 ? -1 : Math.max(0, timestamp - byMs));
@@ -41,12 +54,15 @@ class TimeJumps implements Ageing {
       firstBatchTimestamp: earlier(segment.firstBatchTimestamp, firstByMs),
       modifiedMs: segment.modifiedMs - lastByMs,
       ...(segment.firstWriteMs !== undefined && { firstWriteMs: segment.firstWriteMs - firstByMs }),
+      ...(segment.oldestMs !== undefined && { oldestMs: segment.oldestMs - firstByMs }),
+      ...(segment.newestMs !== undefined && { newestMs: segment.newestMs - lastByMs }),
     };
   }
 }
 
 interface AgeingTools {
   cleaner: CleanerConfig;
+  maxAge: MaxAgeEnforcer;
   /** Does the remote tier's work that is due, and resolves to whether there was any. */
   tiers?: { catchUp(log: Log): Promise<boolean> } | undefined;
   /** Logs that jump together are all marked at once, and then take turns to catch up. */
@@ -66,6 +82,7 @@ export async function ageLog(stored: StoredLog, byMs: number, tools: AgeingTools
   log.roll('time-jump');
   // An open transaction must not lose its first half.
   const endOffset = log.lastStableOffset;
+  await refreshGroups(log);
   for (let leftMs = byMs, stops = 1; ; stops++) {
     const dueAtMs = await tools.turns.run(() => catchUp(stored, tools));
     if (leftMs === 0) return;
@@ -86,11 +103,12 @@ function jump(stored: StoredLog, log: Log, endOffset: number, byMs: number): voi
 }
 
 /** Returns when cleaning is next due. */
-async function catchUp(stored: StoredLog, { cleaner, tiers }: AgeingTools): Promise<number> {
+async function catchUp(stored: StoredLog, { cleaner, maxAge, tiers }: AgeingTools): Promise<number> {
   for (let round = 1; ; round++) {
+    await maxAge.catchUp(stored);
     const plan = await stored.workWhenIdle('cleaning', async (log, signal) => {
       await applyRetention(log);
-      await expireBeforeTransaction(log);
+      await expireUpToJumps(log);
       return cleaner.enabled ? cleanClosed(stored, log, cleaner, signal) : undefined;
     });
     const hasWorked = stored.log && (await tiers?.catchUp(stored.log));
@@ -98,16 +116,19 @@ async function catchUp(stored: StoredLog, { cleaner, tiers }: AgeingTools): Prom
   }
 }
 
-/** An open transaction keeps its segment young. What came before it in that segment expires all the same. */
-async function expireBeforeTransaction(log: Log): Promise<void> {
-  const [first] = (await whenReady(() => log.summarise())).segments;
+/**
+ * Records that were written between two jumps expire together, as if their segment had rolled there. An open
+ * transaction or the cleaner can put them in one segment with later records, so retention is asked about each part.
+ */
+async function expireUpToJumps(log: Log): Promise<void> {
   const jumps = log.ageing;
-  if (!first || !(jumps instanceof TimeJumps) || !log.config.deletes || log.remote) return;
-  const nowMs = log.context.clock.wallMs();
-  for (const { endOffset } of jumps.all) {
-    if (endOffset <= first.baseOffset || endOffset >= first.endOffset) continue;
-    const olderByMs = jumps.agedByMs(endOffset - 1) - jumps.agedByMs(first.endOffset - 1);
-    if (newestTimeOf(first) - olderByMs + log.config.retentionMs < nowMs)
-      log.maybeIncrementLogStartOffset(Math.min(endOffset, log.highWatermark));
-  }
+  if (!(jumps instanceof TimeJumps) || log.remote) return;
+  await whenReady(() => {
+    const summary = log.summarise();
+    const parts = jumps.olderPartsOf(summary.segments[0] as SegmentSummary);
+    const split = { ...summary, segments: [...parts, ...summary.segments] };
+    const verdicts = planRetention(split, { ...log.config, retentionBytes: Infinity }, log.context.clock.wallMs());
+    const last = parts.findLast((_, index) => verdicts[index]?.action === 'delete');
+    if (last) log.maybeIncrementLogStartOffset(last.endOffset);
+  });
 }

@@ -1,7 +1,10 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { GroupRequests } from '../groups/requests.ts';
 import { temporaryDir } from '../support/leftovers.ts';
 import { COMPACTED, consumerOf, PATIENT, producerOf, recordsOf, shorthandIn, start, wireTo } from './support.ts';
+
+const DAY_MS = 86_400_000;
 
 test('a jump expires, compacts and removes tombstones, and what a client writes afterwards is new', async () => {
   const broker = await start({ topics: { plain: {}, compacted: COMPACTED, kept: { config: { 'retention.ms': -1 } } } });
@@ -67,6 +70,61 @@ test('compacting cleans every partition at once, and keeps tombstones', async ()
   expect((await shorthandIn(broker, 'c')).split(' ').sort()).toEqual(expected);
   await broker.advanceTime('1d');
   expect(await broker.read('c')).toHaveLength(199);
+});
+
+test('the cleaner merges across jumps as in production, and records still expire jump by jump', async () => {
+  const broker = await start({ topics: { t: { config: { 'cleanup.policy': 'compact,delete' } } } });
+  for (const shorthand of ['cold=1', 'a=1', 'a=2']) {
+    await broker.produce('t', recordsOf(shorthand));
+    await broker.advanceTime('2d');
+  }
+  expect(readdirSync(`${broker.directory}/t-0`).filter((name) => name.endsWith('.log'))).toHaveLength(2);
+  expect(await shorthandIn(broker, 't')).toBe('cold=1 a=2');
+  await broker.advanceTime('1d');
+  expect(await shorthandIn(broker, 't')).toBe('a=2');
+});
+
+test.each(['delete', 'compact'])('a jump applies a maximum age under %s, to the bytes too', async (policy) => {
+  const config = { 'cleanup.policy': policy, 'retention.ms': -1, 'klamm.retention.max.ms': 30 * DAY_MS };
+  const broker = await start({ topics: { t: { config } } });
+  const dir = `${broker.directory}/t-0`;
+  const onDisk = () =>
+    readdirSync(dir).flatMap((name) => readFileSync(`${dir}/${name}`, 'latin1').match(/<\w+>/g) ?? []);
+  await broker.produce('t', [
+    { key: 'a', value: '<young>' },
+    { key: 'b', value: '<old>', timestamp: Date.now() - 20 * DAY_MS },
+    { key: 'c', value: '<ahead>', timestamp: Date.now() + 1_800_000 },
+  ]);
+  await broker.advanceTime('9d23h');
+  expect(await shorthandIn(broker, 't')).toBe('a=<young> b=<old> c=<ahead>');
+  await broker.produce('t', recordsOf('d=<later>'));
+  await broker.advanceTime('1h');
+  expect(await shorthandIn(broker, 't')).toBe('a=<young> c=<ahead> d=<later>');
+  expect(onDisk()).toEqual(['<young>', '<ahead>', '<later>']);
+  await broker.restart();
+  await broker.advanceTime('20d1s');
+  expect([await shorthandIn(broker, 't'), ...onDisk()]).toEqual(['d=<later>', '<later>']);
+  await broker.advanceTime('10d');
+  expect([await shorthandIn(broker, 't'), ...onDisk()]).toEqual(['']);
+});
+
+test('a jump waits for groups, with segments and tombstones, but not beyond a maximum age', async () => {
+  const waiting = { 'klamm.retention.groups': 'g' };
+  const topics = {
+    t: { config: waiting, records: recordsOf('a=1 a') },
+    c: { config: { ...waiting, 'cleanup.policy': 'compact' }, records: recordsOf('a=1 a') },
+    capped: { config: { ...waiting, 'klamm.retention.max.ms': 30 * DAY_MS }, records: recordsOf('a=1 a') },
+  };
+  const broker = await start({ topics });
+  const contents = () => Promise.all(Object.keys(topics).map((topic) => shorthandIn(broker, topic)));
+  await broker.advanceTime('29d');
+  expect(await contents()).toEqual(['a=1 a', 'a', 'a=1 a']);
+  await broker.advanceTime('1d');
+  expect(await contents()).toEqual(['a=1 a', 'a', '']);
+  const group = await new GroupRequests(await wireTo(broker), 'g').ready();
+  for (const topic of ['t', 'c']) await group.commit(topic, 2);
+  await broker.advanceTime(0);
+  expect(await contents()).toEqual(['', '', '']);
 });
 
 test('with the cleaner turned off, only compacting on request cleans', async () => {

@@ -103,9 +103,7 @@ async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
 }
 
 /** The most that a pass merges into one segment. Under a budget, its copy must take little room. */
-function mergeBytesOf({ ageing, config, context, dir }: Log): number {
-  // Records from either side of a time jump expire apart only if their segments are not merged.
-  if (ageing && config.deletes) return 1;
+function mergeBytesOf({ config, context, dir }: Log): number {
   return Math.min(config.segmentBytes, context.health.of(dir)?.budget?.segmentBytesOf(dir) ?? Infinity);
 }
 
