@@ -5,6 +5,7 @@ import { isLoopback } from '../config/hosts.ts';
 import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
 import type { NodeSource } from '../reports/source/source.ts';
+import type { Commit, PartitionView } from '../reports/source/view.ts';
 import type { Rights } from '../security/authorizer.ts';
 import { isSamePassword } from '../security/sasl/server.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -106,14 +107,22 @@ export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: s
  */
 export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeSource {
   if (!rights) return source;
+  const isVisible = ({ group, topic }: Commit): boolean =>
+    rights.has('Describe', 'Group', group) && mayReportOn(rights, topic);
+  const withoutHiddenGroup = (view: PartitionView): PartitionView => {
+    const { groupHold } = view.log;
+    if (!groupHold || !('group' in groupHold) || rights.has('Describe', 'Group', groupHold.group)) return view;
+    return { ...view, log: { ...view.log, groupHold: { ...groupHold, group: '(hidden)' } } };
+  };
   return {
     ...source,
     topicNames: source.topicNames.filter((topic) => mayReportOn(rights, topic)),
-    readTopic: async (topic) => (mayReportOn(rights, topic) ? source.readTopic(topic) : undefined),
-    readCommits: async () =>
-      (await source.readCommits()).filter(
-        ({ group, topic }) => rights.has('Describe', 'Group', group) && mayReportOn(rights, topic),
-      ),
+    readTopic: async (topic) => {
+      const view = mayReportOn(rights, topic) ? await source.readTopic(topic) : undefined;
+      return view?.config.retentionGroups ? { ...view, partitions: view.partitions.map(withoutHiddenGroup) } : view;
+    },
+    readCommits: async () => (await source.readCommits()).filter(isVisible),
+    readCommitsIn: async (topic) => (await source.readCommitsIn(topic)).filter(isVisible),
     readGroupStates: async () =>
       new Map([...(await source.readGroupStates())].filter(([group]) => rights.has('Describe', 'Group', group))),
     readSideCopies: async (only) =>

@@ -3,7 +3,7 @@
 import { serveJobs } from '../platform/threads/worker-thread.ts';
 import { checkJob } from '../record/check-job.ts';
 import { contentsJob, pickJob } from '../reports/console/jobs.ts';
-import { countJob, timestampJob } from '../reports/source/segment-walk.ts';
+import { countJob, expiredJob, timestampJob } from '../reports/source/segment-walk.ts';
 import { cleanJob } from '../storage/cleaner/clean-job.ts';
 import { purgeCopyJob } from '../storage/cleaner/purge-copy-job.ts';
 import { purgeJob } from '../storage/cleaner/purge-job.ts';
@@ -26,6 +26,7 @@ serveJobs([
   purgeCopyJob,
   checkJob,
   countJob,
+  expiredJob,
   timestampJob,
   contentsJob,
   pickJob,

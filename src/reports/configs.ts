@@ -4,9 +4,14 @@ import { type Configs, printValue, toNumber, type Value } from '../config/defini
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers, topicValue } from '../config/precedence.ts';
+import { EVERY_GROUP } from '../config/retention-groups.ts';
 import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
+import { checkInternalTopicConfigs } from '../config/validate.ts';
+import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
+import { graceMsOf } from '../storage/policy/max-age.ts';
+import { listed } from './words.ts';
 
 export interface ConfigReport {
   readonly name: string;
@@ -61,6 +66,8 @@ export function reportConfigs(config: LogConfig, own: Configs, layers: ConfigLay
   const topicNames = [
     'cleanup.policy',
     ...when(deletes, 'retention.ms', 'retention.bytes'),
+    ...when(config.maxAgeMs < Infinity || own.has('klamm.retention.max.ms'), 'klamm.retention.max.ms'),
+    ...when(own.has('klamm.retention.groups'), 'klamm.retention.groups'),
     ...when(isTiered, 'remote.storage.enable', 'local.retention.ms', 'local.retention.bytes'),
     ...when(isTiered && own.has('remote.log.copy.disable'), 'remote.log.copy.disable'),
     own.has('internal.segment.bytes') ? 'internal.segment.bytes' : 'segment.bytes',
@@ -99,10 +106,11 @@ function parseAssignment(assignment: string): { name: string; value: string } {
 }
 
 /** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */
-export function parseProposal(assignments: readonly string[], own: Configs, layers: ConfigLayers): Configs {
+export function parseProposal(assignments: readonly string[], own: Configs, layers: ConfigLayers, topic = ''): Configs {
   const proposal = new Map(assignments.map(parseAssignment).map(({ name, value }) => [name, value]));
   try {
     const edits = [...proposal].map(([name, value]) => ({ name, value }));
+    if (isInternalTopic(topic)) checkInternalTopicConfigs(topic, edits);
     if (edits.length > 0) alterTopic(own, { edits, replacesAll: false }, layers);
     return proposal;
   } catch (error) {
@@ -120,14 +128,30 @@ function limitsOf(retentionMs: number, retentionBytes: number): string {
 /** What a topic keeps, in a sentence or two. */
 export function describePolicy(config: LogConfig): string {
   const hold = config.isDeletionHeld ? ' But deletion is on hold until klamm release.' : '';
-  return describeLimits(config) + hold;
+  return describeLimits(config) + describeGroups(config) + describeMaxAge(config) + hold;
 }
 
-function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tiering }: LogConfig): string {
+function describeGroups({ retentionGroups: groups, deletes, compacts }: LogConfig): string {
+  if (!groups || !(deletes || compacts)) return '';
+  const who = groups.includes(EVERY_GROUP)
+    ? 'every group with offsets here has'
+    : `${listed(groups)} ${groups.length > 1 ? 'have' : 'has'}`;
+  const what = [...(deletes ? ['segment'] : []), ...(compacts ? ['tombstone'] : [])].join(' or ');
+  return ` No ${what} goes until ${who} committed past it.`;
+}
+
+function describeMaxAge(config: LogConfig): string {
+  if (config.maxAgeMs === Infinity) return '';
+  const lead = config.retentionGroups ? 'Read or not, every' : 'Every';
+  return ` ${lead} record expires when it is ${formatDuration(config.maxAgeMs)} old, and its bytes are gone within ${formatDuration(graceMsOf(config))}.`;
+}
+
+function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tiering, maxAgeMs }: LogConfig): string {
+  const forEver = maxAgeMs < Infinity ? ' up to the maximum age' : ' for ever';
   const limits = deletes ? limitsOf(retentionMs, retentionBytes) : '';
   if (compacts)
-    return `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : ' for ever'}.`;
-  const whole = limits ? `A segment is deleted once ${limits}.` : 'Records are kept for ever.';
+    return `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : forEver}.`;
+  const whole = limits ? `A segment is deleted once ${limits}.` : `Records are kept${forEver}.`;
   if (!tiering?.copies) return whole;
   const local = limitsOf(tiering.localRetentionMs, tiering.localRetentionBytes);
   return `${whole} A closed segment is uploaded, and its local copy ${local && local !== limits ? `is deleted once ${local}` : 'stays as long'}.`;

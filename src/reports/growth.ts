@@ -1,6 +1,7 @@
 // How fast each log is written, and when each log directory fills if every partition keeps that rate until its
 // retention limits it.
 import { bytesOf, sumOf } from '../platform/lists.ts';
+import { heldBackBytes } from '../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 import { sizePartition } from './plan/partition-size.ts';
 import { type DirectoryView, localConfigOf, type PartitionView, type TopicView } from './source/view.ts';
@@ -80,9 +81,12 @@ export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: nu
   if (bytesPerMs === 0) return { view, sizeBytes, bytesPerMs, headroomBytes: 0 };
   // Nothing leaves the disk before it is uploaded.
   if (log.remote?.problem !== undefined) return { view, sizeBytes, bytesPerMs, headroomBytes: Infinity };
+  // A group that holds back records already is taken to read no more.
+  const isStuck = heldBackBytes(log, view.config, nowMs) > 0;
+  const limits = isStuck && !config.tiering ? { ...config, deletes: false } : config;
   // A compacted log is taken to gain no new keys.
   const keptBytes = bytesOf(log.segments.filter(({ endOffset }) => endOffset <= (view.cleaner.firstDirtyOffset ?? 0)));
-  const { peakBytes } = sizePartition({ config, bytesPerMs, keptBytes, checkIntervalMs, cleanerBackoffMs: 0 });
+  const { peakBytes } = sizePartition({ config: limits, bytesPerMs, keptBytes, checkIntervalMs, cleanerBackoffMs: 0 });
   return { view, sizeBytes, bytesPerMs, headroomBytes: Math.max(0, peakBytes - sizeBytes) };
 }
 

@@ -1,9 +1,11 @@
 import { bytesOf, groupBy } from '../platform/lists.ts';
-import { planTotalRetention, type RetentionVerdict } from '../storage/policy/retention.ts';
-import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
+import type { MaxAgeVerdict } from '../storage/policy/max-age.ts';
+import { heldFromOffsetOf } from '../storage/policy/retention.ts';
+import { acrossTiers, type LogSummary, type SegmentSummary } from '../storage/policy/summary.ts';
 import { steadyBytesPerMs } from './growth.ts';
 import { type NodeSource, readTopics } from './source/source.ts';
-import { type Commit, type PartitionView, segmentIndexOf } from './source/view.ts';
+import { asLeader, type Commit, type PartitionView, segmentIndexOf, waitsFor } from './source/view.ts';
+import { checkFrom, type Fate, timetableOf } from './timetable.ts';
 
 /** How far one group is behind in one partition, and when that will cost it records. */
 export interface GroupLag {
@@ -15,10 +17,14 @@ export interface GroupLag {
   readonly lagRecords: number;
   /** This many offsets were deleted before the group read them. */
   readonly lostRecords: number;
-  /** The group's next record can be deleted at this time, if it reads no further. Null means no known time. */
+  /** The check at this time deletes the group's next record, if it reads no further. Null means no known time. */
   readonly lossAtMs: number | null;
-  /** A time by `retention.bytes` is an estimate, from the rate of writes. */
-  readonly lossBy: 'retention.ms' | 'retention.bytes' | null;
+  /** That check is the next one. */
+  readonly isLossNext: boolean;
+  /** Only a time by `retention.ms` is exact. The others go by the rate of writes, and by the record's place in its segment. */
+  readonly lossBy: 'retention.ms' | 'retention.bytes' | 'klamm.retention.max.ms' | null;
+  /** `klamm.retention.groups` has retention wait for the group. */
+  readonly isWaitedFor: boolean;
   /** This much more may be written before `retention.bytes` deletes the group's next record. */
   readonly bytesUntilLoss: number | null;
 }
@@ -26,38 +32,58 @@ export interface GroupLag {
 /** Gives, for each segment, what must still be written before `retention.bytes` deletes it, or else Infinity. */
 export function bytesUntilOverSize({ log, config }: Pick<PartitionView, 'log' | 'config'>): number[] {
   let laterBytes = bytesOf(log.segments);
-  return log.segments.map(({ sizeBytes }) => {
+  const heldFromOffset = config.deletes && !config.isDeletionHeld ? heldFromOffsetOf(log, config) : -1;
+  return log.segments.map(({ sizeBytes, endOffset }) => {
     laterBytes -= sizeBytes;
-    return config.deletes ? Math.max(0, config.retentionBytes - laterBytes) : Infinity;
+    return endOffset <= heldFromOffset ? Math.max(0, config.retentionBytes - laterBytes) : Infinity;
   });
 }
 
-export const dueTimeOf = (verdict: RetentionVerdict, nowMs: number): number =>
-  verdict.action === 'delete' ? nowMs : verdict.dueAtMs;
-
 /** `commits` must be those for this partition. */
-export function lagsIn(view: PartitionView, commits: readonly Commit[], nowMs: number): GroupLag[] {
+export function lagsIn(replica: PartitionView, commits: readonly Commit[], nowMs: number): GroupLag[] {
   if (commits.length === 0) return [];
+  const view = asLeader(replica);
   const { config } = view;
   const log = acrossTiers(view.log);
-  const verdicts = planTotalRetention(view.log, config, nowMs);
+  const fates = timetableOf(view, nowMs);
   const roomBytes = bytesUntilOverSize({ log, config });
   const bytesPerMs = config.retentionBytes < Infinity ? steadyBytesPerMs(view, nowMs) : 0;
   return commits.map(({ group, topic, partition, offset }) => {
-    const place = { group, topic, partition, committedOffset: offset, ...distanceOf(log, offset) };
-    if (place.lagRecords === 0) return { ...place, lossAtMs: null, lossBy: null, bytesUntilLoss: null };
+    const place = {
+      group,
+      topic,
+      partition,
+      committedOffset: offset,
+      isWaitedFor: waitsFor(config, group),
+      ...distanceOf(log, offset),
+    };
+    if (place.lagRecords === 0)
+      return { ...place, lossAtMs: null, isLossNext: false, lossBy: null, bytesUntilLoss: null };
     const index = segmentIndexOf(log, Math.max(offset, log.logStartOffset));
-    const [verdict, bytesUntilLoss] = [verdicts[index] as RetentionVerdict, roomBytes[index] as number];
-    const byTimeMs = dueTimeOf(verdict, nowMs);
+    const [{ dueAtMs: byTimeMs, age, passedAtMs }, bytesUntilLoss] = [fates[index] as Fate, roomBytes[index] as number];
     const bySizeMs = bytesUntilLoss === 0 ? nowMs : Math.round(nowMs + bytesUntilLoss / bytesPerMs);
-    const lossAtMs = Math.min(byTimeMs, bySizeMs);
+    const byCheckMs = checkFrom(view, Math.min(byTimeMs, bySizeMs));
+    const byAgeMs =
+      age && passedAtMs < Infinity
+        ? Math.max(nowMs, expiryAt(offset, log.segments[index] as SegmentSummary, age))
+        : Infinity;
+    const lossAtMs = Math.min(byCheckMs, byAgeMs);
+    const byCheck = bySizeMs <= byTimeMs ? 'retention.bytes' : 'retention.ms';
     return {
       ...place,
       lossAtMs: finiteOrNull(lossAtMs),
-      lossBy: lossAtMs === Infinity ? null : bySizeMs <= byTimeMs ? 'retention.bytes' : 'retention.ms',
+      isLossNext: byCheckMs <= checkFrom(view, nowMs) || byAgeMs <= nowMs,
+      lossBy: lossAtMs === Infinity ? null : byAgeMs < byCheckMs ? 'klamm.retention.max.ms' : byCheck,
       bytesUntilLoss: finiteOrNull(bytesUntilLoss),
     };
   });
+}
+
+/** Takes the records' times to rise evenly with their offsets. */
+function expiryAt(offset: number, { baseOffset, endOffset }: SegmentSummary, age: MaxAgeVerdict): number {
+  const share = Math.max(0, offset - baseOffset) / Math.max(1, endOffset - 1 - baseOffset);
+  const firstMs = Math.min(age.firstExpiryMs, age.lastExpiryMs);
+  return Math.round(firstMs + share * (age.lastExpiryMs - firstMs));
 }
 
 function distanceOf(

@@ -1,13 +1,14 @@
 // How reports are put into words, for the command line and the console alike. It runs in a browser too.
 
 import { DEFAULT_SERVER } from '../config/hosts.ts';
+import { EVERY_GROUP } from '../config/retention-groups.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
-import { sumOf } from '../platform/lists.ts';
+import { groupBy, sumOf } from '../platform/lists.ts';
 import type { ConfigReport } from './configs.ts';
+import type { ChangeReport, Effect } from './explain/change.ts';
 import type { CleaningReport } from './explain/cleaning.ts';
 import type { TopicLine } from './explain/overview.ts';
 import type { SegmentReport } from './explain/segments.ts';
-import type { ChangeReport } from './explain/topic.ts';
 import type { GroupLag } from './lag.ts';
 import { counted, formatCount, formatMoment, formatShare, listed } from './words.ts';
 
@@ -51,50 +52,104 @@ export function deletionTimeOf(
 }
 
 export function describeLag(
-  { lagRecords, lostRecords, lossAtMs, lossBy, committedOffset }: GroupLag,
+  { lagRecords, lostRecords, lossAtMs, lossBy, committedOffset, isWaitedFor }: GroupLag,
   nowMs: number,
 ): string {
   const lost =
     lostRecords > 0 ? ` ${counted(lostRecords, 'offset was', 'offsets were')} deleted before it read them.` : '';
   if (lagRecords === 0) return `At offset ${committedOffset}, with nothing left to read.${lost}`;
+  const isByAge = lossBy === 'klamm.retention.max.ms';
   const when =
     lossAtMs !== null && lossAtMs > nowMs
-      ? `at ${lossBy === 'retention.bytes' ? 'about ' : ''}${formatMoment(lossAtMs, nowMs)}`
-      : 'at the next check';
-  const loss = lossAtMs === null ? '' : ` If it reads no further, it starts to lose records ${when}.`;
+      ? `at ${lossBy === 'retention.ms' ? '' : 'about '}${formatMoment(lossAtMs, nowMs)}`
+      : isByAge
+        ? 'now'
+        : 'at the next check';
+  const safe = isWaitedFor ? ' Retention waits for it.' : '';
+  const loss =
+    lossAtMs === null
+      ? safe
+      : ` If it reads no further, it starts to lose records ${when}${isByAge ? `, by ${lossBy}` : ''}.`;
   return `At offset ${committedOffset}, ${formatCount(lagRecords)} behind.${lost}${loss}`;
 }
 
-export function describeChange(change: ChangeReport): { premise: string; effects: string[] } {
-  const { settings, freedBytes, freedRemoteBytes, deletedSegments, deletedRecords, savedBytes, losses } = change;
+/** Gives text such as `at the next check, 2026-01-31T09:30:00Z (in 4m)`. */
+export function atCheck(atMs: number, nowMs: number, { isLatestTime = false, spell = formatMoment } = {}): string {
+  if (atMs <= nowMs) return 'at once';
+  return isLatestTime
+    ? `at the next check, within ${formatDuration(atMs - nowMs)}`
+    : `at the next check, ${spell(atMs, nowMs)}`;
+}
+
+export function describePremise(settings: ChangeReport['settings']): string {
   const changes = settings.map(({ before, after }) => `${after.name} went from ${before.meaning} to ${after.meaning}`);
-  const deleted =
-    deletedSegments > 0
-      ? `${deletedRecords === null ? 'the records' : recordsOf(deletedRecords)} in ${counted(deletedSegments, 'segment')}`
-      : 'copies of what remote storage keeps';
-  const freed = `${sizesOf(freedBytes, freedRemoteBytes || null)} would be freed at the next check: ${deleted}.`;
-  const groups = [...new Set(losses.map(({ group }) => group))].map((group) => {
-    const own = losses.filter((loss) => loss.group === group);
+  return `If ${listed(changes, Infinity)}`;
+}
+
+export function describeLosses({ losses }: Pick<Effect, 'losses'>): string[] {
+  return [...groupBy(losses, ({ group }) => group)].map(([group, own]) => {
     const partitions = own.map(({ partition }) => `${partition}`);
     const records = sumOf(own, ({ unreadRecords }) => unreadRecords);
     return `Group ${group} would lose ${counted(records, 'unread record')}, in partition${own.length > 1 ? 's' : ''} ${listed(partitions, 8)}.`;
   });
-  const effects = [
-    deletedSegments + freedBytes > 0 ? freed : 'Nothing more would be deleted at the next check.',
-    ...(savedBytes > 0 ? [`${formatBytes(savedBytes)} that are now due for deletion would stay.`] : []),
-    ...(change.startsCompacting
-      ? ["The cleaner would drop all but each key's latest record, and all records without a key."]
-      : []),
-    ...(deletedSegments > 0 && groups.length === 0 ? ['No group would lose an unread record.'] : groups),
-  ];
-  return { premise: `If ${listed(changes, Infinity)}`, effects };
 }
 
-export function retentionOf({ compacts, retentionMs, retentionBytes, dirtyRatio }: TopicLine): string {
+export function describeEffect(effect: Effect, nowMs: number, spell = formatMoment): string[] {
+  const { freedBytes, freedRemoteBytes, deletedSegments, deletedRecords, savedBytes, losses, maxAge } = effect;
+  const { checkAtMs, localCheckAtMs, isLatestTime, dueAnywayBytes } = effect;
+  const when = (holds: unknown, sentence: string): string[] => (holds ? [sentence] : []);
+  const at = (atMs: number): string => atCheck(atMs, nowMs, { isLatestTime, spell });
+  const records =
+    deletedRecords === null ? 'the records' : `${effect.isEstimate ? 'about ' : ''}${recordsOf(deletedRecords)}`;
+  const [deleted, deletedAtMs] =
+    deletedSegments > 0
+      ? [`${records} in ${counted(deletedSegments, 'segment')}`, checkAtMs]
+      : ['copies of what remote storage keeps', localCheckAtMs];
+  const sizes = sizesOf(freedBytes, freedRemoteBytes || null);
+  const anyway = dueAnywayBytes < freedBytes + freedRemoteBytes ? formatBytes(dueAnywayBytes) : 'All';
+  const isUnread = maxAge && effect.uncountedBytes > 0;
+  return [
+    ...when(
+      deletedSegments + freedBytes > 0,
+      `${isLatestTime ? 'Up to ' : ''}${sizes} would be freed ${at(deletedAtMs)}: ${deleted}.`,
+    ),
+    ...when(deletedSegments + freedBytes === 0 && !isUnread, `Nothing would be deleted ${at(checkAtMs)}.`),
+    ...when(
+      isUnread,
+      `${formatBytes(effect.uncountedBytes)} have not been searched for old records yet, so more may go.`,
+    ),
+    ...when(freedBytes > 0 && localCheckAtMs > deletedAtMs, `The local disk frees its part ${at(localCheckAtMs)}.`),
+    ...when(dueAnywayBytes > 0, `${anyway} of that goes without the change too.`),
+    ...when(savedBytes > 0, `${formatBytes(savedBytes)} that are now due for deletion would stay.`),
+    ...when(effect.growsWithWrites && checkAtMs > nowMs, 'Writes before then can put more beyond retention.bytes.'),
+    ...when(
+      effect.startsCompacting,
+      "The cleaner would drop all but each key's latest record, and all records without a key.",
+    ),
+    ...when(effect.waiting, `${effect.waiting}`),
+    ...when(deletedSegments > 0 && losses.length === 0 && !isUnread, 'No group would lose an unread record.'),
+    ...describeLosses(effect),
+    ...(maxAge ? [describeAge(maxAge)] : []),
+  ];
+}
+
+function describeAge({ ageMs, graceMs, isHeld }: NonNullable<Effect['maxAge']>): string {
+  return isHeld
+    ? `Records that are ${formatDuration(ageMs)} old would be hidden at once, and deleted after klamm release.`
+    : `From then on, each record expires when it is ${formatDuration(ageMs)} old, read or not, and its bytes are gone within ${formatDuration(graceMs)}.`;
+}
+
+export function retentionOf(line: TopicLine): string {
+  // A broker of an earlier release reports neither of the last two.
+  const { compacts, retentionMs, retentionBytes, dirtyRatio, maxAgeMs = null, retentionGroups = [] } = line;
   const limits = [
     ...(compacts ? [`latest by key (${formatShare(dirtyRatio ?? 0)} dirty)`] : []),
     ...(retentionMs === null ? [] : [formatDuration(retentionMs)]),
     ...(retentionBytes === null ? [] : [formatBytes(retentionBytes)]),
+    ...(retentionGroups.length > 0
+      ? [`until read by ${retentionGroups[0] === EVERY_GROUP ? 'all groups' : listed(retentionGroups, 2)}`]
+      : []),
+    ...(maxAgeMs === null ? [] : [`at most ${formatDuration(maxAgeMs)}`]),
   ];
   return limits.join(', ') || 'for ever';
 }

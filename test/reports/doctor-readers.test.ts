@@ -6,7 +6,7 @@ import { reportLag } from '../../src/reports/lag.ts';
 import { failWhere } from '../storage/support.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { stableOffset, TransactionalProducer } from '../transactions/producer.ts';
-import { Clinic, DAY, HOUR, MINUTE, TIERED } from './clinic.ts';
+import { CHECK_MS, Clinic, DAY, HOUR, MINUTE, TIERED } from './clinic.ts';
 
 async function writeHourly(broker: Clinic, hours: number) {
   for (let hour = 0; hour < hours; hour++) {
@@ -33,13 +33,14 @@ describe('a group that lags', () => {
     expect(await reportLag(broker.source)).toMatchObject([
       { lagRecords: 195, lossAtMs: dueAtMs, lossBy: 'retention.ms' },
     ]);
-    await broker.pass(Number(dueAtMs) - broker.nowMs - 1);
+    await broker.pass(Number(dueAtMs) - broker.nowMs - CHECK_MS);
+    await broker.pass(CHECK_MS - 1);
     expect(await broker.startOffset('t')).toBe(0);
-    await broker.pass();
+    await broker.pass(1);
     expect(await broker.startOffset('t')).toBe(10);
   });
 
-  test.each([0, 1])('near retention.ms is helped by fix %i', async (choice) => {
+  test.each([0, 1, 2])('near retention.ms is helped by fix %i', async (choice) => {
     const broker = await startBehind({ 'retention.ms': DAY });
     await writeHourly(broker, 20);
     await broker.apply((await broker.diagnose('group-near-retention')).fixes[choice]);

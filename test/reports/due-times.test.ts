@@ -10,6 +10,13 @@ const SEEDS = Number(process.env.EXPLAIN_SEEDS ?? 40);
 const STEP_MS = CHECK_MS / 4;
 /** Longer than any chain of the waits that `configsFor` draws. */
 const SILENCE_MS = 70_000;
+/** No two kinds of check keep time with each other. */
+const APART = {
+  'log.initial.task.delay.ms': 700,
+  'log.retention.check.interval.ms': 4300,
+  'log.cleaner.backoff.ms': 3100,
+  'remote.log.manager.task.interval.ms': 1900,
+};
 
 function configsFor(random: SeededRandom, isTiered: boolean) {
   const policy = isTiered ? 'delete' : random.pick(['delete', 'compact', 'compact,delete']);
@@ -53,7 +60,7 @@ async function countByReading(broker: Clinic, isTiered: boolean) {
 }
 
 /** The first times at which things were seen to have happened, in a silence. */
-async function watch(broker: Clinic, { segments, cleaning, endOffset }: PartitionReport) {
+async function watch(broker: Clinic, { segments, cleaning, logStartOffset, endOffset }: PartitionReport) {
   const stored = broker.stored('t');
   const seen = new Map<string, number>();
   const note = (what: string, hasHappened: boolean) => hasHappened && !seen.has(what) && seen.set(what, broker.nowMs);
@@ -61,9 +68,17 @@ async function watch(broker: Clinic, { segments, cleaning, endOffset }: Partitio
     await broker.machine.clock.advance(STEP_MS);
     const { log, cleanerState } = stored;
     const localBase = log.segments.first.baseOffset;
-    const wholeBase = Math.min(localBase, log.summarise().remote?.segments[0]?.baseOffset ?? Infinity);
-    for (const { baseOffset, endOffset: end } of segments) {
-      note(`gone ${baseOffset}`, end > baseOffset && wholeBase >= end);
+    const remoteBase = log.summarise().remote?.segments[0]?.baseOffset ?? Infinity;
+    for (const { baseOffset, endOffset: end, tier } of segments) {
+      // A round takes a segment out of the log, and its local copy waits for the retention check.
+      const base = !log.remote
+        ? localBase
+        : end > logStartOffset
+          ? log.logStartOffset
+          : tier === 'remote'
+            ? remoteBase
+            : localBase;
+      note(`gone ${baseOffset}`, end > baseOffset && base >= end);
       note(`left ${baseOffset}`, end > baseOffset && localBase >= end);
     }
     const cleanedOffset = cleanerState.firstDirtyOffset ?? 0;
@@ -74,12 +89,12 @@ async function watch(broker: Clinic, { segments, cleaning, endOffset }: Partitio
   return (what: string) => seen.get(what) ?? Infinity;
 }
 
-describe('in a seeded history, the broker acts within one check interval of each time that explain gives', () => {
+describe('in a seeded history, the broker acts at each time that explain gives', () => {
   const checked = { deletions: 0, stays: 0, passes: 0, idleCleaners: 0, rolls: 0, localCopies: 0 };
 
   test.each(Array.from({ length: SEEDS }, (_, seed) => seed))('seed %i', async (seed) => {
     const isTiered = seed % 5 === 4;
-    const broker = await Clinic.start(isTiered ? TIERED : {});
+    const broker = await Clinic.start({ ...(isTiered && TIERED), ...APART });
     await liveThrough(broker, seededRandom(seed), isTiered);
     const { nowMs, partitions } = await broker.explain('t');
     const [report] = partitions;
@@ -87,35 +102,23 @@ describe('in a seeded history, the broker acts within one check interval of each
     expect(report.records).toBe(await countByReading(broker, isTiered));
 
     const timeOf = await watch(broker, report);
-    const expectAt = (what: string, dueAtMs: number, intervals = 1) => {
-      expect(timeOf(what), `${what} is not early`).toBeGreaterThanOrEqual(dueAtMs);
-      expect(timeOf(what), `${what} is on time`).toBeLessThanOrEqual(
-        Math.max(nowMs, dueAtMs) + intervals * CHECK_MS + STEP_MS,
-      );
+    const expectAt = (what: string, atMs: number, earliestMs = atMs) => {
+      expect(timeOf(what), `${what} is not early`).toBeGreaterThanOrEqual(earliestMs);
+      expect(timeOf(what), `${what} is on time`).toBeLessThanOrEqual(atMs + STEP_MS);
     };
-    for (const {
-      baseOffset,
-      goesAtMs,
-      leavesDiskAtMs,
-      isProvisional,
-      tier,
-      sizeBytes,
-      reason,
-      state,
-      records,
-    } of report.segments) {
-      // One that must first be closed, or uploaded, takes a round for each step.
-      const rounds = isTiered && tier === 'local' ? 3 : 1 + Number(state === 'active' && records === 0);
-      if (reason === 'not-uploaded') expectAt(`gone ${baseOffset}`, nowMs, rounds);
+    for (const { baseOffset, goesAtMs, leavesDiskAtMs, isProvisional, dueAtMs, sizeBytes, reason } of report.segments) {
+      if (reason === 'not-uploaded')
+        expectAt(`gone ${baseOffset}`, nowMs + APART['remote.log.manager.task.interval.ms'], nowMs);
       else if (goesAtMs === null && !report.cleaning?.untouchedUntilMs) {
         expect(timeOf(`gone ${baseOffset}`)).toBe(Infinity);
         checked.stays++;
       } else if (goesAtMs !== null && !isProvisional && sizeBytes > 0) {
-        expectAt(`gone ${baseOffset}`, goesAtMs, rounds);
+        // The cleaner also looks for its own deadlines, and then deletes what is due.
+        expectAt(`gone ${baseOffset}`, goesAtMs, report.cleaning ? Number(dueAtMs) : goesAtMs);
         checked.deletions++;
       }
-      if (leavesDiskAtMs === null || leavesDiskAtMs >= (goesAtMs ?? Infinity)) continue;
-      expectAt(`left ${baseOffset}`, leavesDiskAtMs, rounds);
+      if (leavesDiskAtMs === null || sizeBytes === 0) continue;
+      expectAt(`left ${baseOffset}`, leavesDiskAtMs);
       checked.localCopies++;
     }
 
@@ -123,7 +126,7 @@ describe('in a seeded history, the broker acts within one check interval of each
     // A pass for tombstones shrinks the clean part, which can only bring the next pass forward.
     const isExact = untouchedUntilMs === passAtMs;
     if (passAtMs !== null) {
-      expect(timeOf('reached')).toBeLessThanOrEqual(Math.max(nowMs, passAtMs) + CHECK_MS + STEP_MS);
+      expect(timeOf('reached')).toBeLessThanOrEqual(passAtMs + STEP_MS);
       if (isExact) expect(timeOf('pass')).toBeGreaterThanOrEqual(passAtMs);
       checked.passes++;
     } else if (report.cleaning && isExact) {
@@ -150,15 +153,15 @@ test.each([0, 1, 2, 3, 4, 9])('the files tell the same as the broker that has wr
   await broker.node.broker.storage.directories[0].saveCheckpoints();
   const essentials = ({ segments, groups, logStartOffset, endOffset }: PartitionReport) => ({
     range: [logStartOffset, endOffset],
-    segments: segments.map(({ baseOffset, records, sizeBytes, tier, state, goesAtMs }) => [
+    segments: segments.map(({ baseOffset, records, sizeBytes, tier, state, dueAtMs }) => [
       baseOffset,
       records,
       sizeBytes,
       tier,
       state,
-      goesAtMs,
+      dueAtMs,
     ]),
-    groups,
+    groups: groups.map(({ group, lagRecords, lossBy }) => [group, lagRecords, lossBy]),
   });
   const [live, read] = [await broker.explain('t'), await explainTopic(broker.files, { topic: 't' })];
   expect(read.partitions.map(essentials)).toEqual(live.partitions.map(essentials));

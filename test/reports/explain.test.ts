@@ -26,13 +26,13 @@ test('a topic reads as a table of its segments, what each waits for, and its con
 
     t-0: 50 records, 5.67 KiB, offsets 0-49
       OFFSETS  RECORDS      SIZE  AGE  TIER   STATE   DELETED AT                    REASON
-      0-9           10  1.13 KiB   5d  local  closed  2027-01-21T08:00:00Z (in 1d)  within retention.ms
-      10-19         10  1.13 KiB   4d  local  closed  2027-01-22T08:00:00Z (in 2d)  within retention.ms
-      20-29         10  1.13 KiB   3d  local  closed  2027-01-23T08:00:00Z (in 3d)  within retention.ms
-      30-39         10  1.13 KiB   2d  local  closed  2027-01-24T08:00:00Z (in 4d)  within retention.ms
-      40-49         10  1.13 KiB   1d  local  active  2027-01-25T08:00:00Z (in 5d)  within retention.ms
+      0-9           10  1.13 KiB   5d  local  closed  2027-01-21T08:00:01Z (in 1d)  within retention.ms
+      10-19         10  1.13 KiB   4d  local  closed  2027-01-22T08:00:01Z (in 2d)  within retention.ms
+      20-29         10  1.13 KiB   3d  local  closed  2027-01-23T08:00:01Z (in 3d)  within retention.ms
+      30-39         10  1.13 KiB   2d  local  closed  2027-01-24T08:00:01Z (in 4d)  within retention.ms
+      40-49         10  1.13 KiB   1d  local  active  2027-01-25T08:00:01Z (in 5d)  within retention.ms
       The active segment is older than segment.ms, and waits for a write to roll it.
-      Group billing: At offset 15, 35 behind. If it reads no further, it starts to lose records at 2027-01-22T08:00:00Z (in 2d).
+      Group billing: At offset 15, 35 behind. If it reads no further, it starts to lose records at 2027-01-22T08:00:01Z (in 2d).
 
     CONFIG                           VALUE       SOURCE
     cleanup.policy                   delete      default
@@ -52,7 +52,7 @@ test('a tiered topic shows where each segment lies', async () => {
   const output = await outputOf(broker.run('explain', 't', '--set', 'retention.ms=4d12h'));
   expect(output.replace(broker.address, 'ADDRESS')).toMatchInlineSnapshot(`
     "If retention.ms went from 7d to 4d 12h:
-      0 B local, 1.13 KiB remote would be freed at the next check: 10 records in 1 segment.
+      0 B local, 1.13 KiB remote would be freed at the next check, 2027-01-20T08:00:01Z (in 1s): 10 records in 1 segment.
       No group would lose an unread record.
     Nothing has been changed. What follows is as it would be.
 
@@ -61,11 +61,11 @@ test('a tiered topic shows where each segment lies', async () => {
 
     t-0: 50 records, 3.40 KiB local, 4.54 KiB remote, offsets 0-49
       OFFSETS  RECORDS      SIZE  AGE  TIER    STATE   DELETED AT                        REASON
-      0-9           10  1.13 KiB   5d  remote  closed  now                               past retention.ms, and waits for the next check
-      10-19         10  1.13 KiB   4d  remote  closed  2027-01-20T20:00:00Z (in 12h)     within retention.ms
-      20-29         10  1.13 KiB   3d  both    closed  2027-01-21T20:00:00Z (in 1d 12h)  within retention.ms; its local copy is deleted in 12h
-      30-39         10  1.13 KiB   2d  both    closed  2027-01-22T20:00:00Z (in 2d 12h)  within retention.ms; its local copy is deleted in 1d 12h
-      40-49         10  1.13 KiB   1d  local   active  2027-01-23T20:00:00Z (in 3d 12h)  within retention.ms
+      0-9           10  1.13 KiB   5d  remote  closed  2027-01-20T08:00:01Z (in 1s)      past retention.ms, and waits for the next check
+      10-19         10  1.13 KiB   4d  remote  closed  2027-01-20T20:00:01Z (in 12h)     within retention.ms
+      20-29         10  1.13 KiB   3d  both    closed  2027-01-21T20:00:01Z (in 1d 12h)  within retention.ms; its local copy is deleted in 12h
+      30-39         10  1.13 KiB   2d  both    closed  2027-01-22T20:00:01Z (in 2d 12h)  within retention.ms; its local copy is deleted in 1d 12h
+      40-49         10  1.13 KiB   1d  local   active  2027-01-23T20:00:01Z (in 3d 12h)  within retention.ms
       The active segment is older than segment.ms, and waits for a write to roll it.
       Remote: Remote storage holds 4.54 KiB in 4 segments, and the local log starts at offset 20. Uploads are up to date.
 

@@ -1,8 +1,9 @@
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Change, ConfigLine, Preview } from '../../reports/console/configs.ts';
-import { describeChange, SOURCES } from '../../reports/sentences.ts';
+import { describeEffect, describePremise, SOURCES } from '../../reports/sentences.ts';
 import { counted } from '../../reports/words.ts';
 import { ask, type Failure, Paused, useReport } from '../api.ts';
+import { inTime } from '../format.ts';
 import { change, linkWith } from '../location.ts';
 import { Command, Search } from '../parts/controls.tsx';
 import { Heading, TopicHeading } from '../parts/heading.tsx';
@@ -242,13 +243,14 @@ function PreviewCard({ change, onApplied }: { change: Change; onApplied: (() => 
       )}
       <Loaded from={asking}>
         {(preview) => {
-          const { premise, effects } = describeChange(preview.change);
-          const loses = preview.change.deletedSegments > 0 || preview.change.startsCompacting;
+          const effects = describeEffect(preview.change, preview.topic.nowMs, inTime);
+          const { deletedSegments, uncountedBytes, startsCompacting } = preview.change;
+          const loses = deletedSegments + uncountedBytes > 0 || startsCompacting;
           const { count, rows } = preview.topic.partitions;
           return (
             <>
               <div class="block">
-                <p class="premise">{premise}:</p>
+                <p class="premise">{describePremise(preview.change.settings)}:</p>
                 <ul class="effects">
                   {effects.map((effect, index) => (
                     <li key={index}>{effect}</li>

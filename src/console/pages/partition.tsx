@@ -22,12 +22,13 @@ interface Props {
 }
 
 function Drawing({ report, selectedOffset }: Props) {
-  const { picture, rolling, cleaning, remote, damage, segments, segmentCount } = report;
+  const { picture, rolling, cleaning, remote, waiting, damage, segments, segmentCount } = report;
   const scaleBytes = useScale(picture.sizeBytes);
   const notes = [
     ['Rolling', rolling],
     ['Cleaner', cleaning && `The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`],
     ['Remote storage', remote?.why],
+    ['Waiting for groups', waiting],
     ['Damage', damage.join(' ')],
   ];
   return (
@@ -88,7 +89,7 @@ function Segments({ report: { segments, cleaning, nowMs }, selectedOffset = -1 }
         }
         columns={[
           { title: 'Offsets', cell: link },
-          { title: 'State', cell: (segment) => <SegmentSwatch segment={segment} nowMs={nowMs} /> },
+          { title: 'State', cell: (segment) => <Swatch of={segment} /> },
           { title: 'Size', kind: 'number', cell: ({ sizeBytes }) => formatBytes(sizeBytes) },
           { title: 'Age', kind: 'number minor', cell: ({ newestMs }) => ageOf(newestMs, nowMs) },
           {
@@ -137,14 +138,10 @@ export function PartitionPage({ topic, partition, query }: PartitionPlace) {
   );
 }
 
-function SegmentSwatch({ segment, nowMs }: { segment: SegmentReport; nowMs: number }) {
-  return <Swatch of={{ ...segment, isDue: (segment.goesAtMs ?? Infinity) <= nowMs }} />;
-}
-
 function Explanation({ detail: { segment, cleaning, nowMs } }: { detail: SegmentDetail }) {
   const { baseOffset, endOffset, records, markers, newestMs, isProvisional } = segment;
   const facts = {
-    State: <SegmentSwatch segment={segment} nowMs={nowMs} />,
+    State: <Swatch of={segment} />,
     Offsets: endOffset > baseOffset ? rangeOf(baseOffset, endOffset) : 'none yet',
     Records:
       records === null ? 'counting…' : formatCount(records) + (markers ? `, and ${formatCount(markers)} markers` : ''),

@@ -47,10 +47,17 @@ export function Legend({ pictures, isTiered }: { pictures: readonly Picture[]; i
   );
 }
 
-export function marksOf({ logStart, cleanerPoint, lastStable, highWatermark }: Picture): [string, string, Mark][] {
+export function marksOf({
+  logStart,
+  cleanerPoint,
+  heldFrom,
+  lastStable,
+  highWatermark,
+}: Picture): [string, string, Mark][] {
   const marks: [string, string, Mark | null][] = [
     ['start', 'log start offset', logStart],
     ['cleaner', 'first dirty offset', cleanerPoint],
+    ['held', 'kept for groups from', heldFrom],
     ['stable', 'last stable offset', lastStable],
     ['high', 'high watermark', highWatermark],
   ];

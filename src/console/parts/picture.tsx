@@ -126,7 +126,7 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
           ? { right: `${100 - share}%`, maxWidth: `${share}%` }
           : { left: `${left}%`, maxWidth: `${99 - left}%` };
         return (
-          <div key={lag.group} class={`lane ${urgencyOf(lag, nowMs)}`} style={{ '--depth': index }}>
+          <div key={lag.group} class={`lane ${urgencyOf(lag)}`} style={{ '--depth': index }}>
             <i
               class={isInside(lag) ? 'inside' : ''}
               style={{ left: `${share}%`, width: at(highWatermark.atBytes - lag.atBytes) }}

@@ -1,14 +1,17 @@
 // Configs with their sources, and the preview of a change to a topic's configs.
 
 import { printValue } from '../../config/definition.ts';
-import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
+import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { describeBrokerConfigs } from '../../config/describe.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { topicValue } from '../../config/precedence.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
-import { type ChangeReport, explainTopic } from '../explain/topic.ts';
+import { type ChangeReport, propose } from '../explain/change.ts';
+import { explainTopic } from '../explain/topic.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
 
@@ -47,11 +50,15 @@ export interface Change {
 
 export async function topicConfigsPage(source: NodeSource, name: string): Promise<ConfigsPage> {
   const { settings: own, config, areAssumed } = await expectTopic(source, name);
-  const foremost = reportConfigs(config, own, source.layers).map((each) => each.name);
+  const layers = layersOfTopic(name, source.layers);
+  const foremost = [
+    ...reportConfigs(config, own, layers).map((each) => each.name),
+    ...(isInternalTopic(name) ? [] : NOT_FOR_INTERNAL_TOPICS),
+  ];
   const settings = [...new Set([...foremost, ...[...TOPIC_CONFIGS.keys()].sort()])].flatMap((each): ConfigLine[] => {
     const definition = TOPIC_CONFIGS.get(each);
     if (!definition || (definition.internal && !own.has(each))) return [];
-    const report = reportTopicConfig(each, own, source.layers);
+    const report = reportTopicConfig(each, own, layers);
     const origin = areAssumed && own.has(each) ? 'assumed' : report.source;
     return [{ ...report, source: origin, summary: definition.summary, isForemost: foremost.includes(each) }];
   });
@@ -80,7 +87,7 @@ export function brokerConfigsPage({ layers, caveats }: NodeSource): ConfigsPage 
 export async function previewChange(source: NodeSource, { topic: name, set, reset }: Change): Promise<Preview> {
   const inherited = reset.map((each) => {
     if (!TOPIC_CONFIGS.has(each)) throw new KlammError('KLAMM_BAD_SETTING', `A topic has no config ${each}.`);
-    return `${each}=${printValue(topicValue(each, new Map(), source.layers) ?? '')}`;
+    return `${each}=${printValue(topicValue(each, new Map(), layersOfTopic(name, source.layers)) ?? '')}`;
   });
   const topic = await expectTopic(source, name);
   const known: NodeSource = {
@@ -98,8 +105,8 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
   });
   if (!change) throw new KlammError('KLAMM_BAD_USAGE', 'Name a config to change, as in retention.ms=1d.');
   const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
-  const config = resolveLogConfig(own, source.layers);
-  const changed = { ...topic, config, partitions: topic.partitions.map((view) => ({ ...view, config })) };
+  const config = resolveLogConfig(own, layersOfTopic(name, source.layers));
+  const { after: changed } = await propose(source, topic, config, source.nowMs());
   const drawn = await drawTopic(source, changed, { from: 0, onlyTroubled: false });
   return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
 }

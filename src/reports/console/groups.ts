@@ -9,7 +9,8 @@ const PAGE_ROWS = 50;
 const MAX_NAMED_TOPICS = 5;
 
 /** The loss is the earliest in any partition. */
-export interface GroupLine extends Pick<GroupLag, 'group' | 'lagRecords' | 'lostRecords' | 'lossAtMs' | 'lossBy'> {
+export interface GroupLine
+  extends Pick<GroupLag, 'group' | 'lagRecords' | 'lostRecords' | 'lossAtMs' | 'isLossNext' | 'lossBy'> {
   /** A directory has no states, and gives null. */
   readonly state: string | null;
   readonly topics: readonly string[];
@@ -54,6 +55,7 @@ function lineOf(
     lagRecords: sumOf(lags, ({ lagRecords }) => lagRecords),
     lostRecords: sumOf(lags, ({ lostRecords }) => lostRecords),
     lossAtMs: soonest?.lossAtMs ?? null,
+    isLossNext: soonest?.isLossNext ?? false,
     lossBy: soonest?.lossBy ?? null,
   };
 }

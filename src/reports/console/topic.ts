@@ -4,6 +4,7 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
+import { holdOf } from '../../storage/policy/retention.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
@@ -12,6 +13,7 @@ import {
   reportRemote,
   reportRolling,
   reportSegments,
+  reportWaiting,
   type SegmentReport,
 } from '../explain/segments.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
@@ -52,6 +54,7 @@ export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'siz
   readonly rolling: string | null;
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
+  readonly waiting: string | null;
   readonly damage: readonly string[];
 }
 
@@ -93,7 +96,7 @@ export async function drawTopic(
       partition,
       placement: placed[partition] ?? null,
       segmentCount: view ? acrossTiers(view.log).segments.length : 0,
-      picture: view ? drawPicture(view, await explain(view), { maxSpans: MAX_SPANS.topic, nowMs }) : null,
+      picture: view ? drawPicture(view, await explain(view), MAX_SPANS.topic) : null,
       offlineCause: causes.get(partition) ?? null,
     });
   }
@@ -134,11 +137,12 @@ export async function partitionPage(
     placement: placed ? placementOf(source, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
-    picture: drawPicture(view, { ...explained, segments }, { maxSpans: MAX_SPANS.partition, nowMs }),
+    picture: drawPicture(view, { ...explained, segments }, MAX_SPANS.partition),
     segments: pageOf(segments, request.from, PAGE_SEGMENTS),
     rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs)?.why ?? null,
     cleaning,
     remote: reportRemote(view, nowMs),
+    waiting: reportWaiting(view, nowMs)?.why ?? null,
     damage: view.damage,
     caveats: [...source.caveats],
   };
@@ -148,7 +152,7 @@ export async function partitionPage(
 export interface Span extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier'> {
   readonly count: number;
   readonly atBytes: number;
-  /** Retention deletes the span, or its local copy, at the next check. */
+  /** Retention deletes the span at the next check. */
   readonly isDue: boolean;
 }
 
@@ -166,6 +170,8 @@ export interface Picture {
   /** This mark is null unless a transaction is open. */
   readonly lastStable: Mark | null;
   readonly cleanerPoint: Mark | null;
+  /** `klamm.retention.groups` keeps the records from this mark on. */
+  readonly heldFrom: Mark | null;
   /** The group that is furthest behind comes first. */
   readonly groups: readonly (GroupLag & Mark)[];
   readonly groupCount: number;
@@ -173,12 +179,11 @@ export interface Picture {
 
 const MAX_GROUPS = 100;
 
-function spansOf(segments: readonly SegmentReport[], maxSpans: number, nowMs: number): Span[] {
+function spansOf(segments: readonly SegmentReport[], maxSpans: number): Span[] {
   // Any two neighbours that stay apart hold more than this, which bounds their number.
   const mergedBytes = segments.length > maxSpans ? (2 * bytesOf(segments)) / maxSpans : -1;
   const spans: Span[] = [];
-  for (const { baseOffset, endOffset, sizeBytes, state, tier, goesAtMs } of segments) {
-    const isDue = goesAtMs !== null && goesAtMs <= nowMs;
+  for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue } of segments) {
     const last = spans.at(-1);
     const isAlike = last?.state === state && last.tier === tier && last.isDue === isDue;
     if (isAlike && last.sizeBytes + sizeBytes <= mergedBytes) {
@@ -195,11 +200,12 @@ function spansOf(segments: readonly SegmentReport[], maxSpans: number, nowMs: nu
 function drawPicture(
   view: PartitionView,
   parts: { segments: readonly SegmentReport[]; cleaning: CleaningReport | null; lags: readonly GroupLag[] },
-  { maxSpans, nowMs }: { maxSpans: number; nowMs: number },
+  maxSpans: number,
 ): Picture {
   const { logStartOffset, highWatermark, lastStableOffset } = acrossTiers(view.log);
-  const spans = spansOf(parts.segments, maxSpans, nowMs);
+  const spans = spansOf(parts.segments, maxSpans);
   const sizeBytes = bytesOf(spans);
+  const heldOffset = holdOf(view.log, view.config)?.offset ?? Infinity;
   const markAt = (offset: number): Mark => {
     const span = spans.findLast(({ baseOffset }) => baseOffset <= offset);
     if (!span) return { offset, atBytes: -1 };
@@ -215,6 +221,7 @@ function drawPicture(
     highWatermark: markAt(highWatermark),
     lastStable: lastStableOffset < highWatermark ? markAt(lastStableOffset) : null,
     cleanerPoint: parts.cleaning && markAt(parts.cleaning.firstDirtyOffset),
+    heldFrom: heldOffset < highWatermark ? markAt(Math.max(heldOffset, logStartOffset)) : null,
     groups: furthest.map((lag) => ({ ...lag, ...markAt(lag.committedOffset) })),
     groupCount: parts.lags.length,
   };

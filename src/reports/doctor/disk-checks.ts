@@ -2,13 +2,14 @@
 
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { bytesOf, groupBy, maxOf, sumOf } from '../../platform/lists.ts';
-import { planRetention } from '../../storage/policy/retention.ts';
 import { reportTopicConfig } from '../configs.ts';
+import { changedView, nextSweep, unreadBelow } from '../explain/change.ts';
 import type { DiskForecast, Growth } from '../growth.ts';
 import { indexCommits } from '../lag.ts';
+import { atCheck } from '../sentences.ts';
 import type { Leftovers } from '../source/shared.ts';
 import type { NodeSource } from '../source/source.ts';
-import { type Commit, localConfigOf, type PartitionView, planLocalCopies, type TopicView } from '../source/view.ts';
+import { type Commit, localConfigOf, type PartitionView, type TopicView } from '../source/view.ts';
 import { counted, formatShare, listed } from '../words.ts';
 import { type CheckContext, configure, DAY_MS, type Finding, type Fix, fix, MIB, worstOf } from './finding.ts';
 
@@ -46,11 +47,6 @@ function describeGrowth({ topic, partitions, sizeBytes, bytesPerMs, headroomByte
   return `${holds}, and grows by ${formatBytes(bytesPerMs * DAY_MS)} a day, ${end}.`;
 }
 
-function dueBytesOf({ view: { log, config } }: Growth, nowMs: number): number {
-  const verdicts = planRetention(log, config, nowMs);
-  return bytesOf(log.segments.filter((_, index) => verdicts[index]?.action === 'delete'));
-}
-
 export async function diskFills(
   source: NodeSource,
   { directory, growths, fillMs }: DiskForecast,
@@ -62,7 +58,7 @@ export async function diskFills(
   if (failure !== undefined || (fillMs > WARNING_MS && !isNearlyFull)) return undefined;
   const topics = byTopic(growths, allTopics);
   const { deletedBytes, unused } = isNearlyFull ? await source.readLeftovers(path) : NO_LEFTOVERS;
-  const dueBytes = isNearlyFull ? sumOf(growths, (growth) => dueBytesOf(growth, context.nowMs)) : 0;
+  const dueBytes = isNearlyFull ? sumOf(growths, (growth) => nextSweep(growth.view, context.nowMs).localBytes) : 0;
   const otherBytes = totalBytes - usableBytes - bytesOf(topics) - deletedBytes - bytesOf(unused);
   const delayMs = maxOf(topics, ({ topic }) => topic.config.fileDeleteDelayMs);
   const delay = `file.delete.delay.ms${delayMs > 0 ? ` (${formatDuration(delayMs)})` : ''}`;
@@ -198,9 +194,9 @@ function describeCost(
   caps: readonly Cap[],
   directory: string,
   commitsFor: CommitsFor,
-  { nowMs }: CheckContext,
+  { nowMs, layers, origin }: CheckContext,
 ): string {
-  let freedBytes = 0;
+  let [freedBytes, checkAtMs] = [0, nowMs];
   const unread = new Map<string, number>();
   for (const { topic, retentionBytes } of caps) {
     const { tiering } = topic.config;
@@ -208,18 +204,18 @@ function describeCost(
       ? { ...topic.config, tiering: { ...tiering, localRetentionBytes: retentionBytes } }
       : { ...topic.config, retentionBytes };
     for (const view of topic.partitions) {
-      const verdicts = planLocalCopies(view.log, config, nowMs);
-      const gone = view.log.segments.filter((_, index) => verdicts[index]?.action === 'delete');
-      if (view.directory === directory) freedBytes += bytesOf(gone);
-      for (const { group, offset } of tiering?.copies ? [] : commitsFor(view)) {
-        const records = (gone.at(-1)?.endOffset ?? 0) - Math.max(offset, view.log.logStartOffset);
+      const sweep = nextSweep(changedView(view, config, layers, nowMs), nowMs);
+      if (view.directory === directory) freedBytes += sweep.localBytes;
+      checkAtMs = Math.max(checkAtMs, sweep.localCheckAtMs);
+      for (const { group, offset } of commitsFor(view)) {
+        const records = unreadBelow(sweep, view, offset);
         if (records > 0) unread.set(group, records + (unread.get(group) ?? 0));
       }
     }
   }
   if (freedBytes === 0 && unread.size === 0) return 'Nothing is deleted yet.';
   const losses = [...unread].map(([group, records]) => `group ${group} loses ${counted(records, 'unread record')}`);
-  return `That frees ${formatBytes(freedBytes)} at the next check, and ${listed(losses) || 'no group loses an unread record'}.`;
+  return `That frees ${formatBytes(freedBytes)} ${atCheck(checkAtMs, nowMs, { isLatestTime: origin === 'directory' })}, and ${listed(losses) || 'no group loses an unread record'}.`;
 }
 
 function describeSpans(caps: readonly Cap[]): string[] {
@@ -238,7 +234,9 @@ interface Need {
 }
 
 const mayLose = ({ topic, partitions }: TopicGrowth): boolean =>
-  topic.config.deletes && partitions.every(({ view }) => !view.log.remote?.problem);
+  topic.config.deletes &&
+  (!topic.config.retentionGroups || topic.config.tiering !== undefined) &&
+  partitions.every(({ view }) => !view.log.remote?.problem);
 
 const growthBytesOf = (growth: TopicGrowth): number => reachOf(growth) - growth.sizeBytes;
 

@@ -8,6 +8,7 @@ import { diskFills } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';
 import { hangingTransactions, laggingGroups } from './group-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
+import { maxAgeOverdue, waitingGroups } from './promise-checks.ts';
 import { remoteDamage, remoteStorageOff, uploadsBehind } from './remote-checks.ts';
 import {
   brokersDisagree,
@@ -81,6 +82,7 @@ export async function examine(
       ...offlinePartitions(topic, offlinePaths),
       ...TOPIC_CHECKS.flatMap((check) => check(topic, context) ?? []),
     ];
+    found.push(await waitingGroups(source, topic, context), await maxAgeOverdue(source, topic, context));
     found.push(own.map((finding) => ({ ...finding, topic: topic.name })));
     growths.push(topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, nowMs)));
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));

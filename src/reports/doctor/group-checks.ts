@@ -3,8 +3,10 @@
 import { brokerValue } from '../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
+import { expiryOf } from '../../storage/policy/max-age.ts';
 import {
   acrossTiers,
   earliestTimeOf,
@@ -14,7 +16,8 @@ import {
 } from '../../storage/policy/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import type { NodeSource } from '../source/source.ts';
-import { type OpenTransaction, type PartitionView, segmentIndexOf, type TopicView } from '../source/view.ts';
+import { type OpenTransaction, type PartitionView, segmentIndexOf, type TopicView, waitsFor } from '../source/view.ts';
+import { checkFrom } from '../timetable.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
 import {
@@ -22,6 +25,7 @@ import {
   type CheckContext,
   configure,
   type Finding,
+  type Fix,
   fix,
   losing,
   MIB,
@@ -31,6 +35,7 @@ import {
   words,
   worstOf,
 } from './finding.ts';
+import { waitFor } from './promise-checks.ts';
 import { remoteReplay } from './remote-checks.ts';
 
 /** Each lookup reads an index and a few batches. Beyond this many, a segment's own times stand in. */
@@ -79,6 +84,7 @@ export async function laggingGroups(
         lostRecords(group, topic, positions),
         remoteReplay(group, topic, behind, context),
         await nearRetention(group, topic, behind, nextTimeOf, context),
+        await nearMaxAge(group, topic, behind, nextTimeOf, context),
         await beyondTombstones(group, topic, behind, nextTimeOf, context),
       ];
       findings.push(...found.flatMap((finding) => (finding ? [{ ...finding, group, topic: topic.name }] : [])));
@@ -90,7 +96,14 @@ export async function laggingGroups(
 const resetCommand = (group: string, topic: string): string[] =>
   words`klamm consumer-groups --reset-offsets --group ${group} --topic ${topic} --to-earliest --execute`;
 
-function lostRecords(group: string, { name }: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
+/** `what` completes the sentence "Have ... wait for it". A name with a comma or a star cannot be in the list. */
+function waitFix(group: string, { name, config }: TopicView, what: string): Fix[] {
+  if (waitsFor(config, group) || isInternalTopic(name) || /[,*[\]]|^\s|\s$/.test(group)) return [];
+  return [fix(`Have ${what} wait for the group`, waitFor(name, [...(config.retentionGroups ?? []), group]))];
+}
+
+function lostRecords(group: string, topic: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
+  const { name, config } = topic;
   // One offset may have been the marker after its last transaction.
   const lost = positions.filter(({ lag }) => lag.lostRecords > 1);
   const worst = worstOf(lost, ({ lag }) => lag.lostRecords);
@@ -104,6 +117,9 @@ function lostRecords(group: string, { name }: TopicView, positions: readonly Gro
     evidence: [
       `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, which now starts at ${worst.log.logStartOffset}.`,
       'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
+      ...(waitsFor(config, group) || !config.deletes
+        ? []
+        : ['With the group in klamm.retention.groups, retention would have waited for it.']),
       ...alsoIn(lost),
     ],
     fixes: [fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target))],
@@ -118,16 +134,17 @@ async function nearRetention(
   { nowMs, directories }: CheckContext,
 ): Promise<Finding | undefined> {
   const { name, config } = topic;
-  if (!config.deletes) return undefined;
+  if (!config.deletes || waitsFor(config, group)) return undefined;
   const { retentionMs, retentionBytes } = config;
   const isNearByTime = ({ segment }: GroupPosition): boolean =>
     nowMs - newestTimeOf(segment) > (1 - NEAR_SHARE) * retentionMs;
   const isNearBySize = ({ lag }: GroupPosition): boolean =>
     (lag.bytesUntilLoss ?? Infinity) < NEAR_SHARE * retentionBytes;
   const near: GroupPosition[] = [];
-  for (const position of positions) {
+  for (const position of positions.filter(({ lag }) => lag.lossBy !== 'klamm.retention.max.ms')) {
     // An older segment with timestamps in the future may be delaying the deletion.
-    const isDueSoon = isNearByTime(position) && (position.lag.lossAtMs ?? Infinity) - nowMs < NEAR_SHARE * retentionMs;
+    const soonMs = checkFrom(position.view, nowMs + NEAR_SHARE * retentionMs);
+    const isDueSoon = isNearByTime(position) && (position.lag.lossAtMs ?? Infinity) <= soonMs;
     if ((isDueSoon || isNearBySize(position)) && (await nextTimeOf(position)) !== undefined) near.push(position);
   }
   const worst = worstOf(near, ({ lag }) => -(lag.lossAtMs ?? Number.MAX_SAFE_INTEGER));
@@ -157,7 +174,7 @@ async function nearRetention(
       `It is ${counted(lagRecords, 'record')} behind in ${dirNameOf(worst.view)}, at offset ${committedOffset}.`,
       isBySize || lossAtMs === null
         ? `retention.bytes (${formatBytes(retentionBytes)}) deletes that segment ${bytesUntilLoss === 0 ? 'at the next check' : bySize}.`
-        : `retention.ms (${formatDuration(retentionMs)}) deletes that segment ${lossAtMs > nowMs ? `from ${formatMoment(lossAtMs, nowMs)}` : 'at the next check'}.`,
+        : `retention.ms (${formatDuration(retentionMs)}) deletes that segment ${lossAtMs > nowMs ? `at ${formatMoment(lossAtMs, nowMs)}` : 'at the next check'}.`,
       ...alsoIn(near),
     ],
     fixes: [
@@ -165,19 +182,64 @@ async function nearRetention(
         ...fix('Keep the records for longer, while it catches up', configure(name, longer)),
         ...lackOfRoom(topic, directories),
       },
+      ...waitFix(group, topic, 'retention'),
       losing(fix('If nothing uses the group any more, delete its offsets', forget)),
+    ],
+  };
+}
+
+async function nearMaxAge(
+  group: string,
+  topic: TopicView,
+  positions: readonly GroupPosition[],
+  nextTimeOf: NextTime,
+  { nowMs, directories }: CheckContext,
+): Promise<Finding | undefined> {
+  const { name, config } = topic;
+  const { maxAgeMs } = config;
+  const near: (GroupPosition & { dueAtMs: number })[] = [];
+  for (const position of positions) {
+    const { lag, segment } = position;
+    const isNear = (timeMs: number): boolean => nowMs - timeMs > (1 - NEAR_SHARE) * maxAgeMs;
+    if (lag.lossBy !== 'klamm.retention.max.ms' || !isNear(earliestTimeOf(segment))) continue;
+    const stampedMs = await nextTimeOf(position);
+    const timeMs = Math.min(stampedMs ?? Infinity, segment.modifiedMs);
+    if (stampedMs !== undefined && isNear(timeMs))
+      near.push({ ...position, dueAtMs: Math.max(nowMs, expiryOf(timeMs, config)) });
+  }
+  const worst = worstOf(near, ({ dueAtMs }) => -dueAtMs);
+  if (!worst) return undefined;
+  const { view, lag, dueAtMs } = worst;
+  const longer = configure(name, { 'klamm.retention.max.ms': roundDuration(2 * maxAgeMs) });
+  return {
+    kind: lag.isWaitedFor ? 'max-age-beats-group' : 'group-near-retention',
+    severity: 'critical',
+    dueAtMs,
+    title: `Group ${group} starts to lose records of ${name} ${dueAtMs > nowMs ? `in ${formatDuration(dueAtMs - nowMs)}` : 'now'}`,
+    evidence: [
+      `It is ${counted(lag.lagRecords, 'record')} behind in ${dirNameOf(view)}, at offset ${lag.committedOffset}.`,
+      `klamm.retention.max.ms (${formatDuration(maxAgeMs)}) removes that record at ${formatMoment(dueAtMs, nowMs)}${lag.isWaitedFor ? ', and wins over klamm.retention.groups' : ''}.`,
+      ...alsoIn(near),
+    ],
+    fixes: [
+      fix('Have its consumers catch up'),
+      {
+        ...fix('If the records may be kept for longer, raise the maximum age', longer),
+        ...lackOfRoom(topic, directories),
+      },
     ],
   };
 }
 
 async function beyondTombstones(
   group: string,
-  { name, config }: TopicView,
+  topic: TopicView,
   positions: readonly GroupPosition[],
   nextTimeOf: NextTime,
   { nowMs }: CheckContext,
 ): Promise<Finding | undefined> {
-  if (!config.compacts) return undefined;
+  const { name, config } = topic;
+  if (!config.compacts || waitsFor(config, group)) return undefined;
   const { deleteRetentionMs } = config;
   const late: (GroupPosition & { behindMs: number })[] = [];
   for (const position of positions) {
@@ -208,7 +270,7 @@ async function beyondTombstones(
       `Tombstones stay for delete.retention.ms (${formatDuration(deleteRetentionMs)}) after the cleaner first sees them. A consumer that misses one keeps the deleted value.`,
       ...alsoIn(late),
     ],
-    fixes: wasCleaned ? [reread, keep] : [keep, reread],
+    fixes: [...(wasCleaned ? [reread, keep] : [keep, reread]), ...waitFix(group, topic, 'tombstones')],
   };
 }
 

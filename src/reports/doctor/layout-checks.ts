@@ -50,7 +50,8 @@ function smallRolls({ log: { segments }, config }: PartitionView, nowMs: number)
     const maxTimestamp = next.firstBatchTimestamp;
     const batch = { sizeBytes: Math.min(segment.sizeBytes, next.sizeBytes), maxTimestamp, lastOffset: next.baseOffset };
     const reason = planRoll(state, batch, config, nowMs);
-    return reason ? [{ segment, next, reason }] : [];
+    // A maximum age needs its short segments, and only they keep it cheap.
+    return reason && reason !== 'max-age' ? [{ segment, next, reason }] : [];
   });
 }
 

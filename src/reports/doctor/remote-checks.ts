@@ -6,11 +6,12 @@ import { isTiered } from '../../config/remote-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
-import { planUploads, type RetentionVerdict } from '../../storage/policy/retention.ts';
+import { planUploads } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { lastWriteOf } from '../growth.ts';
-import { dueTimeOf, type GroupLag } from '../lag.ts';
-import { activeOf, type PartitionView, planLocalCopies, segmentIndexOf, type TopicView } from '../source/view.ts';
+import type { GroupLag } from '../lag.ts';
+import { activeOf, type PartitionView, remoteOnlyCount, segmentIndexOf, type TopicView } from '../source/view.ts';
+import { localCheckFrom, timetableOf } from '../timetable.ts';
 import { counted, formatMoment } from '../words.ts';
 import {
   alsoIn,
@@ -202,10 +203,14 @@ function nearLocalRetention(
   if (localMs >= config.retentionMs) return undefined;
   const near = readers.flatMap(({ view, lag }) => {
     const index = segmentIndexOf(view.log, lag.committedOffset);
-    const dueAtMs = dueTimeOf(planLocalCopies(view.log, config, nowMs)[index] as RetentionVerdict, nowMs);
+    const fate = timetableOf(view, nowMs)[remoteOnlyCount(view.log) + index];
+    const dueAtMs = fate?.leavesDiskAtMs ?? Infinity;
     const ageMs = nowMs - newestTimeOf(view.log.segments[index] as SegmentSummary);
     // One offset may be the marker after its last transaction.
-    const isNear = lag.lagRecords > 1 && dueAtMs - nowMs < NEAR_SHARE * localMs && ageMs > (1 - NEAR_SHARE) * localMs;
+    const isNear =
+      lag.lagRecords > 1 &&
+      dueAtMs <= localCheckFrom(view, nowMs + NEAR_SHARE * localMs) &&
+      ageMs > (1 - NEAR_SHARE) * localMs;
     return isNear ? [{ view, lag, dueAtMs, ageMs }] : [];
   });
   const worst = worstOf(near, ({ ageMs }) => ageMs);
@@ -218,7 +223,7 @@ function nearLocalRetention(
     title: `Group ${group} will soon have to read ${name} from remote storage`,
     evidence: [
       `It is ${counted(worst.lag.lagRecords, 'record')} behind in ${dirNameOf(worst.view)}, at offset ${worst.lag.committedOffset}.`,
-      `local.retention.ms (${formatDuration(localMs)}) deletes the local copy of that segment from ${formatMoment(worst.dueAtMs, nowMs)}.`,
+      `local.retention.ms (${formatDuration(localMs)}) deletes the local copy of that segment at ${formatMoment(worst.dueAtMs, nowMs)}.`,
     ],
     fixes: [
       fix(`Keep ${formatDuration(longerMs)} on the local disk`, configure(name, { 'local.retention.ms': longerMs })),

@@ -1,16 +1,16 @@
 // Retention and compaction that do not do what their configs seem to say.
 
+import type { LogConfig } from '../../config/log-config.ts';
 import { DELETION_HOLD, disagreementWarnings, isDeletionHeld } from '../../config/precedence.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
-import { planTotalRetention } from '../../storage/policy/retention.ts';
-import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { reportTopicConfig } from '../configs.ts';
 import { lastWriteOf } from '../growth.ts';
-import { activeOf, type PartitionView, type TopicView } from '../source/view.ts';
+import { activeOf, type PartitionView, spanOf, type TopicView } from '../source/view.ts';
+import { timetableOf } from '../timetable.ts';
 import { counted, formatMoment } from '../words.ts';
 import { repairFix } from './cluster-checks.ts';
 import {
@@ -31,11 +31,23 @@ import {
   worstOf,
 } from './finding.ts';
 
+/** A maximum age this little above `retention.ms` leaves nothing to warn of. */
+const SLACK = 1.1;
+const MIN_MAX_AGE_MS = 1000;
+
+/** Has no record outlive `retention.ms`. */
+function ceilingFix(topic: string, { retentionMs, maxAgeMs, retentionGroups }: LogConfig): Fix[] {
+  // A ceiling would undo the wait for the groups.
+  if (retentionMs < MIN_MAX_AGE_MS || maxAgeMs <= retentionMs || retentionGroups) return [];
+  const summary = `Keep no record beyond ${formatDuration(retentionMs)}, whatever its segment and its timestamp`;
+  return [losing(fix(summary, configure(topic, { 'klamm.retention.max.ms': retentionMs })))];
+}
+
 export function sizeOnlyRetention(
   { name, config, settings }: TopicView,
   { layers }: CheckContext,
 ): Finding | undefined {
-  if (!config.deletes || config.retentionBytes === Infinity) return undefined;
+  if (!config.deletes || config.retentionBytes === Infinity || config.maxAgeMs <= config.retentionMs) return undefined;
   if (reportTopicConfig('retention.ms', settings, layers).source !== 'default') return undefined;
   const time = formatDuration(config.retentionMs);
   return {
@@ -67,11 +79,12 @@ export function retentionOnCompacted({ name, config, settings }: TopicView): Fin
     severity: 'warning',
     title: `${idle.join(' and ')} ${idle.length > 1 ? 'have' : 'has'} no effect on ${name}`,
     evidence: [
-      `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays for ever.`,
+      `It sets ${given}, but its cleanup.policy is compact alone, so each key's latest record stays ${config.maxAgeMs < Infinity ? 'up to klamm.retention.max.ms' : 'for ever'}.`,
     ],
     fixes: [
       fix('Keep every key, and delete the configs that have no effect', remove),
       losing(fix('Let old keys expire', configure(name, { 'cleanup.policy': '[compact,delete]' }))),
+      ...(idle.includes('retention.ms') ? ceilingFix(name, config) : []),
     ],
   };
 }
@@ -81,11 +94,11 @@ export function tricklePastRetention(
   { nowMs }: CheckContext,
 ): Finding | undefined {
   const { retentionMs } = config;
-  const spanMs = rollAgeMsOf(config);
-  if (!config.deletes || spanMs <= retentionMs) return undefined;
+  const [, spanMs] = spanOf(config);
+  if (!config.deletes || spanMs <= retentionMs || config.maxAgeMs <= SLACK * retentionMs) return undefined;
   const held = partitions.filter(({ log }) => {
     const { firstBatchTimestamp, maxTimestamp } = activeOf(log);
-    const isOverdue = firstBatchTimestamp >= 0 && nowMs - firstBatchTimestamp > 1.1 * retentionMs;
+    const isOverdue = firstBatchTimestamp >= 0 && nowMs - firstBatchTimestamp > SLACK * retentionMs;
     return isOverdue && maxTimestamp <= nowMs + MINUTE_MS && nowMs - maxTimestamp <= retentionMs;
   });
   const worst = worstOf(held, ({ log }) => -activeOf(log).firstBatchTimestamp);
@@ -106,6 +119,7 @@ export function tricklePastRetention(
         `Roll a segment every ${formatDuration(segmentMs)}. The old records are deleted ${formatDuration(retentionMs)} after the next write`,
         configure(name, { 'segment.ms': segmentMs }),
       ),
+      ...ceilingFix(name, config),
     ],
   };
 }
@@ -114,7 +128,8 @@ export function futureTimestamps(
   { name, config, partitions }: TopicView,
   { nowMs }: CheckContext,
 ): Finding | undefined {
-  const holdsRetention = config.deletes && config.retentionMs < Infinity;
+  // A maximum age counts from a record's arrival.
+  const holdsRetention = config.deletes && SLACK * config.retentionMs < config.maxAgeMs;
   if (!holdsRetention && !(config.compacts && config.minCompactionLagMs > 0)) return undefined;
   // Clocks differ a little, and that matters only beside a short retention.
   const toleranceMs = Math.min(HOUR_MS, Math.max(MINUTE_MS, config.retentionMs / 10));
@@ -131,8 +146,8 @@ export function futureTimestamps(
   const { segments } = acrossTiers(view.log);
   const index = segments.indexOf(furthest);
   const later = segments.slice(index + 1);
-  const verdict = planTotalRetention(view.log, config, nowMs)[index];
-  const until = verdict?.action === 'keep' && verdict.dueAtMs < Infinity ? ` until ${formatTime(verdict.dueAtMs)}` : '';
+  const { goesAtMs = Infinity } = timetableOf(view, nowMs)[index] ?? {};
+  const until = goesAtMs < Infinity ? ` until ${formatTime(goesAtMs)}` : '';
   const guard =
     config.timestampAfterMaxMs > toleranceMs
       ? { 'message.timestamp.after.max.ms': Math.floor(toleranceMs) }
@@ -161,6 +176,7 @@ export function futureTimestamps(
             `Let the cleaner disregard timestamps${andReject}`,
             configure(name, { 'min.compaction.lag.ms': 0, ...guard }),
           ),
+      ...(holdsRetention ? ceilingFix(name, config) : []),
     ],
   };
 }

@@ -6,9 +6,11 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { emptyFacts } from '../../storage/format/segment-list.ts';
 import { type CleaningPlan, firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
-import { planRetention } from '../../storage/policy/retention.ts';
+import { describeHold } from '../../storage/policy/group-hold.ts';
+import { holdOf, planRetention } from '../../storage/policy/retention.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
 import { activeOf, type PartitionView } from '../source/view.ts';
+import { lookFrom } from '../timetable.ts';
 import { formatMoment, formatShare } from '../words.ts';
 
 type Wait = 'nothing' | 'its-turn' | 'time' | 'writes' | 'transaction' | 'retry' | 'release' | 'cleaner-enabled';
@@ -18,7 +20,7 @@ export interface CleaningReport {
   /** The ratio covers the closed segments that may be cleaned now. */
   readonly dirtyRatio: number;
   readonly waitsFor: Wait;
-  /** The next pass is due at this time if nothing more is written, and it will reach `passLimitOffset`. */
+  /** The next pass begins at this time if nothing more is written, and it will reach `passLimitOffset`. */
   readonly passAtMs: number | null;
   readonly passLimitOffset: number | null;
   /** `max.compaction.lag.ms` rolls the active segment at this time. */
@@ -70,6 +72,8 @@ function describeWait(view: PartitionView, { pass, notBeforeMs }: CleaningForeca
         ? `a record has waited for max.compaction.lag.ms (${formatDuration(config.maxCompactionLagMs)})`
         : `the dirty ratio is above ${threshold}`;
     if (pass.atMs <= nowMs) return ['its-turn', `A pass is due now, since ${cause}.`];
+    if (plan.action !== 'wait' && pass.atMs <= lookFrom(view, nowMs))
+      return ['its-turn', `A pass is due, since ${cause}. It begins at ${formatMoment(pass.atMs, nowMs)}.`];
     const youth = isTooYoung
       ? ` It leaves segments alone for min.compaction.lag.ms (${formatDuration(config.minCompactionLagMs)}).`
       : '';
@@ -110,8 +114,11 @@ function describeTombstones({ cleaner }: PartitionView, forecast: CleaningForeca
   return [`The oldest tombstones are removed in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
 }
 
-function describeHeld({ heldOffset }: PartitionView): string[] {
+function describeHeld({ heldOffset, log, config }: PartitionView): string[] {
   if (heldOffset === undefined) return [];
+  const hold = holdOf(log, config);
+  if (hold && hold.offset <= heldOffset)
+    return [`Tombstones from offset ${heldOffset} on are due, but stay, since ${describeHold(hold)}.`];
   return [
     `Tombstones and markers from offset ${heldOffset} on are due, but stay until every replica has been compacted past them. A broker that is down holds them up.`,
   ];
@@ -138,7 +145,7 @@ function rolled(log: LogSummary, atMs: number): LogSummary {
 }
 
 /** The log once its first `count` segments are deleted. */
-export function withoutFirst(log: LogSummary, count: number, atMs: number): LogSummary {
+function withoutFirst(log: LogSummary, count: number, atMs: number): LogSummary {
   if (count === 0) return log;
   const segments = (count === log.segments.length ? rolled(log, atMs) : log).segments.slice(count);
   const logStartOffset = Math.max(log.logStartOffset, segments[0]?.baseOffset ?? 0);
@@ -149,7 +156,7 @@ function forecastCleaning(view: PartitionView, nowMs: number): CleaningForecast 
   const { config } = view;
   const forecast: CleaningForecast = {};
   let { log, cleaner } = view;
-  let atMs = nowMs;
+  let atMs = lookFrom(view, nowMs);
   for (let steps = Math.max(MIN_STEPS, MAX_SEGMENT_LOOKS / log.segments.length); steps > 0; steps--) {
     // The cleaner runs retention on a log before it looks at it, and what is deleted changes the dirty ratio.
     const verdicts = planRetention(log, config, atMs);
@@ -160,7 +167,8 @@ function forecastCleaning(view: PartitionView, nowMs: number): CleaningForecast 
       forecast.rollAtMs = atMs;
       log = rolled(log, atMs);
     } else if (plan.action === 'wait') {
-      atMs = Math.max(atMs + 1, Math.min(plan.dueAtMs ?? Infinity, kept?.dueAtMs ?? Infinity));
+      // The cleaner wakes for its own deadlines, and learns of what has expired at its next look.
+      atMs = Math.max(atMs + 1, Math.min(plan.dueAtMs ?? Infinity, lookFrom(view, kept?.dueAtMs ?? Infinity)));
       if (atMs === Infinity) return forecast;
     } else if (plan.limitOffset > plan.firstDirtyOffset) {
       return { rewriteAtMs: atMs, ...forecast, pass: { atMs, plan } };

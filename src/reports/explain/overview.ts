@@ -2,13 +2,14 @@ import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { planCleaning } from '../../storage/policy/cleaning.ts';
-import { planTotalRetention, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
+import { heldBackBytes, uploadLag } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
 import { forecastDisks, type Growth, growthOf } from '../growth.ts';
-import { dueTimeOf, finiteOrNull } from '../lag.ts';
+import { finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
 import { type NodeSource, readTopics } from '../source/source.ts';
 import { type DirectoryView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
+import { type Fate, timetableOf } from '../timetable.ts';
 
 export interface TopicLine extends TopicTotals {
   readonly topic: string;
@@ -18,6 +19,10 @@ export interface TopicLine extends TopicTotals {
   /** A limit is null if it is not set, or if the topic's policy does not delete. */
   readonly retentionMs: number | null;
   readonly retentionBytes: number | null;
+  readonly maxAgeMs: number | null;
+  /** Retention waits for these groups, and would delete `heldBackBytes` now if it did not. */
+  readonly retentionGroups: readonly string[];
+  readonly heldBackBytes: number;
   readonly partitionCount: number;
   readonly offlineCount: number;
   readonly uploadLagBytes: number | null;
@@ -91,11 +96,13 @@ function lineOf(
 ): TopicLine {
   const { deletes, compacts } = config;
   let [oldestMs, nextDeletionAtMs, dirtyRatio] = [Infinity, Infinity, 0];
-  for (const { log, cleaner } of partitions) {
+  for (const view of partitions) {
+    const { log, cleaner } = view;
     const oldest = acrossTiers(log).segments.find(({ sizeBytes }) => sizeBytes > 0);
     if (oldest) oldestMs = Math.min(oldestMs, earliestTimeOf(oldest));
-    const first = planTotalRetention(log, config, nowMs)[0] as RetentionVerdict;
-    nextDeletionAtMs = Math.min(nextDeletionAtMs, dueTimeOf(first, nowMs));
+    const { goesAtMs, passedAtMs, age } = timetableOf(view, nowMs)[0] as Fate;
+    const expiresAtMs = age && passedAtMs < Infinity ? Math.max(nowMs, age.firstExpiryMs) : Infinity;
+    nextDeletionAtMs = Math.min(nextDeletionAtMs, goesAtMs, expiresAtMs);
     dirtyRatio = Math.max(dirtyRatio, planCleaning(log, config, cleaner, nowMs).dirtyRatio);
   }
   return {
@@ -105,6 +112,9 @@ function lineOf(
     compacts,
     retentionMs: deletes ? finiteOrNull(config.retentionMs) : null,
     retentionBytes: deletes ? finiteOrNull(config.retentionBytes) : null,
+    maxAgeMs: finiteOrNull(config.maxAgeMs),
+    retentionGroups: config.retentionGroups ?? [],
+    heldBackBytes: sumOf(partitions, ({ log }) => heldBackBytes(log, config, nowMs)),
     partitionCount: partitions.length + offline.length,
     offlineCount: offline.length,
     ...totalsOf({ config, partitions }),

@@ -4,14 +4,20 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
-import { describeHold } from '../../storage/policy/group-hold.ts';
-import { planTotalRetention, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
-import { planRoll, rollAgeMsOf } from '../../storage/policy/roll.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
+import { describeHold, type GroupHold } from '../../storage/policy/group-hold.ts';
+import { graceMsOf, type MaxAgeVerdict } from '../../storage/policy/max-age.ts';
+import { heldBackBytes, holdOf, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
+import { planRoll } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
-import { bytesUntilOverSize, dueTimeOf, finiteOrNull } from '../lag.ts';
-import { activeOf, type PartitionView, planLocalCopies, type RecordCount, remoteOnlyCount } from '../source/view.ts';
+import { bytesUntilOverSize, finiteOrNull } from '../lag.ts';
+import { activeOf, type PartitionView, type RecordCount, remoteOnlyCount, spanOf } from '../source/view.ts';
+import { checkFrom, type Fate, localCheckFrom, timetableOf } from '../timetable.ts';
 import { counted, formatMoment } from '../words.ts';
 import type { CleaningReport } from './cleaning.ts';
+
+/** These are given where the maximum age comes before `retention.*`. */
+type AgeReason = 'within-max-age' | 'past-max-age' | 'spans-max-age' | 'behind-younger-records';
 
 export interface SegmentReport {
   readonly baseOffset: number;
@@ -27,13 +33,19 @@ export interface SegmentReport {
   readonly tier: 'local' | 'both' | 'remote';
   /** Closed segments of a compacted topic are `clean` or `dirty`. */
   readonly state: 'active' | 'closed' | 'clean' | 'dirty';
-  readonly reason: RetentionVerdict['reason'];
+  readonly reason: RetentionVerdict['reason'] | AgeReason;
   readonly why: string;
-  /** Retention deletes the segment from this time on, if nothing more is written. It is null if time alone will not. */
+  /** The segment is due for deletion from this time on, if nothing more is written. It is null if time is not enough. */
+  readonly dueAtMs: number | null;
+  /** The check at this time deletes it, or the maximum age does. A directory knows no checks, and gives `dueAtMs`. */
   readonly goesAtMs: number | null;
+  /** Its oldest record passes `klamm.retention.max.ms` at this time. */
+  readonly expiresAtMs: number | null;
+  /** It is gone by the next check. */
+  readonly isDue: boolean;
   /** `retention.bytes` deletes the segment once this much more is written. */
   readonly goesAfterBytes: number | null;
-  /** A tiered segment's local copy is deleted from this time on, provided that it is uploaded by then. */
+  /** A tiered segment's local copy is deleted at this time, provided that it is uploaded by then. */
   readonly leavesDiskAtMs: number | null;
   /** A pass of the cleaner comes before `goesAtMs`, and changes that time if it merges or empties segments. */
   readonly isProvisional: boolean;
@@ -56,15 +68,15 @@ export function reportSegments(
 ): SegmentReport[] {
   const { config } = view;
   const log = acrossTiers(view.log);
-  const verdicts = planTotalRetention(view.log, config, nowMs);
+  const fates = timetableOf(view, nowMs);
   const roomBytes = bytesUntilOverSize({ log, config });
   const localIndex = remoteOnlyCount(view.log);
   const uploadedOffset = view.log.remote?.segments.at(-1)?.endOffset ?? 0;
-  const copies = config.tiering ? planLocalCopies(view.log, config, nowMs) : [];
   return log.segments.slice(from, from + limit).map((segment, place) => {
     const index = from + place;
     const { baseOffset, endOffset, sizeBytes } = segment;
-    const verdict = verdicts[index] as RetentionVerdict;
+    const fate = fates[index] as Fate;
+    const { verdict, leavesDiskAtMs } = fate;
     const state = segment === activeOf(log) ? 'active' : stateOf(segment, cleaning);
     const goesAfterBytes = verdict.reason === 'empty-active-segment' ? Infinity : (roomBytes[index] as number);
     const isInPass = baseOffset < (cleaning?.passLimitOffset ?? -1);
@@ -72,12 +84,13 @@ export function reportSegments(
     const passAtMs = isInPass ? (cleaning?.passAtMs ?? Infinity) : Infinity;
     const localTier = sizeBytes > 0 && endOffset <= uploadedOffset ? 'both' : 'local';
     const tier = index < localIndex ? 'remote' : localTier;
-    const copy = copies[index - localIndex];
-    const leavesDiskAtMs = copy ? dueTimeOf(copy, nowMs) : Infinity;
     // DeleteRecords has emptied the segment, so it is deleted as soon as it rolls.
     const isEmptied = state === 'active' && sizeBytes > 0 && endOffset <= log.logStartOffset;
-    const closesAtMs = isEmptied ? Math.min(cleaning?.rollAtMs ?? Infinity, leavesDiskAtMs) : Infinity;
-    const goesAtMs = Math.min(dueTimeOf(verdict, nowMs), closesAtMs);
+    const closesAtMs = isEmptied
+      ? Math.min(localCheckFrom(view, cleaning?.rollAtMs ?? Infinity), leavesDiskAtMs)
+      : Infinity;
+    const goesAtMs = Math.min(fate.goesAtMs, closesAtMs);
+    const byAge = reportAge(fate, config, nowMs);
     const isWaiting =
       config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
     const onDisk = isWaiting
@@ -94,17 +107,44 @@ export function reportSegments(
       newestMs: sizeBytes === 0 ? null : Math.round(newestTimeOf(segment)),
       tier,
       state,
-      reason: verdict.reason,
+      reason: byAge?.reason ?? verdict.reason,
       why: isEmptied
         ? 'its records are deleted, but its files stay until it rolls'
-        : whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }) + onDisk,
+        : (byAge?.why ?? whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs })) + onDisk,
       leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
+      dueAtMs: finiteOrNull(
+        Math.ceil(Math.min(fate.dueAtMs, fate.passedAtMs, isEmptied ? (cleaning?.rollAtMs ?? goesAtMs) : Infinity)),
+      ),
       goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
+      expiresAtMs:
+        fate.passedAtMs < Infinity && fate.age
+          ? finiteOrNull(Math.ceil(Math.min(fate.age.firstExpiryMs, fate.age.lastExpiryMs)))
+          : null,
+      isDue: goesAtMs <= checkFrom(view, nowMs),
       goesAfterBytes: finiteOrNull(goesAfterBytes),
-      isProvisional: goesAtMs < Infinity && (cleaning?.untouchedUntilMs ?? Infinity) < goesAtMs,
+      isProvisional: goesAtMs < fate.passedAtMs && (cleaning?.untouchedUntilMs ?? Infinity) < goesAtMs,
       cleanedAtMs: passAtMs < goesAtMs ? passAtMs : null,
     };
   });
+}
+
+/** Gives undefined if the maximum age takes nothing of the segment before retention does. */
+function reportAge(fate: Fate, config: LogConfig, nowMs: number): { reason: AgeReason; why: string } | undefined {
+  const { verdict, passedAtMs, goesAtMs } = fate;
+  if (passedAtMs === Infinity) return undefined;
+  const age = fate.age as MaxAgeVerdict;
+  if (passedAtMs <= nowMs) return { reason: 'past-max-age', why: 'past klamm.retention.max.ms' };
+  if (age.firstExpiryMs <= nowMs) {
+    const leftMs = age.firstExpiryMs + graceMsOf(config) - nowMs;
+    const why = `it has records past klamm.retention.max.ms, whose bytes ${leftMs > 0 ? `go within ${formatDuration(leftMs)}` : 'are overdue'}`;
+    return { reason: age.reason === 'behind-younger-records' ? age.reason : 'spans-max-age', why };
+  }
+  if (goesAtMs < passedAtMs) return undefined;
+  const isUnread = verdict.reason === 'waiting-for-group' && !verdict.hold.isFollower;
+  return {
+    reason: 'within-max-age',
+    why: `within klamm.retention.max.ms${isUnread ? `; ${describeHold(verdict.hold)}` : ''}`,
+  };
 }
 
 function describeCopy(leavesDiskAtMs: number, goesAtMs: number, nowMs: number): string {
@@ -171,6 +211,39 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
   }
 }
 
+/** How far `klamm.retention.groups` lets retention go. */
+export interface WaitingReport {
+  /** Records from this offset on stay. It is null if no group is waited for. */
+  readonly offset: number | null;
+  readonly reason: GroupHold['reason'];
+  readonly group: string | null;
+  /** Retention would delete these bytes now, in either tier, if it did not wait. */
+  readonly heldBackBytes: number;
+  readonly why: string;
+}
+
+/** Gives null unless the topic has the config. */
+export function reportWaiting(view: PartitionView, nowMs: number): WaitingReport | null {
+  const { log, config } = view;
+  const hold = holdOf(log, config);
+  if (!hold) return null;
+  const sizeBytes = heldBackBytes(log, config, nowMs);
+  const name = dirNameOf(view);
+  const kept =
+    hold.reason === 'no-group'
+      ? `Nothing in ${name} waits`
+      : hold.offset > 0
+        ? `${name} keeps its records from offset ${hold.offset} on`
+        : `${name} keeps all its records`;
+  return {
+    offset: finiteOrNull(hold.offset),
+    reason: hold.reason,
+    group: 'group' in hold ? hold.group : null,
+    heldBackBytes: sizeBytes,
+    why: `${kept}, since ${describeHold(hold)}.${sizeBytes > 0 ? ` That holds back ${formatBytes(sizeBytes)} that are due for deletion.` : ''}`,
+  };
+}
+
 /** When the active segment rolls. Without a write, only `max.compaction.lag.ms` and its own expiry roll it. */
 export interface RollingReport {
   /** A write with this timestamp or a later one rolls the segment. Jitter can only make that sooner. */
@@ -195,16 +268,16 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
     nowMs,
   );
   // Without timestamps the age counts from the broker's start, which is not known here.
-  const byWriteAtMs = firstBatchTimestamp >= 0 ? firstBatchTimestamp + rollAgeMsOf(config) + 1 : Infinity;
+  const [ageConfig, spanMs] = spanOf(config);
+  const byWriteAtMs = firstBatchTimestamp >= 0 ? firstBatchTimestamp + spanMs + 1 : Infinity;
   const roomBytes = Math.max(0, config.segmentBytes - active.sizeBytes);
 
-  const ageConfig = rollAgeMsOf(config) < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms';
   const bySize = `after ${formatBytes(roomBytes)} more`;
   let why = `The active segment rolls ${bySize}.`;
   if (lagRollAtMs !== null) {
     why = `The active segment rolls ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
-  } else if (reason === 'size' || (reason === 'age' && byWriteAtMs < Infinity)) {
-    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}`}, and waits for a write to roll it.`;
+  } else if (reason === 'size' || ((reason === 'age' || reason === 'max-age') && byWriteAtMs < Infinity)) {
+    why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}${ageConfig === 'klamm.retention.max.ms' ? ' lets a segment span' : ''}`}, and waits for a write to roll it.`;
   } else if (byWriteAtMs < Infinity) {
     why = `The active segment rolls ${bySize}, or with the first write from ${formatMoment(byWriteAtMs, nowMs)} on.`;
   }

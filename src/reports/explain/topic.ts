@@ -1,8 +1,8 @@
 import { type CleanerConfig, resolveStorageConfig } from '../../config/broker-config.ts';
 import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
-import { planTotalRetention, type RetentionVerdict } from '../../storage/policy/retention.ts';
-import { acrossTiers, type LogSummary } from '../../storage/policy/summary.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
@@ -12,104 +12,24 @@ import {
   type Commit,
   type OfflinePartition,
   type PartitionView,
-  planLocalCopies,
-  type RecordCount,
   remoteOnlyCount,
   type TopicTotals,
-  type TopicView,
   totalsOf,
 } from '../source/view.ts';
-import { type CleaningReport, reportCleaning, withoutFirst } from './cleaning.ts';
+import { type ChangeReport, effectOf, propose } from './change.ts';
+import { type CleaningReport, reportCleaning } from './cleaning.ts';
+import { withTimes } from './expiry.ts';
 import {
   type RemoteReport,
   type RollingReport,
   reportRemote,
   reportRolling,
   reportSegments,
+  reportWaiting,
   type SegmentPage,
   type SegmentReport,
+  type WaitingReport,
 } from './segments.ts';
-
-// What other configs would do at the next retention check, beyond what is due anyway.
-
-interface GroupLoss {
-  readonly group: string;
-  readonly partition: number;
-  /** The records are counted by offsets, as the group's lag is. */
-  readonly unreadRecords: number;
-}
-
-export interface ChangeReport {
-  readonly settings: readonly { readonly before: ConfigReport; readonly after: ConfigReport }[];
-  /** These bytes are on the local disk. They include a tiered topic's local copies, once those are uploaded. */
-  readonly freedBytes: number;
-  readonly freedRemoteBytes: number;
-  /** These segments would leave both tiers. `deletedRecords` is null while they are being counted. */
-  readonly deletedSegments: number;
-  readonly deletedRecords: number | null;
-  /** These bytes are due for deletion now, and the new configs would keep them. */
-  readonly savedBytes: number;
-  /** The topic would begin to be compacted. What that frees depends on its keys. */
-  readonly startsCompacting: boolean;
-  readonly losses: readonly GroupLoss[];
-}
-
-interface Effect extends Pick<ChangeReport, 'losses' | 'freedBytes' | 'freedRemoteBytes' | 'savedBytes'> {
-  readonly counting: Promise<(RecordCount | undefined)[]>;
-}
-
-/** Counts the segments that are due for deletion at the front of the whole log, and of its local part. */
-function dueCounts(log: LogSummary, config: LogConfig, nowMs: number): { whole: number; local: number } {
-  const countOf = (verdicts: RetentionVerdict[]): number => verdicts.filter(({ action }) => action === 'delete').length;
-  // A topic that would only now be tiered has nothing in the store.
-  const remote = { startOffset: log.logStartOffset, uploadedOffset: 0, segments: [], problem: undefined };
-  const { tiering, ...untiered } = config;
-  const whole = countOf(planTotalRetention(log, untiered, nowMs));
-  const local = countOf(planLocalCopies(tiering ? { remote, ...log } : log, config, nowMs));
-  return { whole, local: Math.max(local, whole - remoteOnlyCount(log)) };
-}
-
-async function reportChange(
-  source: NodeSource,
-  topic: TopicView,
-  { config, nowMs, waitMs }: { config: LogConfig; nowMs: number; waitMs: number },
-): Promise<Omit<ChangeReport, 'settings'>> {
-  const commitsFor = indexCommits(await source.readCommits());
-  const effects: Effect[] = [];
-  for (const view of topic.partitions) {
-    const { log, partition } = view;
-    const whole = acrossTiers(log);
-    const [before, after] = [dueCounts(log, view.config, nowMs), dueCounts(log, config, nowMs)];
-    // Turning tiering off, where the broker allows it, deletes what the store holds.
-    const dropsRemote = view.config.tiering !== undefined && !config.tiering;
-    const deletedCount = Math.max(after.whole, dropsRemote ? remoteOnlyCount(log) : 0);
-    const startAfter = (count: number): number => withoutFirst(whole, count, nowMs).logStartOffset;
-    const [fromOffset, toOffset] = [startAfter(before.whole), startAfter(deletedCount)];
-    const losses = commitsFor(view).flatMap(({ group, offset }): GroupLoss[] => {
-      const unreadRecords = toOffset - Math.max(offset, fromOffset);
-      return unreadRecords > 0 ? [{ group, partition, unreadRecords }] : [];
-    });
-    const remote = (log.remote?.segments ?? []).filter(({ endOffset }) => endOffset > fromOffset);
-    effects.push({
-      losses,
-      freedBytes: bytesOf(log.segments.slice(before.local, after.local)),
-      freedRemoteBytes: bytesOf(remote.filter(({ endOffset }) => dropsRemote || endOffset <= toOffset)),
-      savedBytes: bytesOf(whole.segments.slice(deletedCount, before.whole)),
-      counting: countAcrossTiers(source, view, whole.segments.slice(before.whole, deletedCount), waitMs),
-    });
-    await source.pause(whole.segments.length);
-  }
-  const counts = (await Promise.all(effects.map(({ counting }) => counting))).flat();
-  return {
-    freedBytes: sumOf(effects, ({ freedBytes }) => freedBytes),
-    freedRemoteBytes: sumOf(effects, ({ freedRemoteBytes }) => freedRemoteBytes),
-    deletedSegments: counts.length,
-    deletedRecords: counts.includes(undefined) ? null : sumOf(counts, (count) => count?.records ?? 0),
-    savedBytes: sumOf(effects, ({ savedBytes }) => savedBytes),
-    startsCompacting: config.compacts && !topic.config.compacts,
-    losses: effects.flatMap(({ losses }) => losses),
-  };
-}
 
 /** One report lists no more segments than this, over all its partitions. */
 export const MAX_SEGMENT_ROWS = 50_000;
@@ -143,6 +63,7 @@ export interface PartitionReport {
   readonly rolling: RollingReport | null;
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
+  readonly waiting: WaitingReport | null;
   readonly groups: readonly GroupLag[];
   readonly damage: readonly string[];
 }
@@ -170,12 +91,18 @@ export interface TopicReport extends TopicTotals {
 
 export async function explainTopic(source: NodeSource, request: ExplainRequest): Promise<TopicReport> {
   const { from = 0, limit = Infinity, segmentsFrom = 0, segmentsLimit = Infinity, waitMs = Infinity } = request;
-  const { layers, origin } = source;
+  const { origin } = source;
+  const layers = layersOfTopic(request.topic, source.layers);
   const commitsFor = indexCommits(await source.readCommits());
   const topic = narrowed(await expectTopic(source, request.topic), request.partition);
   const nowMs = source.nowMs();
   // A directory may hold configs that only an older Kafka allowed, and they must not make the proposal fail.
-  const proposal = parseProposal(request.set ?? [], origin === 'broker' ? topic.settings : new Map(), layers);
+  const proposal = parseProposal(
+    request.set ?? [],
+    origin === 'broker' ? topic.settings : new Map(),
+    layers,
+    topic.name,
+  );
   const own = new Map([...topic.settings, ...proposal]);
   const config = proposal.size > 0 ? resolveLogConfig(own, layers) : topic.config;
   const mark = (each: ConfigReport): ConfigReport => {
@@ -183,17 +110,25 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     return topic.areAssumed && each.source === 'topic' ? { ...each, source: 'assumed' } : each;
   };
 
-  const page = topic.partitions.slice(from, from + limit).map((view) => ({ ...view, config }));
+  const proposed = proposal.size > 0 ? await propose(source, topic, config, nowMs) : undefined;
+  const page = (proposed?.after ?? topic).partitions.slice(from, from + limit);
+  // A broker that enforces a maximum age has found its records' times already.
+  const readsTimes = config.maxAgeMs < Infinity && (origin === 'directory' || proposed !== undefined);
   const [counts, effects] = await Promise.all([
-    Promise.all(page.map((view) => countAcrossTiers(source, view, acrossTiers(view.log).segments, waitMs))),
-    proposal.size > 0 ? reportChange(source, topic, { config, nowMs, waitMs }) : undefined,
+    Promise.all(page.map((view) => countAcrossTiers(source, view, acrossTiers(view.log).segments, waitMs, readsTimes))),
+    proposed && effectOf(source, proposed, waitMs),
   ]);
   const { cleaner } = resolveStorageConfig(layers);
   const partitions: PartitionReport[] = [];
-  let [rowsLeft, uncountedBytes] = [MAX_SEGMENT_ROWS, 0];
+  let [rowsLeft, uncountedBytes] = [MAX_SEGMENT_ROWS, effects?.uncountedBytes ?? 0];
   for (const [index, view] of page.entries()) {
     const segmentPage = { from: segmentsFrom, limit: Math.min(segmentsLimit, rowsLeft), counts: counts[index] ?? [] };
-    const report = reportPartition(view, { cleaner, commits: commitsFor(view), page: segmentPage, nowMs });
+    const report = reportPartition(withTimes(view, segmentPage.counts.slice(remoteOnlyCount(view.log))), {
+      cleaner,
+      commits: commitsFor(view),
+      page: segmentPage,
+      nowMs,
+    });
     partitions.push(report);
     rowsLeft -= report.segments.length;
     uncountedBytes += bytesOf(acrossTiers(view.log).segments.filter((_, place) => !segmentPage.counts[place]));
@@ -246,16 +181,20 @@ function reportPartition(
     rolling: reportRolling(view, cleaning?.rollAtMs ?? null, nowMs),
     cleaning,
     remote: reportRemote(view, nowMs),
+    waiting: reportWaiting(view, nowMs),
     groups: lagsIn(view, commits, nowMs),
     damage: [...new Set([...view.damage, ...counts.flatMap((count) => count?.damage ?? [])])],
   };
 }
 
-function directoryCaveats({ compacts, maxCompactionLagMs }: LogConfig): string[] {
+function directoryCaveats({ compacts, maxCompactionLagMs, maxAgeMs, retentionGroups }: LogConfig): string[] {
   const quiet =
     'On a topic that gets no writes, Klamm acts on max.compaction.lag.ms as shown. Kafka waits for a write.';
   return [
-    'Dates hold only while a broker runs on this directory.',
+    'Dates hold only while a broker runs on this directory. It acts at its first check from each date on.',
     ...(compacts && maxCompactionLagMs < Infinity ? [quiet] : []),
+    ...(maxAgeMs < Infinity || retentionGroups
+      ? ['Kafka ignores the klamm.retention configs. They hold only under Klamm.']
+      : []),
   ];
 }

@@ -3,7 +3,7 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { OFFSET_INDEX, TIME_INDEX } from '../../storage/format/index-format.ts';
-import { rollAgeMsOf } from '../../storage/policy/roll.ts';
+import { spanOf } from '../source/view.ts';
 
 export interface Flow {
   readonly config: LogConfig;
@@ -18,7 +18,7 @@ export interface Flow {
 
 /** The sizes count only segments. At the peak, the first four add up to `peakBytes`. */
 export interface PartitionSize {
-  readonly boundBy: 'retention.ms' | 'retention.bytes' | 'compaction' | 'nothing';
+  readonly boundBy: 'retention.ms' | 'retention.bytes' | 'klamm.retention.max.ms' | 'compaction' | 'nothing';
   /** The configs promise to keep this much. */
   readonly keptBytes: number;
   /** This is the oldest segment, which stays until all of it is due, or what is written before the cleaner begins. */
@@ -30,7 +30,7 @@ export interface PartitionSize {
   readonly peakBytes: number;
   readonly averageBytes: number;
   readonly segmentBytes: number;
-  readonly rollsBy: 'segment.bytes' | 'segment.ms' | 'max.compaction.lag.ms' | 'segment.index.bytes';
+  readonly rollsBy: 'segment.bytes' | ReturnType<typeof spanOf>[0] | 'segment.index.bytes';
 }
 
 type Parts = Omit<PartitionSize, 'peakBytes' | 'segmentBytes' | 'rollsBy'>;
@@ -39,7 +39,8 @@ export function sizePartition(flow: Flow): PartitionSize {
   const { config } = flow;
   const [rollsBy, segmentBytes] = sizeSegment(flow);
   const peakOf = (parts: Parts): number => parts.keptBytes + parts.overshootBytes + parts.delayBytes + parts.copyBytes;
-  const retained = byRetention(flow, segmentBytes);
+  const [checked, aged] = [byRetention(flow, segmentBytes), byMaxAge(flow, segmentBytes)];
+  const retained = peakOf(aged) < peakOf(checked) ? aged : checked;
   const compacted = config.compacts ? byCompaction(flow, segmentBytes) : undefined;
   // With both policies, compaction sets the size only if every key is rewritten within the retention.
   const parts = compacted && compacted.keptBytes < retained.keptBytes ? compacted : retained;
@@ -47,14 +48,12 @@ export function sizePartition(flow: Flow): PartitionSize {
 }
 
 function sizeSegment({ config, bytesPerMs, indexedEveryBytes }: Flow): [PartitionSize['rollsBy'], number] {
-  const ageMs = rollAgeMsOf(config);
+  const [ageConfig, ageMs] = spanOf(config);
+  const jitterMs = ageConfig === 'klamm.retention.max.ms' ? 0 : Math.min(config.segmentJitterMs, ageMs);
   const entries = Math.floor(config.segmentIndexBytes / Math.max(OFFSET_INDEX.entryBytes, TIME_INDEX.entryBytes)) - 1;
   const limits: [PartitionSize['rollsBy'], number][] = [
     ['segment.bytes', config.segmentBytes],
-    [
-      ageMs < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms',
-      bytesPerMs * (ageMs - Math.min(config.segmentJitterMs, ageMs) / 2),
-    ],
+    [ageConfig, bytesPerMs * (ageMs - jitterMs / 2)],
     ['segment.index.bytes', Math.max(1, entries) * (indexedEveryBytes ?? config.indexIntervalBytes)],
   ];
   return limits.reduce((least, limit) => (limit[1] < least[1] ? limit : least));
@@ -73,6 +72,20 @@ function byRetention({ config, bytesPerMs, checkIntervalMs, cleanerBackoffMs }: 
     delayBytes: checkBytes + lingeringBytes,
     copyBytes: 0,
     averageBytes: keptBytes + (segmentBytes + checkBytes) / 2 + lingeringBytes,
+  };
+}
+
+/** A segment is deleted as soon as all of it has expired, with no wait for a check. */
+function byMaxAge({ config, bytesPerMs }: Flow, segmentBytes: number): Parts {
+  const [keptBytes, delayBytes] = [bytesPerMs * config.maxAgeMs, bytesPerMs * config.fileDeleteDelayMs];
+  const averageBytes = keptBytes + segmentBytes / 2 + delayBytes;
+  return {
+    boundBy: 'klamm.retention.max.ms',
+    keptBytes,
+    overshootBytes: segmentBytes,
+    delayBytes,
+    copyBytes: 0,
+    averageBytes,
   };
 }
 

@@ -1,8 +1,10 @@
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
 import { ResourceType } from '../../metadata/records.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
+import { lazy } from '../../platform/lazy.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import type { BrokerContext } from '../../server/context.ts';
@@ -18,12 +20,14 @@ import { type CountOrder, countJob } from './segment-walk.ts';
 import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport } from './side-copies.ts';
 import type { NodeSource } from './source.ts';
-import type { ClusterView, OfflinePartition, PartitionView, RecordCount, TopicView } from './view.ts';
+import type { ClusterView, Commit, OfflinePartition, PartitionView, RecordCount, TopicView } from './view.ts';
 
 interface Counted extends RecordCount {
   readonly sizeBytes: number;
   readonly startOffset: number;
 }
+
+const hasTimes = (count: Counted | undefined): boolean => count?.oldestTimestamp !== undefined;
 
 interface Task {
   readonly segment: Segment;
@@ -45,11 +49,11 @@ class RecordCounter {
     log: Log,
     logStartOffset: number,
     summaries: readonly SegmentSummary[],
-    waitMs: number,
+    { waitMs, readsTimes }: { waitMs: number; readsTimes: boolean | undefined },
   ): Promise<(RecordCount | undefined)[]> {
     const wanted = summaries.map(({ baseOffset, sizeBytes }) => {
       const found = log.segments.all[log.segments.indexOf(baseOffset)];
-      const order = { dir: log.dir, baseOffset, fromPosition: 0, toPosition: sizeBytes };
+      const order = { dir: log.dir, baseOffset, fromPosition: 0, toPosition: sizeBytes, readsTimes };
       const isSame = found?.baseOffset === baseOffset && (found.facts?.sizeBytes ?? -1) >= sizeBytes;
       return {
         segment: isSame ? found : undefined,
@@ -58,9 +62,9 @@ class RecordCounter {
     });
     const tasks = wanted.flatMap(({ segment, order }): Task[] => {
       if (!segment || this.#queued.has(segment) || this.#find(segment, order)) return [];
-      const known = this.#counted.get(segment);
-      const earlier = known?.startOffset === order.startOffset ? known : undefined;
-      return [{ segment, order: { ...order, fromPosition: earlier?.sizeBytes ?? 0 }, earlier }];
+      const earlier = this.#usable(segment, order);
+      const rest = { fromPosition: earlier?.sizeBytes ?? 0, readsTimes: readsTimes || hasTimes(earlier) };
+      return [{ segment, order: { ...order, ...rest }, earlier }];
     });
     if (tasks.length > 0) this.#begin(log, tasks);
 
@@ -69,15 +73,20 @@ class RecordCounter {
     return wanted.map(({ segment, order }) => segment && this.#find(segment, order));
   }
 
-  #find(segment: Segment, { toPosition, startOffset }: CountOrder): RecordCount | undefined {
-    if (toPosition === 0) return { records: 0, markers: 0, damage: undefined };
+  #usable(segment: Segment, { startOffset, readsTimes }: CountOrder): Counted | undefined {
     const known = this.#counted.get(segment);
-    return known && known.sizeBytes >= toPosition && known.startOffset === startOffset ? known : undefined;
+    return known?.startOffset === startOffset && (!readsTimes || hasTimes(known)) ? known : undefined;
+  }
+
+  #find(segment: Segment, order: CountOrder): RecordCount | undefined {
+    if (order.toPosition === 0) return { records: 0, markers: 0, damage: undefined };
+    const known = this.#usable(segment, order);
+    return known && known.sizeBytes >= order.toPosition ? known : undefined;
   }
 
   #begin(log: Log, tasks: readonly Task[]): void {
     const pending = tasks.values();
-    const onReport = ({ records, markers, damage }: RecordCount): void => {
+    const onReport = ({ records, markers, damage, oldestTimestamp }: RecordCount): void => {
       const { segment, order, earlier } = pending.next().value as Task;
       // The job may have read the file that replaced this segment.
       if (segment.isRemoved) return;
@@ -85,6 +94,9 @@ class RecordCounter {
         records: records + (earlier?.records ?? 0),
         markers: markers + (earlier?.markers ?? 0),
         damage: earlier?.damage ?? damage,
+        ...(oldestTimestamp !== undefined && {
+          oldestTimestamp: Math.min(oldestTimestamp, earlier?.oldestTimestamp ?? Infinity),
+        }),
         sizeBytes: order.toPosition,
         startOffset: order.startOffset,
       });
@@ -129,16 +141,21 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     segmentsThisTurn = 0;
     await machine.clock.nextTurn();
   };
+  const refreshGroups = lazy(() => broker.groups.holds.refresh());
+  const readCommits = async (): Promise<Commit[]> =>
+    (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets));
   const readTopic = async (name: string): Promise<TopicView | undefined> => {
     const hosted = replicas.byName.get(name);
     if (!hosted) return undefined;
     const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
-    for (const [partition, { stored, image }] of hosted.partitions.entries()) {
+    for (const [partition, { stored, image, isLeader }] of hosted.partitions.entries()) {
       if (partition !== (onlyPartition ?? partition) || !image.replicas.includes(broker.config.nodeId)) continue;
       try {
         if (!stored) throw new Error("Its log could not be created. The broker's log says why.");
+        if (stored.log?.config.retentionGroups) await refreshGroups();
         const view = await whenReady(() => viewPartition(stored));
-        partitions.push(view);
+        const tier = stored.log && tiers?.roundsOf(stored.log);
+        partitions.push({ ...view, checks: { ...broker.storage.checks, tier }, isFollower: !isLeader });
         await pause(view.log.segments.length);
       } catch (error) {
         offline.push({
@@ -150,7 +167,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       }
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
-    const config = partitions[0]?.config ?? resolveLogConfig(settings, broker.layers);
+    const config = partitions[0]?.config ?? resolveLogConfig(settings, layersOfTopic(name, broker.layers));
     const placements = cluster && hosted.partitions.map(({ image }, partition) => ({ ...image, partition }));
     return { name, settings, config, partitions, offline, placements };
   };
@@ -166,7 +183,15 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     nowMs: () => machine.clock.wallMs(),
     pause,
     readTopic,
-    readCommits: async () => (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets)),
+    readCommits,
+    async readCommitsIn({ name, partitions }) {
+      const topicId = replicas.byName.get(name)?.id;
+      if (!cluster || !topicId) return (await readCommits()).filter(({ topic }) => topic === name);
+      const numbers = partitions.map(({ partition }) => partition);
+      const { commits, unknownCause } = await broker.groups.holds.readCommits(name, topicId, numbers);
+      if (unknownCause) caveats.add(`Some groups may be missing, since ${unknownCause}.`);
+      return commits.map((commit) => ({ ...commit, topic: name }));
+    },
     readGroupStates: async () =>
       new Map((await broker.groups.list()).map(({ id, membership }) => [id, membership.state])),
     async readTransactions() {
@@ -189,9 +214,11 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       return parts.flat();
     },
     bytesWrittenTo: (topic) => replicas.byName.get(topic)?.traffic.bytesIn ?? null,
-    async countRecords(partition, segments, waitMs) {
+    async countRecords(partition, segments, waitMs, readsTimes) {
       const log = logOf(partition);
-      return log ? counter.count(log, partition.log.logStartOffset, segments, waitMs) : segments.map(() => undefined);
+      return log
+        ? counter.count(log, partition.log.logStartOffset, segments, { waitMs, readsTimes })
+        : segments.map(() => undefined);
     },
     async timestampAt(partition, offset) {
       const timestamp = await readTimestampAt(machine.workers, partition, offset);

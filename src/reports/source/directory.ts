@@ -3,6 +3,7 @@ import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { isDeletionHeld, staticLayers } from '../../config/precedence.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
 import { ResourceType } from '../../metadata/records.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
@@ -31,7 +32,15 @@ import { countJob } from './segment-walk.ts';
 import { findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { remoteCopiesOf, reportSideCopy, type SideCopyReport } from './side-copies.ts';
 import type { NodeSource } from './source.ts';
-import { dirOf, type OfflinePartition, type PartitionView, type RecordCount, type TopicView } from './view.ts';
+import {
+  type Commit,
+  dirOf,
+  type OfflinePartition,
+  type PartitionView,
+  type RecordCount,
+  type TopicView,
+  withHold,
+} from './view.ts';
 
 /** A running broker may delete or swap a segment between the listing and the reading. */
 const MAX_READ_ATTEMPTS = 3;
@@ -74,9 +83,19 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
 
   async function readTopic(name: string): Promise<TopicView | undefined> {
     const dirs = dirsByTopic.get(name);
-    if (dirs && !topics.has(name)) topics.set(name, viewTopic(directories, name, dirs));
+    if (dirs && !topics.has(name)) topics.set(name, viewTopic(directories, name, dirs).then(withHolds));
     return topics.get(name);
   }
+
+  async function withHolds(topic: TopicView): Promise<TopicView> {
+    if (!topic.config.retentionGroups) return topic;
+    const commits = await readCommitsIn(topic);
+    return { ...topic, partitions: topic.partitions.map((view) => withHold(view, commits)) };
+  }
+
+  const readCommits = lazy(() => fold('__consumer_offsets', commitsJob, 'groups'));
+  const readCommitsIn = async ({ name }: TopicView): Promise<Commit[]> =>
+    (await readCommits()).filter(({ topic }) => topic === name);
 
   async function fold<T>(topic: string, job: Job<PartitionView, T[]>, what: string): Promise<T[]> {
     const parts: T[][] = [];
@@ -90,11 +109,15 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
     return parts.flat();
   }
 
-  async function count(view: PartitionView, segments: readonly SegmentSummary[]): Promise<RecordCount[]> {
+  async function count(
+    view: PartitionView,
+    segments: readonly SegmentSummary[],
+    readsTimes: boolean | undefined,
+  ): Promise<RecordCount[]> {
     const counts: RecordCount[] = [];
     for (const { baseOffset, sizeBytes } of segments) {
       const range = { dir: dirOf(view), swapPaths: view.swapPaths, baseOffset, fromPosition: 0, toPosition: sizeBytes };
-      const orders = [{ ...range, startOffset: view.log.logStartOffset }];
+      const orders = [{ ...range, startOffset: view.log.logStartOffset, readsTimes }];
       if (sizeBytes === 0) counts.push({ records: 0, markers: 0, damage: undefined });
       else await runner.run(countJob, orders, { onReport: (count) => void counts.push(count) });
       onProgress?.(sizeBytes);
@@ -113,14 +136,15 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
     nowMs: () => clock.wallMs(),
     pause,
     readTopic,
-    readCommits: lazy(() => fold('__consumer_offsets', commitsJob, 'groups')),
+    readCommits,
+    readCommitsIn,
     readGroupStates: async () => new Map(),
     readTransactions: () => fold('__transaction_state', transactionsJob, 'transactional ids'),
     readDirectories: () => paths.map((path) => viewDirectory(disk, path)),
     readLeftovers: (path) => findLeftovers(disk, path, pause),
     readSideCopies: (topic) => judgeSideCopies(directories, readTopic, topic),
     bytesWrittenTo: () => null,
-    countRecords: (view, segments) => counting.run(() => count(view, segments)),
+    countRecords: (view, segments, _, readsTimes) => counting.run(() => count(view, segments, readsTimes)),
     timestampAt: (view, offset) => readTimestampAt(runner, view, offset),
     offsetAt: async (view, timeMs) => searchFilesByTime(disk, view, timeMs),
     fetch: async (view, offset, maxBytes) => fetchFromFiles(disk, view, offset, maxBytes),
@@ -210,7 +234,7 @@ async function viewTopic(directories: Directories, name: string, dirs: readonly 
   const wasCleaned = isInternalTopic(name) || dirs.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
   const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_CONFIGS;
   const settings = image?.configs(ResourceType.topic, name) ?? assumed;
-  const { tiering, ...untiered } = resolveLogConfig(settings, layers);
+  const { tiering, ...untiered } = resolveLogConfig(settings, layersOfTopic(name, layers));
   const hasCatalog = tiering && dirs.some(({ dir }) => disk.stat(`${dir}/${CATALOG_FILE}`));
   const config = tiering && hasCatalog ? { ...untiered, tiering } : untiered;
   if (tiering && !hasCatalog) {

@@ -1,11 +1,11 @@
-// Read-only walks over a segment's batch headers. They check no checksums, and open a batch only to count part of it.
+// Read-only walks over a segment's batch headers. They check no checksums, and open a batch only where they must.
 
 import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
-import { KlammError, messageOf } from '../../platform/errors.ts';
+import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { readRecords } from '../../record/cursor.ts';
+import { openRecords, readRecords, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, isLegacy } from '../../record/header.ts';
 import { exactHeader } from '../../record/upgrade.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
@@ -55,6 +55,19 @@ export function* walkBatches(
 export interface CountOrder extends SegmentRange {
   /** Records below this offset are not counted. */
   readonly startOffset: number;
+  /** Every batch is opened, for its records' timestamps. */
+  readonly readsTimes?: boolean | undefined;
+}
+
+function visitRecords(
+  read: BatchHeader,
+  cursor: BatchCursor,
+  visit: (offset: number, timestamp: number) => void,
+): void {
+  const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
+  if (header.attributes & Attribute.control || header.recordCount === 0) return;
+  for (const records = openRecords(cursor.bytes(), header); records.next(); )
+    visit(header.baseOffset + records.offsetDelta, timestampAt(records, header));
 }
 
 /** Reports one count for each order, in turn. A file that cannot be read counts as damaged. */
@@ -62,9 +75,13 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
   name: 'count',
   *run(orders, { disk, report }) {
     for (const order of orders) {
-      const { startOffset } = order;
-      let [records, markers] = [0, 0];
+      const { startOffset, readsTimes } = order;
+      let [records, markers, oldestTimestamp] = [0, 0, Infinity];
+      const noteTime = (_: number, timestamp: number): void => {
+        if (timestamp >= 0 && timestamp < oldestTimestamp) oldestTimestamp = timestamp;
+      };
       const add = (read: BatchHeader, cursor: BatchCursor): undefined => {
+        if (readsTimes) visitRecords(read, cursor, noteTime);
         if (read.lastOffset < startOffset) return;
         const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
         if (header.attributes & Attribute.control) markers += header.recordCount;
@@ -77,10 +94,52 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
       } catch (error) {
         damage = messageOf(error);
       }
-      report({ records, markers, damage });
+      report({ records, markers, damage, ...(readsTimes && { oldestTimestamp }) });
       yield;
     }
     return undefined;
+  },
+};
+
+interface ExpiredQuery extends SegmentRange {
+  readonly startOffset: number;
+  /** Infinity takes the records without a timestamp too. */
+  readonly expiredBeforeMs: number;
+  readonly offsets: readonly number[];
+}
+
+export interface ExpiredPart {
+  readonly records: number;
+  /** A batch's records are taken to be of one size. */
+  readonly sizeBytes: number;
+  /** For each of the offsets that were asked about, this many of the records lie at it or later. */
+  readonly recordsFrom: readonly number[];
+}
+
+/** Counts the records that are stamped before a time. */
+export const expiredJob: Job<ExpiredQuery, ExpiredPart> = {
+  name: 'expired',
+  *run({ startOffset, expiredBeforeMs, offsets, ...range }, { disk }) {
+    let [records, sizeBytes] = [0, 0];
+    const ahead = [...new Set(offsets)].sort((a, b) => b - a);
+    const recordsBelow = new Map<number, number>();
+    const walk = walkBatches(disk, range, (header, cursor): undefined => {
+      visitRecords(header, cursor, (offset, timestamp) => {
+        while ((ahead.at(-1) ?? Infinity) <= offset) recordsBelow.set(ahead.pop() as number, records);
+        const hasExpired = timestamp < 0 ? expiredBeforeMs === Infinity : timestamp < expiredBeforeMs;
+        if (!hasExpired || offset < startOffset) return;
+        records++;
+        sizeBytes += header.sizeBytes / Math.max(1, header.recordCount);
+      });
+    });
+    try {
+      yield* walk;
+    } catch (error) {
+      // The segment has been deleted since the summary was taken.
+      if (codeOf(error) !== 'ENOENT') throw error;
+    }
+    const recordsFrom = offsets.map((offset) => records - (recordsBelow.get(offset) ?? records));
+    return { records, sizeBytes: Math.round(sizeBytes), recordsFrom };
   },
 };
 

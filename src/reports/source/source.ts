@@ -31,6 +31,8 @@ export interface NodeSource {
 
   readTopic(name: string): Promise<TopicView | undefined>;
   readCommits(): Promise<Commit[]>;
+  /** Gives the commits in one topic. In a cluster, that includes the groups that other brokers coordinate. */
+  readCommitsIn(topic: TopicView): Promise<Commit[]>;
   /** Gives each group's state by its id. Only a running coordinator knows states. */
   readGroupStates(): Promise<Map<string, string>>;
   /** Gives the coordinator's unfinished transactions, by transactional id. */
@@ -48,6 +50,7 @@ export interface NodeSource {
     view: PartitionView,
     segments: readonly SegmentSummary[],
     waitMs: number,
+    readsTimes?: boolean,
   ): Promise<(RecordCount | undefined)[]>;
   /** Gives the time of the next record from `offset` on, or -1. It is undefined if its segment has only markers. */
   timestampAt(view: PartitionView, offset: number): Promise<number | undefined>;
@@ -107,6 +110,7 @@ export async function countAcrossTiers(
   view: PartitionView,
   segments: readonly SegmentSummary[],
   waitMs: number,
+  readsTimes = false,
 ): Promise<(RecordCount | undefined)[]> {
   const { remote } = view.log;
   const localBase = view.log.segments[0]?.baseOffset ?? 0;
@@ -116,5 +120,5 @@ export async function countAcrossTiers(
     const records = Math.min(recordCounts.get(baseOffset) ?? 0, Math.max(0, endOffset - (remote?.startOffset ?? 0)));
     return { records, markers: 0, damage: undefined };
   });
-  return [...remoteOnly, ...(await source.countRecords(view, local, waitMs))];
+  return [...remoteOnly, ...(await source.countRecords(view, local, waitMs, readsTimes))];
 }

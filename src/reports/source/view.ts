@@ -1,14 +1,19 @@
 // What reports are made from. A running broker and a directory on disk both give this same plain data.
 
 import type { LogConfig } from '../../config/log-config.ts';
+import { EVERY_GROUP } from '../../config/retention-groups.ts';
 import { neededInSync } from '../../metadata/decisions/election.ts';
 import type { PartitionImage } from '../../metadata/partition.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
+import type { Cadence } from '../../platform/time/cadence.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';
+import { groupHoldOf } from '../../storage/policy/group-hold.ts';
+import { ageSpanMsOf } from '../../storage/policy/max-age.ts';
 import { planRetention, planRetentionOnceUploaded, type RetentionVerdict } from '../../storage/policy/retention.ts';
+import { rollAgeMsOf } from '../../storage/policy/roll.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../../storage/policy/summary.ts';
 import type { SwapPaths } from '../../storage/scan/partition-files.ts';
 
@@ -20,6 +25,13 @@ export interface OpenTransaction {
   readonly lastTimestamp: number;
 }
 
+/** When the background work on a log will run. The cleaner may be turned off, and only a tiered log has rounds. */
+export interface Checks {
+  readonly retention: Cadence | undefined;
+  readonly cleaner: Cadence | undefined;
+  readonly tier: Cadence | undefined;
+}
+
 export interface PartitionView {
   readonly topic: string;
   readonly partition: number;
@@ -27,6 +39,10 @@ export interface PartitionView {
   readonly directory: string;
   readonly config: LogConfig;
   readonly log: LogSummary;
+  /** Only a running broker knows these. */
+  readonly checks?: Checks | undefined;
+  /** Another broker leads the partition. */
+  readonly isFollower?: boolean;
   /** Set by a directory, in which a stop may have interrupted a swap. */
   readonly swapPaths?: SwapPaths;
   readonly cleaner: CleanerState;
@@ -101,6 +117,8 @@ export interface RecordCount {
   /** The count begins at the log start offset, and leaves out markers. Aborted records count until they are cleaned. */
   readonly records: number;
   readonly markers: number;
+  /** This is set if times were asked for. It covers records below the start too, and is Infinity if none has a time. */
+  readonly oldestTimestamp?: number;
   /** This says why the count ends before the file does. */
   readonly damage: string | undefined;
 }
@@ -115,6 +133,26 @@ export function segmentIndexOf({ segments }: LogSummary, offset: number): number
 
 export const dirOf = (partition: PartitionView): string => `${partition.directory}/${dirNameOf(partition)}`;
 
+/** Gives the partition what its configs hold for groups. `commits` are those in all partitions of its topic. */
+export function withHold(view: PartitionView, commits: readonly Commit[]): PartitionView {
+  const { partition, config } = view;
+  const { groupHold: _, ...log } = view.log;
+  if (!config.retentionGroups) return { ...view, log };
+  const groupHold = groupHoldOf(config.retentionGroups, commits, { partition, logEndOffset: activeOf(log).endOffset });
+  return { ...view, log: { ...log, groupHold } };
+}
+
+/** Clients lose records when the leader deletes them. It has the same hold as its followers, but its own checks. */
+export function asLeader(view: PartitionView): PartitionView {
+  if (!view.isFollower) return view;
+  const { groupHold } = view.log;
+  const log = groupHold ? { ...view.log, groupHold: { ...groupHold, isFollower: false } } : view.log;
+  return { ...view, log, checks: undefined };
+}
+
+export const waitsFor = ({ retentionGroups = [] }: LogConfig, group: string): boolean =>
+  retentionGroups.includes(group) || retentionGroups.includes(EVERY_GROUP);
+
 /** Counts the oldest segments, which are only in remote storage. */
 export function remoteOnlyCount(log: LogSummary): number {
   return log.remote ? acrossTiers(log).segments.length - log.segments.length : 0;
@@ -124,6 +162,13 @@ export function remoteOnlyCount(log: LogSummary): number {
 export function planLocalCopies(log: LogSummary, config: LogConfig, nowMs: number): RetentionVerdict[] {
   const willUpload = config.tiering?.copies && log.remote?.problem === undefined;
   return (willUpload ? planRetentionOnceUploaded : planRetention)(log, config, nowMs);
+}
+
+/** Gives the config that limits the time that a segment spans, and that time. */
+export function spanOf(config: LogConfig): ['segment.ms' | 'max.compaction.lag.ms' | 'klamm.retention.max.ms', number] {
+  const ageMs = rollAgeMsOf(config);
+  if (ageSpanMsOf(config) < ageMs) return ['klamm.retention.max.ms', ageSpanMsOf(config)];
+  return [ageMs < config.segmentMs ? 'max.compaction.lag.ms' : 'segment.ms', ageMs];
 }
 
 /** The configs that decide what stays on the local disk. */

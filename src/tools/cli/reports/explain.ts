@@ -1,19 +1,16 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { bytesOf, sumOf } from '../../../platform/lists.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
+import type { ChangeReport } from '../../../reports/explain/change.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
-import {
-  type ChangeReport,
-  MAX_SEGMENT_ROWS,
-  type PartitionReport,
-  type TopicReport,
-} from '../../../reports/explain/topic.ts';
+import { MAX_SEGMENT_ROWS, type PartitionReport, type TopicReport } from '../../../reports/explain/topic.ts';
 import {
   addressed,
   deletionTimeOf,
-  describeChange,
+  describeEffect,
   describeLag,
+  describePremise,
   offsetsOf,
   recordsOf,
   retentionOf,
@@ -173,6 +170,7 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
     ...(rolling ? wrap(rolling.why, '  ') : []),
     ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
     ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
+    ...(report.waiting ? wrap(report.waiting.why, '  Waiting: ') : []),
     ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
     ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
     ...(shown.length < groups.length
@@ -216,11 +214,10 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
   ];
 }
 
-function changeText(change: ChangeReport): string[] {
-  const { premise, effects } = describeChange(change);
+function changeText(change: ChangeReport, nowMs: number): string[] {
   return [
-    ...wrap(`${premise}:`),
-    ...effects.flatMap((effect) => wrap(effect, '  ')),
+    ...wrap(`${describePremise(change.settings)}:`),
+    ...describeEffect(change, nowMs).flatMap((effect) => wrap(effect, '  ')),
     'Nothing has been changed. What follows is as it would be.',
   ];
 }
@@ -234,7 +231,7 @@ function topicText(report: TopicReport, showsAll: boolean): string[] {
   ];
   const isInFull = showsAll || partitions.length <= MAX_PARTITIONS_IN_FULL;
   return paragraphs(
-    change ? changeText(change) : [],
+    change ? changeText(change, report.nowMs) : [],
     [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
     ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
     report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),

@@ -1,0 +1,241 @@
+// What would be deleted under other configs, up to the first check that acts on them.
+
+import { isDeepStrictEqual } from 'node:util';
+import type { LogConfig } from '../../config/log-config.ts';
+import type { ConfigLayers } from '../../config/precedence.ts';
+import { EVERY_GROUP } from '../../config/retention-groups.ts';
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
+import { graceMsOf } from '../../storage/policy/max-age.ts';
+import { acrossTiers } from '../../storage/policy/summary.ts';
+import type { ConfigReport } from '../configs.ts';
+import { countAcrossTiers, type NodeSource } from '../source/source.ts';
+import {
+  asLeader,
+  type Commit,
+  type PartitionView,
+  remoteOnlyCount,
+  type TopicView,
+  withHold,
+} from '../source/view.ts';
+import { checkFrom, checksAfterChange, localCheckFrom, timetableOf } from '../timetable.ts';
+import { findExpired } from './expiry.ts';
+import { reportWaiting } from './segments.ts';
+
+interface GroupLoss {
+  readonly group: string;
+  readonly partition: number;
+  /** In whole segments the records are counted by offsets, as the group's lag is. */
+  readonly unreadRecords: number;
+}
+
+/** All that is deleted by `checkAtMs`, if nothing more is written and no group commits before then. */
+export interface Effect {
+  /** Every partition has had its next check by this time. A maximum age waits for none, so for it this is now. */
+  readonly checkAtMs: number;
+  /** The check may come sooner, since a directory or another broker's clock does not tell. Then less may go. */
+  readonly isLatestTime: boolean;
+  /** These bytes are on the local disk. A tiered topic's leave it by `localCheckAtMs`. */
+  readonly freedBytes: number;
+  readonly localCheckAtMs: number;
+  readonly freedRemoteBytes: number;
+  /** These segments lose some or all of their records, in both tiers. */
+  readonly deletedSegments: number;
+  /** This is null while `uncountedBytes` are still being read, and the other figures may then be too low. */
+  readonly deletedRecords: number | null;
+  readonly uncountedBytes: number;
+  /** A part of a segment goes whose records were not read. */
+  readonly isEstimate: boolean;
+  /** This much of what is freed, in either tier, goes under today's configs too. */
+  readonly dueAnywayBytes: number;
+  /** The check deletes these bytes under today's configs, and the new configs would keep them. */
+  readonly savedBytes: number;
+  /** Records that are written before the check would put more beyond `retention.bytes`. */
+  readonly growsWithWrites: boolean;
+  /** The topic would begin to be compacted. What that frees depends on its keys. */
+  readonly startsCompacting: boolean;
+  /** This is set if the maximum age would be lower than it is. Bytes leave within `graceMs` of their record's expiry. */
+  readonly maxAge: { readonly ageMs: number; readonly graceMs: number; readonly isHeld: boolean } | null;
+  /** This sentence is set if the topic would wait for other groups than it does. */
+  readonly waiting: string | null;
+  readonly losses: readonly GroupLoss[];
+}
+
+export interface ChangeReport extends Effect {
+  readonly settings: readonly { readonly before: ConfigReport; readonly after: ConfigReport }[];
+}
+
+/** The whole segments that one partition's next check deletes. */
+interface Sweep {
+  readonly checkAtMs: number;
+  readonly localCheckAtMs: number;
+  /** This many segments leave the front of the whole log, which then starts at `startOffset`. */
+  readonly count: number;
+  readonly startOffset: number;
+  readonly localBytes: number;
+  readonly remoteBytes: number;
+}
+
+/** The partition as it is once its topic has these configs, if those name the same groups. */
+export function changedView(
+  replica: PartitionView,
+  config: LogConfig,
+  layers: ConfigLayers,
+  nowMs: number,
+): PartitionView {
+  const view = asLeader(replica);
+  // A topic that would only now be tiered has nothing in the store.
+  const remote = { startOffset: view.log.logStartOffset, uploadedOffset: 0, segments: [], problem: undefined };
+  const log = config.tiering ? { remote, ...view.log } : view.log;
+  return { ...view, log, config, isFollower: false, checks: checksAfterChange(view, layers, nowMs) };
+}
+
+const namesOtherGroups = (before: LogConfig, after: LogConfig): boolean =>
+  `${before.retentionGroups}` !== `${after.retentionGroups}`;
+
+/** A topic before and after a change of its configs. Both have the same partitions. */
+export interface Proposal {
+  readonly before: TopicView;
+  readonly after: TopicView;
+  readonly commits: readonly Commit[];
+  readonly nowMs: number;
+}
+
+export async function propose(
+  source: NodeSource,
+  before: TopicView,
+  config: LogConfig,
+  nowMs: number,
+): Promise<Proposal> {
+  const commits = await source.readCommitsIn(before);
+  const partitions = before.partitions.map((view) => {
+    const changed = changedView(view, config, source.layers, nowMs);
+    return namesOtherGroups(view.config, config) ? withHold(changed, commits) : changed;
+  });
+  return { before, after: { ...before, config, partitions }, commits, nowMs };
+}
+
+/** With `isAtOnce`, only what waits for no check counts. */
+export function nextSweep(view: PartitionView, nowMs: number, isAtOnce = false): Sweep {
+  const { log, config } = view;
+  const whole = acrossTiers(log);
+  const checkAtMs = isAtOnce ? nowMs : checkFrom(view, nowMs);
+  const localCheckAtMs = config.tiering && !isAtOnce ? localCheckFrom(view, checkAtMs + 1) : checkAtMs;
+  // A round uploads what is waiting, and then deletes it too.
+  const fates = timetableOf(view, nowMs).map((fate) =>
+    fate.verdict.reason === 'not-uploaded' && !isAtOnce ? { ...fate, goesAtMs: checkAtMs } : fate,
+  );
+  const count = fates.filter(({ goesAtMs }) => goesAtMs <= checkAtMs).length;
+  const startOffset = Math.max(whole.logStartOffset, whole.segments[count - 1]?.endOffset ?? 0);
+  const local = fates.slice(remoteOnlyCount(log)).map(({ goesAtMs, leavesDiskAtMs }) => {
+    return goesAtMs <= checkAtMs || leavesDiskAtMs <= localCheckAtMs;
+  });
+  return {
+    checkAtMs,
+    localCheckAtMs,
+    count,
+    startOffset,
+    localBytes: bytesOf(log.segments.filter((_, index) => local[index])),
+    remoteBytes: bytesOf((log.remote?.segments ?? []).filter(({ endOffset }) => endOffset <= startOffset)),
+  };
+}
+
+/** Counts the offsets below the sweep's new start that a group at `offset` has not read. */
+export const unreadBelow = ({ startOffset }: Sweep, { log }: PartitionView, offset: number): number =>
+  Math.max(0, startOffset - Math.max(offset, acrossTiers(log).logStartOffset));
+
+/** Turning tiering off, where the broker allows it, deletes what the store holds. */
+function withoutStore(changed: PartitionView, nowMs: number): Sweep {
+  const { remote, ...local } = changed.log;
+  const sweep = nextSweep({ ...changed, log: local }, nowMs);
+  return { ...sweep, count: sweep.count + remoteOnlyCount(changed.log), remoteBytes: bytesOf(remote?.segments ?? []) };
+}
+
+/** Whether the change lowers the maximum age, and does nothing else. */
+function isOnlyLowerAge(before: LogConfig, after: LogConfig): boolean {
+  const { maxAgeMs, fileDeleteDelayMs } = before;
+  return after.maxAgeMs < maxAgeMs && isDeepStrictEqual(before, { ...after, maxAgeMs, fileDeleteDelayMs });
+}
+
+/** A group that is waited for by name has read nothing until it commits. */
+function positionsIn({ before, after, commits }: Proposal, partition: number): { group: string; offset: number }[] {
+  const named = [before, after]
+    .flatMap(({ config }) => config.retentionGroups ?? [])
+    .filter((name) => name !== EVERY_GROUP);
+  const offsets = new Map(named.map((group) => [group, 0]));
+  for (const each of commits)
+    if (each.partition === partition && each.offset >= 0) offsets.set(each.group, each.offset);
+  return [...offsets].map(([group, offset]) => ({ group, offset }));
+}
+
+async function effectIn(source: NodeSource, proposal: Proposal, index: number, waitMs: number) {
+  const { nowMs } = proposal;
+  const [view, changed] = [proposal.before, proposal.after].map(({ partitions }) => partitions[index]) as [
+    PartitionView,
+    PartitionView,
+  ];
+  const { segments } = acrossTiers(view.log);
+  const isAtOnce = isOnlyLowerAge(view.config, changed.config);
+  const before = nextSweep({ ...asLeader(view), checks: changed.checks }, nowMs, isAtOnce);
+  const dropsRemote = view.config.tiering && !changed.config.tiering;
+  const after = dropsRemote ? withoutStore(changed, nowMs) : nextSweep(changed, nowMs, isAtOnce);
+  const positions = positionsIn(proposal, view.partition);
+  const gone = segments.slice(0, after.count);
+  const offsets = positions.map(({ offset }) => offset);
+  const [counts, expired] = await Promise.all([
+    countAcrossTiers(source, view, gone, waitMs),
+    findExpired(source, changed, { goneCount: after.count, atMs: after.checkAtMs, offsets, waitMs }),
+  ]);
+  return {
+    ...after,
+    isLatestTime: !isAtOnce && !asLeader(view).checks,
+    localBytes: after.localBytes + expired.sizeBytes,
+    remoteBytes: after.remoteBytes + expired.remoteBytes,
+    count: after.count + expired.segmentCount,
+    records: sumOf(counts, (count) => count?.records ?? 0) + expired.records,
+    uncountedBytes: bytesOf(gone.filter((_, place) => !counts[place])) + expired.unreadBytes,
+    isEstimate: expired.isEstimate,
+    dueAnywayBytes: Math.min(before.localBytes, after.localBytes) + Math.min(before.remoteBytes, after.remoteBytes),
+    savedBytes: bytesOf(segments.slice(after.count, before.count)),
+    losses: positions.flatMap(({ group, offset }, place): GroupLoss[] => {
+      const unreadRecords = unreadBelow(after, view, offset) + (expired.recordsFrom[place] ?? 0);
+      return unreadRecords > 0 ? [{ group, partition: view.partition, unreadRecords }] : [];
+    }),
+  };
+}
+
+export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: number): Promise<Effect> {
+  const { before, after, nowMs } = proposal;
+  const { config } = after;
+  // The partitions wait for their counts together.
+  const pending: ReturnType<typeof effectIn>[] = [];
+  for (const [index, { log }] of before.partitions.entries()) {
+    pending.push(effectIn(source, proposal, index, waitMs));
+    pending[index]?.catch(() => {});
+    await source.pause(log.segments.length);
+  }
+  const parts = await Promise.all(pending);
+  const uncountedBytes = sumOf(parts, (each) => each.uncountedBytes);
+  const holds = namesOtherGroups(before.config, config)
+    ? after.partitions.flatMap((view) => reportWaiting(view, nowMs) ?? [])
+    : [];
+  const longest = holds.sort((a, b) => b.heldBackBytes - a.heldBackBytes)[0];
+  const age = { ageMs: config.maxAgeMs, graceMs: graceMsOf(config), isHeld: config.isDeletionHeld };
+  return {
+    checkAtMs: maxOf(parts, ({ checkAtMs }) => checkAtMs, nowMs),
+    isLatestTime: parts.some(({ isLatestTime }) => isLatestTime),
+    freedBytes: sumOf(parts, ({ localBytes }) => localBytes),
+    localCheckAtMs: maxOf(parts, ({ localCheckAtMs }) => localCheckAtMs, nowMs),
+    freedRemoteBytes: sumOf(parts, ({ remoteBytes }) => remoteBytes),
+    deletedSegments: sumOf(parts, ({ count }) => count),
+    deletedRecords: uncountedBytes > 0 ? null : sumOf(parts, ({ records }) => records),
+    uncountedBytes,
+    isEstimate: parts.some(({ isEstimate }) => isEstimate),
+    dueAnywayBytes: sumOf(parts, ({ dueAnywayBytes }) => dueAnywayBytes),
+    savedBytes: sumOf(parts, ({ savedBytes }) => savedBytes),
+    growsWithWrites: config.deletes && config.retentionBytes < Infinity,
+    startsCompacting: config.compacts && !before.config.compacts,
+    maxAge: config.maxAgeMs < before.config.maxAgeMs ? age : null,
+    waiting: longest?.why ?? null,
+    losses: parts.flatMap(({ losses }) => losses),
+  };
+}
