@@ -1,4 +1,4 @@
-// A coordinator's response to ReadPositions: where its groups stand in some partitions, reduced to what retention needs.
+// A coordinator's response to ReadPositions: where its groups stand, reduced to what retention needs.
 
 import { EVERY_GROUP, MAX_NAMED_GROUPS } from '../../config/retention-groups.ts';
 import { type Clock, withTimeout } from '../../platform/time/clock.ts';
