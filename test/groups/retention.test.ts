@@ -9,6 +9,7 @@ import { appendOwn } from '../../src/replication/partition.ts';
 import { cleanJob } from '../../src/storage/cleaner/clean-job.ts';
 import { noteLostRecords, refreshGroups } from '../../src/storage/log/groups.ts';
 import { groupHoldOf } from '../../src/storage/policy/group-hold.ts';
+import { countsOf, erase, SECRET } from '../erasure/support.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { batchOf, batchOfSize, readShorthand } from '../support/wire-batches.ts';
 import { Rig as TieredRig } from '../tiering/rig.ts';
@@ -284,6 +285,16 @@ test('the maximum age does not wait, and names the group that it overtakes', asy
   await rig.clock.advance(5000);
   expect(await startAfterChecks(rig)).toBe(6);
   expect(rig.broker.complaints).toEqual([expect.stringMatching(/^Group "g" .* offsets 2 to 5 of t-0/)]);
+});
+
+test('an erasure does not wait, and names only the group that had not read the record', async () => {
+  const rig = await open('g');
+  await rig.broker.append('t', batchOf(`${SECRET}=x a=1`, rig.clock.wallMs()));
+  await rig.group.commit('t', 6);
+  await rig.groupNamed('past').commit('t', 7);
+  expect(countsOf(await erase(rig.broker))).toEqual(['t-0 disk 1']);
+  await rig.clock.advance(CHECK_MS);
+  expect(rig.broker.complaints).toEqual([expect.stringMatching(/^Group "g" .* an erasure .* offsets 6 to 6 of t-0/)]);
 });
 
 test("the offsets in a stopped broker's directory give the same hold as the running broker", async () => {
