@@ -12,6 +12,7 @@ const APIS = [
   'AlterClientQuotas',
   'AlterConfigs',
   'AlterPartitionReassignments',
+  'AlterShareGroupOffsets',
   'AlterUserScramCredentials',
   'ApiVersions',
   'ConsumerGroupDescribe',
@@ -22,6 +23,8 @@ const APIS = [
   'DeleteAcls',
   'DeleteGroups',
   'DeleteRecords',
+  'DeleteShareGroupOffsets',
+  'DeleteShareGroupState',
   'DeleteTopics',
   'DescribeAcls',
   'DescribeClientQuotas',
@@ -31,6 +34,7 @@ const APIS = [
   'DescribeLogDirs',
   'DescribeProducers',
   'DescribeQuorum',
+  'DescribeShareGroupOffsets',
   'DescribeTopicPartitions',
   'DescribeTransactions',
   'DescribeUserScramCredentials',
@@ -41,6 +45,7 @@ const APIS = [
   'Heartbeat',
   'IncrementalAlterConfigs',
   'InitProducerId',
+  'InitializeShareGroupState',
   'JoinGroup',
   'LeaveGroup',
   'ListConfigResources',
@@ -54,11 +59,18 @@ const APIS = [
   'OffsetFetch',
   'OffsetForLeaderEpoch',
   'Produce',
+  'ReadShareGroupState',
+  'ReadShareGroupStateSummary',
   'SaslAuthenticate',
   'SaslHandshake',
+  'ShareAcknowledge',
+  'ShareFetch',
+  'ShareGroupDescribe',
+  'ShareGroupHeartbeat',
   'SyncGroup',
   'TxnOffsetCommit',
   'UnregisterBroker',
+  'WriteShareGroupState',
   'WriteTxnMarkers',
 ];
 
@@ -108,8 +120,8 @@ function rangeOf(text = 'none'): Range {
 const camelCase = (name: string): string => name.replace(/^[A-Z]+/, (capitals) => capitals.toLowerCase());
 const kebabCase = (name: string): string => camelCase(name).replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`);
 
-function defaultOf({ type, default: given, nullableVersions }: KafkaField): string | undefined {
-  if (given === 'null' || (type === 'records' && nullableVersions)) return 'null';
+function defaultOf({ type, default: given }: KafkaField, isNullable: boolean): string | undefined {
+  if (given === 'null' || (type === 'records' && isNullable)) return 'null';
   if (given === undefined || given === '') return undefined;
   if (type === 'string') return JSON.stringify(given);
   if (type === 'bool') return String(given) === 'true' ? 'true' : undefined;
@@ -124,7 +136,7 @@ function fieldsSource(message: KafkaMessage, fields: KafkaField[], [outerFrom, o
     const [from, to] = [Math.max(ownFrom, outerFrom), Math.min(ownTo, outerTo)];
     if (from > to) return [];
     const [nullableFrom, nullableTo] = rangeOf(field.nullableVersions);
-    const isNullable = nullableFrom <= to;
+    const isNullable = nullableFrom <= to && nullableTo >= from;
     const isPartlyTagged = field.tag !== undefined && rangeOf(field.taggedVersions)[0] > from;
     if (field.flexibleVersions || isPartlyTagged || (isNullable && nullableTo < to)) {
       throw new Error(`${message.name}.${field.name} needs something that src/protocol/layout.ts cannot yet say.`);
@@ -139,7 +151,7 @@ function fieldsSource(message: KafkaMessage, fields: KafkaField[], [outerFrom, o
       to: to < outerTo ? to : undefined,
       nullableFrom: isNullable ? nullableFrom : undefined,
       tag: field.tag,
-      default: defaultOf(field),
+      default: defaultOf(field, isNullable),
     }).flatMap(([key, value]) => (value === undefined ? [] : [`${key}: ${value}`]));
     if (inner) properties.push(`type: ${fieldsSource(message, inner, [from, to])}`);
     else properties.unshift(`type: '${type}'`);
@@ -234,11 +246,11 @@ function writeCoordinatorRecords(name: string, module: string, wanted: RegExp, p
   write(name, "import type { RecordLayout } from './layout.ts';", ...layouts);
 }
 
-writeCoordinatorRecords('group-records', 'group-coordinator', /^(Consumer|Group|Offset|Legacy)/);
+writeCoordinatorRecords('group-records', 'group-coordinator', /^(Consumer|Group|Offset|Legacy|Share)/);
 writeCoordinatorRecords('transaction-records', 'transaction-coordinator', /^TransactionLog/);
-// Only dump-log reads these.
-writeCoordinatorRecords('other-group-records', 'group-coordinator', /^(Share|Streams)/);
 writeCoordinatorRecords('share-state-records', 'share-coordinator', /^Share/);
+// Only dump-log reads these.
+writeCoordinatorRecords('other-group-records', 'group-coordinator', /^Streams/);
 writeCoordinatorRecords('remote-log-records', 'storage', /^Remote/, 'message/Remote*.json');
 writeCoordinatorRecords('member-records', 'clients', /^ConsumerProtocol/, 'common/message/ConsumerProtocol*.json');
 

@@ -295,3 +295,168 @@ export const OffsetCommitValue = {
     topicId: { type: 'uuid', from: 4, tag: 0 },
   },
 } as const satisfies RecordLayout;
+
+export const ShareGroupCurrentMemberAssignmentKey = {
+  name: 'ShareGroupCurrentMemberAssignmentKey',
+  key: 14,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+    memberId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupCurrentMemberAssignmentValue = {
+  name: 'ShareGroupCurrentMemberAssignmentValue',
+  key: 14,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    memberEpoch: { type: 'int32' },
+    previousMemberEpoch: { type: 'int32' },
+    state: { type: 'int8' },
+    assignedPartitions: {
+      array: true,
+      type: {
+        topicId: { type: 'uuid' },
+        partitions: { type: 'int32', array: true },
+      },
+    },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupMemberMetadataKey = {
+  name: 'ShareGroupMemberMetadataKey',
+  key: 10,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+    memberId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupMemberMetadataValue = {
+  name: 'ShareGroupMemberMetadataValue',
+  key: 10,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    rackId: { type: 'string', nullableFrom: 0 },
+    clientId: { type: 'string' },
+    clientHost: { type: 'string' },
+    subscribedTopicNames: { type: 'string', array: true },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupMetadataKey = {
+  name: 'ShareGroupMetadataKey',
+  key: 11,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupMetadataValue = {
+  name: 'ShareGroupMetadataValue',
+  key: 11,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    epoch: { type: 'int32' },
+    metadataHash: { type: 'int64' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupStatePartitionMetadataKey = {
+  name: 'ShareGroupStatePartitionMetadataKey',
+  key: 15,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupStatePartitionMetadataValue = {
+  name: 'ShareGroupStatePartitionMetadataValue',
+  key: 15,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    initializingTopics: {
+      array: true,
+      type: {
+        topicId: { type: 'uuid' },
+        topicName: { type: 'string' },
+        partitions: { type: 'int32', array: true },
+      },
+    },
+    initializedTopics: {
+      array: true,
+      type: {
+        topicId: { type: 'uuid' },
+        topicName: { type: 'string' },
+        partitions: { type: 'int32', array: true },
+      },
+    },
+    deletingTopics: {
+      array: true,
+      type: {
+        topicId: { type: 'uuid' },
+        topicName: { type: 'string' },
+      },
+    },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupTargetAssignmentMemberKey = {
+  name: 'ShareGroupTargetAssignmentMemberKey',
+  key: 13,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+    memberId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupTargetAssignmentMemberValue = {
+  name: 'ShareGroupTargetAssignmentMemberValue',
+  key: 13,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    topicPartitions: {
+      array: true,
+      type: {
+        topicId: { type: 'uuid' },
+        partitions: { type: 'int32', array: true },
+      },
+    },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupTargetAssignmentMetadataKey = {
+  name: 'ShareGroupTargetAssignmentMetadataKey',
+  key: 12,
+  maxVersion: 0,
+  flexibleFrom: Infinity,
+  fields: {
+    groupId: { type: 'string' },
+  },
+} as const satisfies RecordLayout;
+
+export const ShareGroupTargetAssignmentMetadataValue = {
+  name: 'ShareGroupTargetAssignmentMetadataValue',
+  key: 12,
+  maxVersion: 0,
+  flexibleFrom: 0,
+  fields: {
+    assignmentEpoch: { type: 'int32' },
+    assignmentTimestamp: { type: 'int64', tag: 0 },
+  },
+} as const satisfies RecordLayout;
