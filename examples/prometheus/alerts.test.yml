@@ -275,3 +275,15 @@ tests:
           - exp_labels: { severity: warning, topic: orders }
             exp_annotations:
               summary: 500 bytes of orders are past retention, and wait for a group. klamm explain names it.
+
+  - interval: 1m
+    input_series:
+      - { series: 'klamm_log_max_age_overdue_bytes{topic="orders",partition="0"}', values: 0x10 500x30 }
+    alert_rule_test:
+      - { alertname: KlammMaxAgeOverdue, eval_time: 20m }
+      - alertname: KlammMaxAgeOverdue
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: warning, topic: orders }
+            exp_annotations:
+              summary: orders holds records past its maximum age. The broker's log gives the cause.

@@ -121,6 +121,13 @@ groups:
         annotations:
           summary: "{{ $value }} bytes of {{ $labels.topic }} are past retention, and wait for a group. klamm explain names it."
 
+      - alert: KlammMaxAgeOverdue
+        expr: sum by (topic) (klamm_log_max_age_overdue_bytes) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.topic }} holds records past its maximum age. The broker's log gives the cause."
+
       - alert: KlammHangingTransaction
         expr: kafka_server_replicamanager_partitionswithlatetransactionscount > 0
         for: 5m

@@ -2,13 +2,15 @@
 
 import { isDeletionHeld } from '../config/precedence.ts';
 import type { PartitionImage } from '../metadata/partition.ts';
-import { sumOf } from '../platform/lists.ts';
+import { bytesOf, sumOf } from '../platform/lists.ts';
 import { viewDirectory } from '../reports/source/shared.ts';
 import { isUnderReplicated, spareReplicas } from '../reports/source/view.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { LogDirectory } from '../storage/manager/log-directory.ts';
 import type { PassRecord, StoredLog } from '../storage/manager/stored-log.ts';
 import { planCleaning } from '../storage/policy/cleaning.ts';
+import { graceMsOf, oldestTimeOf, planMaxAge } from '../storage/policy/max-age.ts';
+import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import {
   type Collect,
   counter,
@@ -38,6 +40,26 @@ function percentOfRetention(log: Log): number {
   return retentionBytes > 0 && retentionBytes < Infinity ? Math.floor((100 * sizeOf(log)) / retentionBytes) : 0;
 }
 
+/** A scrape starts no inspection, so this is undefined until retention has looked at the log. */
+function bothTiersOf(log: Log): LogSummary | undefined {
+  return log.segments.all.every(({ facts }) => facts) ? acrossTiers(log.summarise()) : undefined;
+}
+
+function oldestAgeSeconds(log: Log): number | undefined {
+  const nowMs = log.context.clock.wallMs();
+  const oldestMs = bothTiersOf(log)?.segments.reduce((min, segment) => Math.min(min, oldestTimeOf(segment)), nowMs);
+  return oldestMs === undefined ? undefined : Math.floor((nowMs - oldestMs) / 1000);
+}
+
+function overdueBytes(log: Log): number | undefined {
+  const summary = log.ages && bothTiersOf(log);
+  if (!summary) return undefined;
+  // A rewrite begins with a quarter of the grace period left.
+  const dueMs = log.context.clock.wallMs() - graceMsOf(log.config) / 4;
+  const verdicts = planMaxAge(summary, log.config, log.context.clock.wallMs());
+  return bytesOf(summary.segments.filter((_, index) => (verdicts[index]?.purgeAtMs ?? Infinity) < dueMs));
+}
+
 /** As in Kafka, only the leader reports on a partition's replicas, so that a sum over the brokers counts it once. */
 function asLeader(read: (image: PartitionImage, log: Log) => number | boolean): Read {
   return (log, { image }, { config }) => (image.leader === config.nodeId ? Number(read(image, log)) : 0);
@@ -59,6 +81,12 @@ export const PARTITION_FAMILIES: readonly Family[] = [
     perLog((log) => log.logEndOffset)),
   kafkaGauge(`${LOG}RetentionSizeInPercent`, 'Size as a percentage of retention.bytes, or 0 without that limit.',
     perLog(percentOfRetention)),
+  gauge('klamm_log_oldest_record_age_seconds',
+    "The age of the oldest record that either tier holds, even below the log's start, or 0. Without a maximum age, only each segment's first batch counts.",
+    perLog(oldestAgeSeconds)),
+  gauge('klamm_log_max_age_overdue_bytes',
+    'The bytes of the segments that hold a record which klamm.retention.max.ms should have removed by now.',
+    perLog(overdueBytes)),
   kafkaGauge(`${PARTITION}LastStableOffsetLag`, 'The offsets that open transactions hide from read_committed consumers.',
     perLog((log) => log.highWatermark - log.lastStableOffset)),
   kafkaGauge(`${PARTITION}ReplicasCount`, "A partition's replicas. Like the four below, it is 0 except on the leader.",

@@ -187,7 +187,8 @@ export class FollowerFetchState {
     this.#context.peers.call(this.leaderId, FetchSpan, 0, request).catch(() => {});
   }
 
-  #append(log: Log, { records, highWatermark, logStartOffset, cleanedOffset, purgedOffset }: FetchedPartition): void {
+  #append(log: Log, response: FetchedPartition): void {
+    const { records, highWatermark, logStartOffset, cleanedOffset, purgedOffset } = response;
     const { followerThrottle, nodeId } = this.#context;
     const stored = this.#stored;
     // An empty log is about to fetch records that lack the purged tombstones. Any other log still has its own.
@@ -220,6 +221,7 @@ export class FollowerFetchState {
           log.segments.noteHole({ baseOffset: header.baseOffset, endOffset: header.lastOffset + 1 });
       }
       appendAsFollower(log, batches);
+      log.ages?.copyArrivals(response.arrivals);
       if (first) stored.erasing?.noteFetched(first.header);
     }
     this.#failures = 0;
@@ -229,6 +231,8 @@ export class FollowerFetchState {
     log.producers.forgetEnded(log.highWatermark);
     stored.hasLostHighWatermark = false;
     stored.noteCleanedEverywhere(cleanedOffset);
+    // A maximum age moves the start all the time. A new leader finds it again, and DeleteRecords is in the metadata.
+    if (log.ages) this.#deletedOffset = deletedOffset;
     const saving =
       inherits || deletedOffset !== this.#deletedOffset ? this.#saveOffsets(log, deletedOffset) : undefined;
     if (saving || room) void this.#pauseFor(Promise.all([saving, room]));

@@ -1,10 +1,12 @@
 // `klamm.retention.max.ms` on one broker.
 import { expect, test } from 'vitest';
+import { renderMetrics } from '../../src/metrics/families.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { parseMetrics } from '../support/metrics.ts';
 import { erasureOf } from '../support/purging.ts';
 import { batchOf, batchOfSize, splitBatches } from '../support/wire-batches.ts';
 import { type VirtualBroker, type VirtualWorld, withBrokers } from './virtual-brokers.ts';
@@ -262,6 +264,27 @@ test('a consumer that has just been told a moving start may begin there', () =>
     expect([await errorAt(startOffset), await errorAt(startOffset + 1)]).toEqual([0, ErrorCode.OFFSET_OUT_OF_RANGE]);
     await world.clock.sleep(5000);
     expect(await errorAt(startOffset)).toBe(ErrorCode.OFFSET_OUT_OF_RANGE);
+  }));
+
+test("the metrics have the oldest record's age, and the bytes that are overdue", () =>
+  withBrokers({ topic }, async (world, one) => {
+    const scrape = async () => {
+      let text = '';
+      for await (const piece of renderMetrics(one.broker)) text += piece;
+      const values = parseMetrics(text);
+      const names = ['oldest_record_age_seconds', 'max_age_overdue_bytes'];
+      return names.map((name) => values[`klamm_log_${name}{partition="0",topic="t"}`]);
+    };
+    await one.configureBroker({ 'klamm.deletion.hold': true });
+    const batch = batchOf('a=1 b=2', [world.nowMs, world.nowMs - 50_000]);
+    await one.append('t', batch);
+    await world.clock.sleep(5000);
+    expect(await scrape()).toEqual([55, 0]);
+    await world.clock.sleep(15_000);
+    expect(await scrape()).toEqual([70, batch.length]);
+    await one.configureBroker({ 'klamm.deletion.hold': false });
+    await world.clock.sleep(2000);
+    expect(await scrape()).toEqual([22, 0]);
   }));
 
 test('idle partitions set no timers of their own', async () => {

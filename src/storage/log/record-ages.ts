@@ -141,14 +141,18 @@ export class RecordAges {
 
   /**
    * Reads the times of the segment's new records. Its facts must be known. Where arrivals went unmarked, the file's
-   * time stands in, with `behindMs` added for a clock that is behind the leader's. Returns whether that made a mark.
+   * time stands in, corrected by `leaderMs`, the leader's time now. Returns whether that made a mark.
    */
-  async read(segment: Segment, behindMs: number, signal: AbortSignal): Promise<boolean> {
+  async read(segment: Segment, leaderMs: number, signal: AbortSignal): Promise<boolean> {
     const log = this.#log;
     const { context, dir } = log;
     const { facts } = segment;
     if (!facts || segment.isRemoved) return false;
-    const { sizeBytes, modifiedMs } = facts;
+    const { sizeBytes } = facts;
+    const behindMs = Math.max(0, leaderMs - context.clock.wallMs());
+    // Only what has been written since the log was opened is known to have come by the leader's present clock.
+    const isNew = this.#segments.spanOf(segment).endOffset > this.#inheritedOffset;
+    const modifiedMs = Math.min(facts.modifiedMs + behindMs, isNew ? leaderMs : Infinity);
     const known = this.#times.get(segment);
     const input = { dir, bounds: { ...this.#segments.spanOf(segment), sizeBytes }, known };
     const newBytes = sizeBytes - (known?.sizeBytes ?? 0);
@@ -166,7 +170,7 @@ export class RecordAges {
     this.#times.set(segment, times);
     this.#unsavedBytes += newBytes;
     const { endOffset, newestTimestamp: maxTimestamp } = times;
-    const arrivedMs = Math.ceil(arrivalBoundOf({ modifiedMs: modifiedMs + behindMs, maxTimestamp }, log.config));
+    const arrivedMs = Math.ceil(arrivalBoundOf({ modifiedMs, maxTimestamp }, log.config));
     // Damage can make records unreadable long after their arrival.
     const isUnmarked = endOffset > this.#markedOffset || this.arrivals.timeOf(endOffset - 1) === Infinity;
     this.#markedOffset = Math.max(this.#markedOffset, endOffset);

@@ -222,7 +222,7 @@ class AgeWatch implements LogObserver {
       }
     };
     await this.#bytesTask.run(async () => {
-      while (await this.#readTimes(0));
+      while (await this.#readTimes());
       return 0;
     });
     this.#front = undefined;
@@ -257,6 +257,10 @@ class AgeWatch implements LogObserver {
   #searchAnew(): void {
     this.#front = undefined;
     if (this.#role.leads) this.#startTask.runWithin(0);
+  }
+
+  get #leaderMs(): number | undefined {
+    return this.#role.leads ? this.#log.context.clock.wallMs() : this.#role.leaderWallMs?.();
   }
 
   get #readDelayMs(): number {
@@ -302,11 +306,11 @@ class AgeWatch implements LogObserver {
     this.#hasEmptiedTrash = true;
     const deletionDelayMs = isDeletionHeld ? Infinity : await this.#deleteBelowStart(hurries);
     if (hurries) await trash.hurry(log.dir);
-    const leaderMs = this.#role.leads ? clock.wallMs() : this.#role.leaderWallMs?.();
+    const leaderMs = this.#leaderMs;
     if (leaderMs === undefined) return Math.min(deletionDelayMs, CLOCK_CHECK_MS);
-    const behindMs = leaderMs - clock.wallMs();
-    const hasMoreToRead = await this.#readTimes(Math.max(0, behindMs));
-    const purgeDelayMs = isDeletionHeld ? Infinity : await this.#purgeDue(Math.min(0, behindMs), hurries);
+    const skewMs = Math.min(0, leaderMs - clock.wallMs());
+    const hasMoreToRead = await this.#readTimes();
+    const purgeDelayMs = isDeletionHeld ? Infinity : await this.#purgeDue(skewMs, hurries);
     return hasMoreToRead ? 0 : Math.min(deletionDelayMs, purgeDelayMs, ages.saveIfDue());
   }
 
@@ -334,7 +338,7 @@ class AgeWatch implements LogObserver {
   }
 
   /** Returns whether it had to leave some segments for another round. */
-  async #readTimes(behindMs: number): Promise<boolean> {
+  async #readTimes(): Promise<boolean> {
     const [log, ages] = [this.#log, this.#ages];
     const unread = ages.unread;
     if (unread.some(({ facts }) => !facts)) await whenReady(() => log.inspector.summarise());
@@ -343,9 +347,10 @@ class AgeWatch implements LogObserver {
       if (leftBytes <= 0) return true;
       this.#abort.signal.throwIfAborted();
       log.expectUsable();
-      if (segment.isRemoved) continue;
+      const leaderMs = this.#leaderMs;
+      if (segment.isRemoved || leaderMs === undefined) continue;
       leftBytes -= segment.sizeBytes;
-      if (await ages.read(segment, behindMs, this.#abort.signal)) this.#searchAnew();
+      if (await ages.read(segment, leaderMs, this.#abort.signal)) this.#searchAnew();
       if (unread.length > 1) await log.context.clock.nextTurn();
     }
     return false;

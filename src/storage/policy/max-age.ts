@@ -73,11 +73,11 @@ export function planMaxAge(log: LogSummary, config: LogConfig, nowMs: number): M
   let passedAtMs = -Infinity;
   return log.segments.map((segment: AgedSummary): MaxAgeVerdict => {
     const { baseOffset, endOffset, sizeBytes } = segment;
-    const oldestMs = segment.oldestMs ?? earliestTimeOf(segment);
+    const oldestMs = oldestTimeOf(segment);
     const firstExpiryMs = expiryOf(oldestMs, config);
     const lastExpiryMs = expiryOf(segment.newestMs ?? newestAgeTimeOf(segment, config), config);
     const closesAtMs = segment === log.segments.at(-1) ? closingTimeOf(segment, config, nowMs) : -Infinity;
-    const purgeAtMs = sizeBytes === 0 ? Infinity : Math.max(purgeTimeOf(oldestMs, config), closesAtMs);
+    const purgeAtMs = Math.max(purgeTimeOf(oldestMs, config), closesAtMs);
     const times = { baseOffset, firstExpiryMs, lastExpiryMs, purgeAtMs };
     const keep = (reason: KeepReason, dueAtMs = Infinity): MaxAgeVerdict => ({
       ...times,
@@ -108,6 +108,11 @@ export function arrivalBoundOf(
   config: LogConfig,
 ): number {
   return Math.max(modifiedMs, maxTimestamp - config.timestampAfterMaxMs);
+}
+
+/** The time that the age of the segment's oldest record counts from, or Infinity if it has none. */
+export function oldestTimeOf(segment: AgedSummary): number {
+  return segment.sizeBytes === 0 ? Infinity : (segment.oldestMs ?? earliestTimeOf(segment));
 }
 
 function newestAgeTimeOf(segment: SegmentSummary, config: LogConfig): number {
