@@ -263,6 +263,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: "klamm_erasure_pending_logs", values: 0x10 2x90 }
+    alert_rule_test:
+      - { alertname: KlammErasureUnfinished, eval_time: 70m }
+      - alertname: KlammErasureUnfinished
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: 2 logs still have records that were ordered erased. klamm erase --receipt gives the cause.
+
+  - interval: 1m
+    input_series:
       - {
           series: 'klamm_log_group_held_bytes{topic="orders",partition="0",consumergroup="billing"}',
           values: 0x10 500x90,

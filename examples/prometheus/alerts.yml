@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: Nothing expires and nothing is compacted, as after a restore. Check the settings with klamm release.
 
+      - alert: KlammErasureUnfinished
+        expr: klamm_erasure_pending_logs > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} logs still have records that were ordered erased. klamm erase --receipt gives the cause."
+
       - alert: KlammUnderMinIsr
         expr: kafka_server_replicamanager_underminisrpartitioncount > 0
         for: 1m

@@ -240,6 +240,8 @@ export const CLEANER_FAMILIES: readonly Family[] = [
     ofLatestPass(({ lateMs }) => lateMs / 1000)),
   kafkaGauge(`${CLEANER}DeadThreadCount`, 'Always 0: each pass gets a thread, and a failure counts as uncleanable.',
     single(() => 0)),
+  gauge('klamm_erasure_pending_logs', 'The logs that may still have records that klamm erase has ordered removed.',
+    single(({ broker }) => broker.storage.logs.filter(({ log }) => log?.erasures.length).length)),
   gauge('klamm_deletion_held', '1 while retention, compaction and the expiry of offsets wait for klamm release.',
     single(({ broker }) => Number(isDeletionHeld(broker.layers)))),
 ];

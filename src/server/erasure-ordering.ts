@@ -114,8 +114,9 @@ export async function storeOrder(
       const partitions = controller.image.topicsById.get(id)?.partitions.slice(0, counts[place]);
       const own = partitions?.map(({ leader, leaderEpoch }, index): OrderedEnd => {
         const end = told.get(`${name}-${index}`);
+        if (end?.leaderEpoch === leaderEpoch) return end;
         // A partition with no leader is in an epoch that has no records.
-        if (end || leader < 0) return end ?? { endOffset: 0, leaderEpoch };
+        if (leader < 0) return { endOffset: 0, leaderEpoch };
         // A new epoch parts the earlier writes from the later where the leader does not tell its end.
         fences.push({ ...soleLeaderRecord(id, index, leader), isr: null });
         return { endOffset: 0, leaderEpoch: leaderEpoch + 1 };

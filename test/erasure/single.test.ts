@@ -162,6 +162,18 @@ describe('says what it cannot reach', () => {
     expect([causesOf(await outcomeOf(broker, id)), filesWith(broker.machine.disk, SECRET)]).toEqual([[], []]);
   });
 
+  test('in a stray directory of an unknown topic, which it leaves', async () => {
+    const broker = await startFilled();
+    const [{ disk }, stray] = [broker.machine, `/data/old-0.${'0'.repeat(32)}-stray`];
+    const path = `${stray}/00000000000000000000.log`;
+    disk.makeDirectory(stray);
+    writeFile(disk, path, readFile(disk, fileOf(0, '.log')));
+    const id = await order(broker);
+    expect([causesOf(await outcomeOf(broker, id)), filesWith(disk, SECRET)]).toEqual([['unknown-copy'], [path]]);
+    disk.remove(stray);
+    expect(causesOf(await outcomeOf(broker, id))).toEqual([]);
+  });
+
   test('in a corrupt segment, and erases the others', async () => {
     const broker = await startWithTopic();
     await broker.append('t', batchOf(`${SECRET}=x`));

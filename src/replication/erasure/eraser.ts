@@ -6,18 +6,18 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import { backoffMs, type Clock } from '../../platform/time/clock.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
-import { ANY_EPOCH } from '../../storage/cleaner/erasure.ts';
+import { EVERYTHING } from '../../storage/cleaner/erasure.ts';
 import type { PurgeRule } from '../../storage/cleaner/purge-filter.ts';
 import { dirNameOf, parseDirName } from '../../storage/format/file-names.ts';
 import type { LogContext } from '../../storage/log/log-context.ts';
 import type { LogManager } from '../../storage/manager/log-manager.ts';
-import type { CopyOwner, SideCopyPurger } from '../../storage/manager/side-copy-purger.ts';
+import type { CopyOwner, PurgedCopy, SideCopyPurger } from '../../storage/manager/side-copy-purger.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import type { Partition } from '../partition.ts';
 import type { ReplicaManager } from '../replica-manager.ts';
 import { Findings, HELD } from './findings.ts';
-import { type EraserContext, type PartitionOrder, ReplicaEraser } from './replica-eraser.ts';
+import { type EraserContext, erasureOf, type PartitionOrder, ReplicaEraser } from './replica-eraser.ts';
 
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 30_000;
@@ -36,6 +36,13 @@ export type ErasureStatus = Pick<Findings, 'places' | 'obstacles' | 'tiered'> & 
   readonly isWorking: boolean;
   readonly unreadBytes: number;
 };
+
+function ordersFor(orders: readonly ErasureOrder[], topicId: Uuid, partition: number): PartitionOrder[] {
+  return orders.flatMap((order) => {
+    const end = order.ends.get(topicId)?.[partition];
+    return end ? { order, end } : [];
+  });
+}
 
 /** Carries out the stored orders on one broker: on each of its replicas, and on the copies that lie outside the logs. */
 export class Eraser implements EraserContext {
@@ -105,16 +112,9 @@ export class Eraser implements EraserContext {
     if (isNew || this.#isSweepDue) this.noteNewCopies();
   }
 
-  #ordersFor(topicId: Uuid, partition: number): PartitionOrder[] {
-    return [...this.#known.values()].flatMap((order) => {
-      const end = order.ends.get(topicId)?.[partition];
-      return end ? { order, end } : [];
-    });
-  }
-
   #updateReplica(partition: Partition, isStarting: boolean): void {
     const { stored, topic, index, image } = partition;
-    const orders = this.#ordersFor(topic.id, index);
+    const orders = ordersFor([...this.#known.values()], topic.id, index);
     if (orders.length > 0) this.#topicNames.add(topic.name);
     let replica = stored && this.#replicas.get(stored);
     if (!replica && stored?.log && orders.length > 0) {
@@ -145,7 +145,7 @@ export class Eraser implements EraserContext {
         findings.places.unshift(...(this.#copies.get(id)?.places ?? []));
         this.#copies.set(id, findings);
       }
-      const [obstacle] = [...swept.values()].flatMap(({ obstacles }) => obstacles);
+      const obstacle = [...swept.values()].flatMap(({ obstacles }) => obstacles).find(({ isRetriable }) => isRetriable);
       this.#failedSweeps = obstacle ? this.#failedSweeps + 1 : 0;
       if (!obstacle || this.isClosed) continue;
       this.logger.warn(`An erasure is not complete, and is tried again. ${obstacle.message}`);
@@ -155,43 +155,37 @@ export class Eraser implements EraserContext {
   }
 
   async #sweep(orders: readonly ErasureOrder[], swept: ReadonlyMap<Uuid, Findings>): Promise<void> {
-    const { context, storage, copies, image } = this.#parts;
-    const topicNamesOf = ({ ends }: ErasureOrder) => [...ends.keys()].map((id) => image.topicsById.get(id)?.name);
-    const ofKnown = ({ topicId, partition }: CopyOwner) => (topicId ? this.#ordersFor(topicId, partition) : []);
+    const { topicsById } = this.#parts.image;
+    const ofKnown = ({ topicId = ZERO_UUID, partition }: CopyOwner) => ordersFor(orders, topicId, partition);
     const ofUnknown = ({ topicId = ZERO_UUID, topic }: CopyOwner): PartitionOrder[] => {
-      const own = image.topicsById.has(topicId) ? [] : orders.filter(({ ends }) => !ends.has(topicId));
-      const end = { endOffset: Infinity, leaderEpoch: ANY_EPOCH };
-      return own.flatMap((order) =>
-        order.isForAllTopics || topicNamesOf(order).includes(topic) ? { order, end } : [],
-      );
+      const names = ({ ends }: ErasureOrder): boolean =>
+        [...ends.keys()].some((id) => topicsById.get(id)?.name === topic);
+      const own = topicsById.has(topicId) ? [] : orders.filter(({ ends }) => !ends.has(topicId));
+      return own.flatMap((order) => (order.isForAllTopics || names(order) ? { order, end: EVERYTHING } : []));
     };
-    for (const ordersOf of [ofKnown, ofUnknown]) {
-      const rules = new Map<CopyOwner, PartitionOrder[]>();
-      const ruleOf = (owner: CopyOwner): PurgeRule | undefined => {
-        const own = ordersOf(owner);
-        rules.set(owner, own);
-        const erasures = own.map(({ order: { id, salt, keys, headers }, end }) => ({
-          id,
-          salt,
-          keys,
-          headers,
-          ...end,
-        }));
-        return own.length > 0 ? { belowOffset: 0, erasures } : undefined;
-      };
-      const dryRun = ordersOf === ofUnknown;
-      for (const copy of await copies.purge({
-        topics: this.#topicNames,
-        ruleOf,
-        dryRun,
-        signal: this.#closing.signal,
-      })) {
-        for (const [index, { order }] of rules.get(copy.owner)?.entries() ?? []) {
-          swept.get(order.id)?.[dryRun ? 'addUnknownCopy' : 'addCopy'](copy, index);
-        }
-      }
+    await this.#purgeCopies(ofKnown, false, (id, copy, index) => swept.get(id)?.addCopy(copy, index));
+    await this.#purgeCopies(ofUnknown, true, (id, copy, index) => swept.get(id)?.addUnknownCopy(copy, index));
+    await this.#emptyTrash(orders);
+  }
+
+  async #purgeCopies(
+    ordersOf: (owner: CopyOwner) => PartitionOrder[],
+    dryRun: boolean,
+    note: (orderId: Uuid, copy: PurgedCopy, index: number) => void,
+  ): Promise<void> {
+    const ruleOf = (owner: CopyOwner): PurgeRule | undefined => {
+      const erasures = ordersOf(owner).map(({ order, end }) => erasureOf(order, end));
+      return erasures.length > 0 ? { belowOffset: 0, erasures } : undefined;
+    };
+    const purge = { topics: this.#topicNames, ruleOf, dryRun, signal: this.#closing.signal };
+    for (const copy of await this.#parts.copies.purge(purge)) {
+      for (const [index, { order }] of ordersOf(copy.owner).entries()) note(order.id, copy, index);
     }
-    // The trash has what retention has deleted, and the directories of deleted topics.
+  }
+
+  /** The trash also has the directories of deleted topics, and of replicas that have moved away. */
+  async #emptyTrash(orders: readonly ErasureOrder[]): Promise<void> {
+    const { context, storage } = this.#parts;
     const isForAll = orders.some(({ id, isForAllTopics }) => isForAllTopics && !this.#copies.has(id));
     for (const { path, health } of storage.directories) {
       const names = health.failure ? [] : context.disk.list(path).flatMap(({ name }) => parseDirName(name) ?? []);
@@ -205,7 +199,7 @@ export class Eraser implements EraserContext {
 
   /** Tells how far this broker has come with an order. */
   statusOf(order: ErasureOrder): ErasureStatus {
-    const { replicas, storage, isDeletionHeld } = this.#parts;
+    const { context, replicas, storage, isDeletionHeld } = this.#parts;
     const findings = new Findings();
     // The replicas learn of an order a moment after the image has it.
     let [isWorking, unreadBytes] = [!this.#known.has(order.id), 0];
@@ -219,7 +213,7 @@ export class Eraser implements EraserContext {
     }
     const copies = this.#copies.get(order.id);
     findings.places.push(...(copies?.places ?? []));
-    findings.obstacles.push(...(copies?.obstacles ?? []));
+    findings.obstacles.push(...(copies?.obstacles.filter(({ path }) => !path || context.disk.stat(path)) ?? []));
     if (isDeletionHeld()) findings.addObstacle(undefined, HELD);
     else isWorking ||= !copies || (this.#sweeping !== undefined && this.#failedSweeps === 0);
     findings.addOfflineDirectories(storage);

@@ -37,7 +37,8 @@ export function hasRemotePart(log: Log): boolean {
 
 export class Findings implements Pick<Status, 'places' | 'obstacles' | 'tiered'> {
   readonly places: Status['places'] = [];
-  readonly obstacles: Status['obstacles'] = [];
+  /** One with a path ends when that file is removed. */
+  readonly obstacles: (Status['obstacles'][number] & { path?: string })[] = [];
   readonly tiered: Status['tiered'] = [];
 
   addPlace({ topic, index }: Partition, place: 'disk' | 'store', count: ErasedCount): void {
@@ -45,7 +46,7 @@ export class Findings implements Pick<Status, 'places' | 'obstacles' | 'tiered'>
     this.places.push({ topic: topic.name, partition: index, place, path: null, unreadableBytes: 0, ...count });
   }
 
-  addObstacle(partition: Partition | undefined, obstacle: Obstacle): void {
+  addObstacle(partition: Partition | undefined, obstacle: Obstacle & { path?: string }): void {
     this.obstacles.push({ topic: partition?.topic.name ?? null, partition: partition?.index ?? -1, ...obstacle });
   }
 
@@ -95,6 +96,7 @@ export class Findings implements Pick<Status, 'places' | 'obstacles' | 'tiered'>
   addUnknownCopy(copy: PurgedCopy, index: number): void {
     const records = 'tally' in copy ? (copy.tally.erased[index] ?? 0) : 0;
     const message = `${copy.path} has ${records} such records, of a topic that the metadata does not know. Remove the file.`;
-    if (records > 0) this.addObstacle(undefined, { cause: 'unknown-copy', message, isRetriable: false });
+    if (records > 0)
+      this.addObstacle(undefined, { cause: 'unknown-copy', message, path: copy.path, isRetriable: false });
   }
 }

@@ -59,6 +59,10 @@ export interface PartitionOrder {
   readonly end: OrderedEnd;
 }
 
+export function erasureOf({ id, salt, keys, headers }: ErasureOrder, end: OrderedEnd): Erasure {
+  return { id, salt, keys, headers, ...end };
+}
+
 interface Task {
   readonly erasure: Erasure;
   readonly mark: ErasureMark;
@@ -147,11 +151,13 @@ export class ReplicaEraser implements ErasureWatcher {
   #doubtMarks(log: Log): void {
     const { segments } = log;
     const { rewrittenSizes, damaged } = this.#marks;
-    const grown = segments.all.find((each) => {
+    const mayShrink = log.config.compacts || log.config.maxAgeMs < Infinity;
+    const replaced = segments.all.find((each) => {
       const sizeBytes = rewrittenSizes[each.baseOffset];
-      return sizeBytes !== undefined && segments.sizeOf(each) > sizeBytes;
+      const grownBytes = sizeBytes === undefined ? 0 : segments.sizeOf(each) - sizeBytes;
+      return grownBytes > 0 || (grownBytes < 0 && !mayShrink);
     });
-    const doubted = [grown, segments.changed[0], ...damaged].map((each) => each?.baseOffset ?? Infinity);
+    const doubted = [replaced, segments.changed[0], ...damaged].map((each) => each?.baseOffset ?? Infinity);
     this.lowerMarks(Math.min(log.logEndOffset, ...doubted)).catch((error: unknown) => log.warn(messageOf(error)));
   }
 
@@ -176,10 +182,11 @@ export class ReplicaEraser implements ErasureWatcher {
   }
 
   #taskOf({ order, end }: PartitionOrder, log: Log, epochs: LeaderEpochs): Task {
-    const { id, salt, keys, headers } = order;
-    const endOffset = coveredEndOf(end, epochs, log.logEndOffset);
-    const mark = this.#marks.orders[id] as ErasureMark;
-    return { erasure: { id, salt, keys, headers, endOffset, leaderEpoch: ANY_EPOCH }, mark };
+    const erasure = erasureOf(order, {
+      endOffset: coveredEndOf(end, epochs, log.logEndOffset),
+      leaderEpoch: ANY_EPOCH,
+    });
+    return { erasure, mark: this.#marks.orders[order.id] as ErasureMark };
   }
 
   /** The orders that the local segments have yet to be searched for. */
@@ -217,10 +224,8 @@ export class ReplicaEraser implements ErasureWatcher {
   /** Has fetches leave out what is still there, and begins whatever work is due. */
   review(): void {
     const log = this.#context.isClosed ? undefined : this.#stored.servedLog;
-    if (!log) {
-      this.#release();
-      return;
-    }
+    if (this.#stored.vanished) this.#release();
+    if (!log) return;
     this.#hideUnerased(log);
     if (this.#isRunning || (this.#failure && this.#retry.isSet)) return;
     this.#isRunning = true;
@@ -259,10 +264,9 @@ export class ReplicaEraser implements ErasureWatcher {
       if (log === this.#stored.servedLog && !this.#context.isClosed) this.#noteFailure(log, cause, error);
     }
     this.#isRunning = false;
+    if (this.#context.isClosed || log !== this.#stored.servedLog) return this.review();
     // A replica that cannot erase, as on a full disk, must serve, or nobody could make room.
     this.#release();
-    if (this.#context.isClosed) return;
-    if (log !== this.#stored.servedLog) return this.review();
     this.#hideUnerased(log);
     if (this.#failure || log.config.isDeletionHeld) return;
     if (this.#dueTasks(log).length > 0 || this.#isStoreDue(log)) this.#retry.set(FETCH_PAUSE_MS);

@@ -18,7 +18,7 @@ import {
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { addTally, Findings, hasRemotePart, noCount } from '../../replication/erasure/findings.ts';
 import type { Partition } from '../../replication/partition.ts';
-import { ANY_EPOCH, DIGEST_BYTES, type Erasure, SALT_BYTES } from '../../storage/cleaner/erasure.ts';
+import { DIGEST_BYTES, type Erasure, EVERYTHING, SALT_BYTES } from '../../storage/cleaner/erasure.ts';
 import type { PurgeRule, PurgeTally } from '../../storage/cleaner/purge-filter.ts';
 import { purgeLog } from '../../storage/manager/purge.ts';
 import type { CopyOwner } from '../../storage/manager/side-copy-purger.ts';
@@ -100,6 +100,8 @@ export const orderErasure = serve(OrderErasure, async (request, call, broker) =>
   try {
     const { id, validateOnly } = request;
     const digests = digestsOf(request);
+    // Another broker may have created a topic or elected a leader a moment ago. A change first reads all of that.
+    if (!validateOnly) await broker.controller.change(() => ({ records: [], result: undefined }));
     const topics = topicsOf(request.topics, call, broker);
     const user = call.rights?.principal ?? (call.user === undefined ? null : `User:${call.user}`);
     const orderedAtMs = Math.floor(broker.machine.clock.wallMs());
@@ -163,7 +165,7 @@ class Search extends Findings {
 
   constructor(digests: Digests, broker: BrokerContext) {
     super();
-    const erasure: Erasure = { id: ZERO_UUID, ...digests, endOffset: Infinity, leaderEpoch: ANY_EPOCH };
+    const erasure: Erasure = { id: ZERO_UUID, ...digests, ...EVERYTHING };
     this.#rule = { belowOffset: 0, erasures: [erasure] };
     this.#broker = broker;
   }

@@ -12,6 +12,7 @@ export const DIGEST_BYTES = 20;
 export const SALT_BYTES = 16;
 /** An erasure with this leader epoch covers the offsets below its end, in whatever epoch they were written. */
 export const ANY_EPOCH = -1;
+export const EVERYTHING = { endOffset: Infinity, leaderEpoch: ANY_EPOCH } as const;
 /** A key that has matched is remembered up to this size, so that its other records need no HMAC. */
 const MAX_REMEMBERED_BYTES = 256;
 /** A table has at least this many slots, so that with few digests nearly every lookup meets an empty one. */
