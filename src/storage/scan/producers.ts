@@ -157,22 +157,16 @@ export class ProducerStateManager {
     });
   }
 
-  /** Takes over another replica's producers where their batches are later than all known here. Returns whether any were. */
+  /** Takes over another replica's producers where they have later batches. Returns whether there were any. */
   adopt(producers: readonly Producer[], nowMs: number): boolean {
     const lastOffsetOf = ({ batches }: Producer): number => batches.at(-1)?.lastOffset ?? -1;
     const later = producers.filter((other) => {
       const own = this.#byId.get(other.id) ?? this.#expired.get(other.id);
       return !own || (own.epoch <= other.epoch && lastOffsetOf(own) < lastOffsetOf(other));
     });
-    for (const {
-      id: producerId,
-      epoch: producerEpoch,
-      lastTimestamp: maxTimestamp,
-      batches,
-      storedSequences,
-    } of later) {
-      const producer = this.#advance({ producerId, producerEpoch, maxTimestamp }, Math.min(maxTimestamp, nowMs));
-      Object.assign(producer, { batches, storedSequences });
+    for (const { id, epoch, lastTimestamp, batches, storedSequences } of later) {
+      const header = { producerId: id, producerEpoch: epoch, maxTimestamp: lastTimestamp };
+      Object.assign(this.#advance(header, Math.min(lastTimestamp, nowMs)), { batches, storedSequences });
     }
     return later.length > 0;
   }
