@@ -14,6 +14,7 @@ import { failWhere, fileOf, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop 
 import { settle } from '../support/manual-clock.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { filesWith, taggedBatch } from '../support/purging.ts';
+import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf, patched, readShorthand } from '../support/wire-batches.ts';
 import { cannotErase, countsOf, erase, newOrderId, order, outcomeOf, SECRET, stallSwaps, wantedOf } from './support.ts';
@@ -99,6 +100,28 @@ test('after a kill it erases before it serves, and keeps its counts', async () =
   resume();
   expect(countsOf(await outcomeOf(again, id))).toEqual(['t-0 disk 2']);
   expect([await readShorthand(again, 't'), filesWith(disk, SECRET)]).toEqual([KEPT, []]);
+});
+
+test('a loss of power at any step leaves no order, or one that is then carried out', async () => {
+  for (let step = 0, isCut = true; isCut; step++) {
+    const broker = await startFilled();
+    const [{ disk, clock }, id] = [broker.machine, newOrderId()];
+    let [left, survivor, isStored] = [step, undefined, false];
+    disk.before = (operation) => {
+      if (/write|sync|rename|remove/.test(operation) && left-- === 0) survivor = disk.losePower(seededRandom(step));
+    };
+    void broker.send(OrderErasure, 0, { id, ...wantedOf() }).then(() => (isStored = true));
+    await clock.advance(1000);
+    isCut = survivor !== undefined;
+    const again = await startOn(survivor ?? disk.losePower(seededRandom(step)));
+    if (!isStored && !again.node.broker.eraser.orders.byId.has(id)) continue;
+    await outcomeOf(again, id);
+    expect([await readShorthand(again, 't'), filesWith(again.machine.disk, SECRET)], `step ${step}`).toEqual([
+      KEPT,
+      [],
+    ]);
+    expect(isCut || step > 20).toBe(true);
+  }
 });
 
 test.each(['in the place of', 'over'])('erases an old copy that is put back %s the directory', async (how) => {
