@@ -5,10 +5,14 @@ import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { buildMarker } from '../../src/record/control.ts';
+import { Attribute } from '../../src/record/header.ts';
+import { appendOwn } from '../../src/replication/partition.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
 import { parseMetrics } from '../support/metrics.ts';
 import { erasureOf } from '../support/purging.ts';
 import { batchOf, batchOfSize, splitBatches } from '../support/wire-batches.ts';
+import { readCommitted } from '../transactions/producer.ts';
 import { type VirtualBroker, type VirtualWorld, withBrokers } from './virtual-brokers.ts';
 
 const MAX = 'klamm.retention.max.ms';
@@ -207,6 +211,31 @@ test('a damaged batch holds nothing back for longer than its own age', () =>
     await expectStart(world, one, 3, atMs + MINUTE);
     await world.sleepUntil(atMs + MINUTE + GRACE_MS);
     expect([one.has('first'), one.has('SECOND')]).toEqual([false, false]);
+  }));
+
+test('transactions and producers carry on when the start passes their records', () =>
+  withBrokers({ topic }, async (world, one) => {
+    const producer = { producerId: 7, producerEpoch: 0 };
+    const attributes = Attribute.transactional;
+    const write = (records: string, times: number[], baseSequence: number) =>
+      appendOwn(one.partition, batchOf(records, times, { ...producer, baseSequence, attributes }));
+    const end = (commits: boolean) =>
+      appendOwn(one.partition, buildMarker({ ...producer, commits, coordinatorEpoch: 0, timestamp: world.nowMs }));
+    const atMs = world.nowMs;
+    await write('a=stale b=aborted', [1000, atMs], 0);
+    await world.clock.sleep(GRACE_MS);
+    expect([one.log.logStartOffset, one.log.lastStableOffset, one.has('stale')]).toEqual([1, 1, false]);
+    await end(false);
+    await write('c=stale d=kept', [1000, atMs + 2000], 2);
+    await end(true);
+    await world.clock.sleep(GRACE_MS);
+    one.kill();
+    await one.start();
+    expect(await readCommitted(one, 't')).toBe('4:d=kept');
+    // A marker stays until its own time, or until a later record expires.
+    await expectStart(world, one, 2, atMs + MINUTE);
+    await world.sleepUntil(atMs + GRACE_MS + MINUTE + GRACE_MS);
+    expect(one.log.segments.all.map(({ sizeBytes }) => sizeBytes)).toEqual([0]);
   }));
 
 test('a jump of the calendar is noticed', () =>

@@ -6,6 +6,7 @@ import '../../src/node/open-tiers.ts';
 import '../../src/replication/replication.ts';
 import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { startBroker } from '../../src/node/start-broker.ts';
+import { readFile } from '../../src/platform/disk/files.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { readMarker } from '../../src/record/control.ts';
@@ -18,7 +19,6 @@ import { MemoryDisk } from '../support/memory-disk.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
 import { MemoryNetwork } from '../support/memory-network.ts';
 import { MemoryObjectStore } from '../support/memory-object-store.ts';
-import { filesWith } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { shorthandOf, splitBatches } from '../support/wire-batches.ts';
@@ -69,7 +69,15 @@ export class VirtualBroker extends BrokerRequests {
   }
 
   has(text: string) {
-    return filesWith(this.disk, text).length > 0;
+    return this.contents().includes(text);
+  }
+
+  /** The bytes of all its files. The metadata log is left out, for its random ids. */
+  contents(dir = '/data', disk = this.disk.view()): string {
+    const entries = disk.list(dir).filter(({ name }) => name !== '__cluster_metadata-0');
+    const read = (path: string, isDirectory: boolean) =>
+      isDirectory ? this.contents(path, disk) : readFile(disk, path).toString('latin1');
+    return entries.map(({ name, isDirectory }) => read(`${dir}/${name}`, isDirectory)).join('\n');
   }
 
   async start(own: Settings = {}) {
@@ -78,6 +86,8 @@ export class VirtualBroker extends BrokerRequests {
     const [host, metadataStore, objectStore] = [network.host(`b${this.id}`), etcd.connect(), objects.connect()];
     const parts = { clock: clock as never, disk: this.disk, network: host, metadataStore, objectStore };
     this.machine = testMachine({ ...parts, seed: ++this.#world.startCount });
+    // After a restart nothing is in the page cache.
+    this.disk.cached = this.#close === undefined;
     this.disk.latency = () => clock.sleep(2);
     const given = { ...DEFAULTS, 'node.id': this.id, listeners: `PLAINTEXT://b${this.id}:9092`, ...shared, ...own };
     const settings = new Map(Object.entries(given).map(([name, value]) => [name, `${value}`]));
@@ -116,6 +126,8 @@ export class VirtualBroker extends BrokerRequests {
     const endOffset = await this.endOffset('t');
     for (let offset = await this.startOffset('t'); offset < endOffset; ) {
       const { errorCode, records } = await this.fetch('t', offset, { isolationLevel, maxBytes, maxWaitMs: 500 });
+      // The start has moved meanwhile.
+      if (offset < this.log.logStartOffset && !records?.length) return this.served({ isolationLevel, maxBytes });
       const batches = splitBatches(records);
       if (batches.length === 0) throw new Error(`A fetch at ${offset} has stalled, with error ${errorCode}.`);
       served.push(...batches.flatMap((batch) => (readMarker(batch) ? [] : readRecords(batch).map(shorthandOf))));
@@ -164,8 +176,8 @@ export class VirtualWorld {
     return find();
   }
 
-  hasInStore(text: string) {
-    return [...this.objects.objects.values()].some(({ bytes }) => bytes.includes(text));
+  storeContents() {
+    return [...this.objects.objects.values()].map(({ bytes }) => bytes.toString('latin1')).join('\n');
   }
 }
 

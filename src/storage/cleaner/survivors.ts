@@ -52,8 +52,11 @@ export class Survivors {
     );
   }
 
-  /** Builds the batch of the survivors, or a bare header if there are none. The next call reuses the buffer. */
-  rebuild(header: BatchHeader, horizonMs: number | undefined): Buffer {
+  /**
+   * Builds the batch of the survivors, or a bare header if there are none. The next call reuses the buffer. With
+   * `keepsBase`, the base timestamp still tells the age of the batch's first offset.
+   */
+  rebuild(header: BatchHeader, horizonMs: number | undefined, keepsBase = false): Buffer {
     this.#plain.at = this.#output.at = 0;
     let attributes = header.attributes & (Attribute.deleteHorizon - 1);
     if (this.count === 0) {
@@ -62,7 +65,8 @@ export class Survivors {
     }
     if (horizonMs !== undefined) attributes |= Attribute.deleteHorizon;
     const baseTimestamp =
-      horizonMs ?? (this.canCountFrom(this.#firstTimestamp) ? this.#firstTimestamp : header.baseTimestamp);
+      horizonMs ??
+      (!keepsBase && this.canCountFrom(this.#firstTimestamp) ? this.#firstTimestamp : header.baseTimestamp);
     this.#encode(header, baseTimestamp);
     const fields = { ...header, attributes, baseTimestamp, maxTimestamp: this.#maxTimestamp, recordCount: this.count };
     return appendBatch(this.#output, fields, this.#plain.written());

@@ -6,7 +6,7 @@ import { whenReady } from '../../platform/disk/not-ready.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { openRecords, timestampAt } from '../../record/cursor.ts';
-import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
+import { Attribute, isLegacy, NO_TIMESTAMP } from '../../record/header.ts';
 import { TimeMarks } from '../format/ages.ts';
 import { arrivalBoundOf, expiryOf } from '../policy/max-age.ts';
 import type { RemoteSegmentSummary } from '../policy/summary.ts';
@@ -122,7 +122,7 @@ export class ExpiredFront {
     if (ages.newestMsOf(segment) < stampedBeforeMs) return void this.#passTo(endOffset);
     const times = ages.timesOf(segment);
     const oldestMs = ((times && ages.oldestMsOf(segment)) ?? Infinity) - this.#agedByMs(this.#readOffset);
-    if (oldestMs >= cutoffMs && oldestMs < Infinity) return oldestMs;
+    if (times && times.firstOffset <= this.#readOffset && oldestMs >= cutoffMs && oldestMs < Infinity) return oldestMs;
     const isTimed = times?.hasUntimed === false;
     if (isTimed && segment.trust.isAudited) this.#passTo(segment.offsetBefore(stampedBeforeMs - 1));
     const offset = segment.firstGoodOffset(this.#readOffset);
@@ -148,7 +148,7 @@ export class ExpiredFront {
     if (newestMs < stampedBeforeMs) return void this.#passTo(endOffset);
     const arrivedMs = Math.min(this.#ages.arrivals.timeOf(offset), arrivalBoundOf(segment, log.config));
     const oldestMs = Math.min(segment.oldestMs ?? -Infinity, arrivedMs) - this.#agedByMs(offset);
-    if (oldestMs >= cutoffMs) return oldestMs;
+    if (oldestMs >= cutoffMs && segment.recordCount === endOffset - segment.baseOffset) return oldestMs;
     if (this.#download?.offset !== offset) {
       this.#download = { offset, read: remote.read(offset, isTimed ? stampedBeforeMs : NO_TIMESTAMP) };
     }
@@ -185,12 +185,19 @@ export class ExpiredFront {
         steps.add(lastOffset + 1, Math.max(this.#newestMs, timeOf(lastOffset, maxTimestamp)));
       } else if (batchMs < cutoffMs || batchMs <= this.#newestMs) noteRecord(lastOffset, batchMs);
       else {
+        // Offsets whose records have been removed go with the record before them, or at the batch's first timestamp.
+        const firstMs =
+          header.attributes & Attribute.deleteHorizon ? Infinity : timeOf(baseOffset, header.baseTimestamp);
         for (const records = openRecords(cursor.bytes(), header); records.next(); ) {
           const offset = baseOffset + records.offsetDelta;
           if (offset < this.#readOffset) continue;
+          if (offset > Math.max(this.#readOffset, baseOffset) && !isLegacy(header.magic)) {
+            steps.add(offset, Math.max(this.#newestMs, this.#readOffset > baseOffset ? -Infinity : firstMs));
+          }
           if (isFull()) return;
           noteRecord(offset, timeOf(offset, timestampAt(records, header)));
         }
+        steps.add(lastOffset + 1, this.#newestMs);
       }
       this.#readOffset = lastOffset + 1;
     }

@@ -31,6 +31,10 @@ const MAX_RETRY_MS = 2000;
 const CLOCK_CHECK_MS = 1000;
 const MAX_CLOCK_DRIFT_MS = 200;
 const TASKS_PER_TURN = 16;
+/** Work on at most this many bytes has threads of its own, so that a backlog elsewhere does not make it late. */
+const SMALL_JOB_BYTES = 16 << 20;
+const MAX_SMALL_JOBS = 4;
+const MAX_LARGE_JOBS = 2;
 
 /** What this broker is to a log. */
 export interface AgeRole {
@@ -42,18 +46,48 @@ export interface AgeRole {
   onStartMoved?(log: Log): void;
 }
 
+/** What the logs share, so that thousands that are due together neither stall the broker nor take all its threads. */
+class Turns {
+  readonly #clock: Clock;
+  readonly #tasks = new Semaphore(TASKS_PER_TURN);
+  readonly #smallJobs = new Semaphore(MAX_SMALL_JOBS);
+  readonly #largeJobs = new Semaphore(MAX_LARGE_JOBS);
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  next(): Promise<void> {
+    return this.#tasks.run(() => this.#clock.nextTurn());
+  }
+
+  /** An abort ends the wait at once. A job that has begun is waited for. */
+  runJob<T>(sizeBytes: number, signal: AbortSignal, job: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const giveUp = (): void => reject(signal.reason);
+      signal.addEventListener('abort', giveUp, { once: true });
+      void (sizeBytes <= SMALL_JOB_BYTES ? this.#smallJobs : this.#largeJobs).run(async () => {
+        signal.removeEventListener('abort', giveUp);
+        if (!signal.aborted) await job().then(resolve, reject);
+      });
+    });
+  }
+}
+
 /** Keeps every log that has a maximum age within it. Other logs cost nothing. */
 export class MaxAgeEnforcer {
   readonly #clock: Clock;
   readonly #watches = new Map<StoredLog, AgeWatch>();
   readonly #stopping = new Set<Promise<void>>();
-  readonly #turns = new Semaphore(TASKS_PER_TURN);
+  readonly #turns: Turns;
   readonly #clockCheck: Deadline;
   #wallAheadMs = 0;
   #phase: 'loading' | 'running' | 'stopped' = 'loading';
 
   constructor(clock: Clock) {
     this.#clock = clock;
+    this.#turns = new Turns(clock);
     this.#clockCheck = new Deadline(clock, () => this.#checkClock());
   }
 
@@ -64,8 +98,7 @@ export class MaxAgeEnforcer {
     if (role && known?.isFor(log, role)) return;
     const stopped = known && this.#letGo(stored, known);
     if (!role || !log?.ages || this.#phase === 'stopped') return;
-    const takeTurn = (): Promise<void> => this.#turns.run(() => this.#clock.nextTurn());
-    const watch = new AgeWatch(stored, log, log.ages, role, () => stopped?.then(takeTurn) ?? takeTurn());
+    const watch = new AgeWatch(stored, log, log.ages, { role, turns: this.#turns, predecessor: stopped });
     this.#watches.set(stored, watch);
     if (this.#phase === 'loading') return;
     watch.wake();
@@ -167,12 +200,20 @@ class DueTask {
   }
 }
 
+interface WatchParts {
+  role: AgeRole;
+  turns: Turns;
+  /** This resolves once the log's earlier watch has stopped. */
+  predecessor: Promise<void> | undefined;
+}
+
 /** One open log, for as long as its role and the configs that matter stay the same. */
 class AgeWatch implements LogObserver {
   readonly #stored: StoredLog;
   readonly #log: Log;
   readonly #ages: RecordAges;
   readonly #role: AgeRole;
+  readonly #turns: Turns;
   readonly #config: Log['config'];
   readonly #abort = new AbortController();
   readonly #startTask: DueTask;
@@ -185,7 +226,8 @@ class AgeWatch implements LogObserver {
   #bytesAwaitWrite = false;
   #hasEmptiedTrash = false;
 
-  constructor(stored: StoredLog, log: Log, ages: RecordAges, role: AgeRole, takeTurn: () => Promise<void>) {
+  constructor(stored: StoredLog, log: Log, ages: RecordAges, { role, turns, predecessor }: WatchParts) {
+    this.#turns = turns;
     this.#stored = stored;
     this.#log = log;
     this.#ages = ages;
@@ -193,6 +235,7 @@ class AgeWatch implements LogObserver {
     this.#config = log.config;
     [ages.expiredOffset, ages.hasFoundStart] = [0, false];
     const { signal } = this.#abort;
+    const takeTurn = (): Promise<void> => predecessor?.then(() => turns.next()) ?? turns.next();
     this.#startTask = new DueTask(log, signal, 'Its start could not be moved past expired records', () =>
       takeTurn().then(() => this.#moveStart()),
     );
@@ -342,15 +385,18 @@ class AgeWatch implements LogObserver {
     const [log, ages] = [this.#log, this.#ages];
     const unread = ages.unread;
     if (unread.some(({ facts }) => !facts)) await whenReady(() => log.inspector.summarise());
+    const { signal } = this.#abort;
     let leftBytes = BYTES_PER_ROUND;
     for (const segment of unread) {
       if (leftBytes <= 0) return true;
-      this.#abort.signal.throwIfAborted();
-      log.expectUsable();
-      const leaderMs = this.#leaderMs;
-      if (segment.isRemoved || leaderMs === undefined) continue;
+      if (segment.isRemoved) continue;
       leftBytes -= segment.sizeBytes;
-      if (await ages.read(segment, leaderMs, this.#abort.signal)) this.#searchAnew();
+      const hasMarked = await this.#turns.runJob(segment.sizeBytes, signal, async () => {
+        log.expectUsable();
+        const leaderMs = this.#leaderMs;
+        return leaderMs !== undefined && ages.read(segment, leaderMs, signal);
+      });
+      if (hasMarked) this.#searchAnew();
       if (unread.length > 1) await log.context.clock.nextTurn();
     }
     return false;
@@ -394,9 +440,15 @@ class AgeWatch implements LogObserver {
       [limitOffset, leftBytes] = [endOffset, leftBytes - sizeBytes];
     }
     if (run.includes(segments.active)) log.roll('expired-record');
-    const purge = { rule: ages.ruleAt(nowMs, limitOffset - 1), fromOffset: first.baseOffset, limitOffset };
-    const sliceMs = ageSpanMsOf(config);
-    this.#report(await purgeLog(this.#stored, { ...purge, sliceMs, signal: this.#abort.signal }));
+    const [sliceMs, { signal }] = [ageSpanMsOf(config), this.#abort];
+    const purge = {
+      rule: ages.ruleAt(nowMs, limitOffset - 1),
+      fromOffset: first.baseOffset,
+      limitOffset,
+      sliceMs,
+      signal,
+    };
+    this.#report(await this.#turns.runJob(BYTES_PER_ROUND - leftBytes, signal, () => purgeLog(this.#stored, purge)));
     for (const segment of run) this.#stuck.set(segment, nowMs + sliceMs / 4);
     return 0;
   }
