@@ -238,6 +238,16 @@ test('transactions and producers carry on when the start passes their records', 
     expect(one.log.segments.all.map(({ sizeBytes }) => sizeBytes)).toEqual([0]);
   }));
 
+test('a young marker at the front does not hold back a record that arrives expired', () =>
+  withBrokers({ topic }, async (world, one) => {
+    const marker = { producerId: 7, producerEpoch: 0, commits: true, coordinatorEpoch: 0, timestamp: world.nowMs };
+    await appendOwn(one.partition, buildMarker(marker));
+    await world.clock.sleep(GRACE_MS);
+    await one.append('t', batchOf('a=stale'));
+    await world.clock.sleep(1000);
+    expect(await one.startOffset('t')).toBe(2);
+  }));
+
 test('a jump of the calendar is noticed', () =>
   withBrokers({ topic: { [MAX]: 24 * HOUR } }, async (world, one) => {
     await one.append('t', batchOf('a=gone', world.nowMs));

@@ -42,6 +42,8 @@ export interface Expired {
   readonly endOffset: number;
   /** When to search again. It is Infinity if only a write, or a new mark of arrival, can change the result. */
   readonly nextMs: number;
+  /** No young record has been found, so the next that is written may have expired already. */
+  readonly isAtEnd: boolean;
   /** Why the search could not go on in the remote store. */
   readonly error?: unknown;
 }
@@ -70,7 +72,7 @@ export class ExpiredFront {
       const endOffset = Math.min(this.#endOffset, log.highWatermark);
       const arrivedMs = this.#ages.arrivals.timeOf(this.#endOffset) - this.#agedByMs(this.#endOffset);
       const nextMs = expiryOf(Math.min(timeMs, arrivedMs, this.#steps.timeOf(this.#endOffset)), log.config);
-      return { endOffset, nextMs: endOffset < this.#endOffset ? nowMs : nextMs };
+      return { endOffset, nextMs: endOffset < this.#endOffset ? nowMs : nextMs, isAtEnd: timeMs === Infinity };
     };
     for (; ; await log.context.clock.nextTurn()) {
       signal.throwIfAborted();

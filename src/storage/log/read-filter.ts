@@ -3,7 +3,7 @@
 
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildEmptyBatch } from '../../record/build.ts';
-import { Attribute, isLegacy, readHeader } from '../../record/header.ts';
+import { isLegacy, readHeader } from '../../record/header.ts';
 import { upgradeBatch } from '../../record/upgrade.ts';
 import { PurgeFilter, type PurgeRule } from '../cleaner/purge-filter.ts';
 import { type AgedSummary, arrivalBoundOf, graceMsOf } from '../policy/max-age.ts';
@@ -37,7 +37,7 @@ function expiryIn(log: Log, offset: number, source: Segment | AgedSummary): Purg
 }
 
 export interface FilteredRead {
-  /** This is undefined if no record is left. */
+  /** This is undefined if neither a record nor a marker is left. */
   readonly batches: Buffer | undefined;
   /** The offset after the last whole batch that was read. */
   readonly endOffset: number;
@@ -53,11 +53,10 @@ export function filterRead(read: Buffer, offset: number, rule: PurgeRule): Filte
   for (let stored = cursor.next(); stored; stored = cursor.next()) {
     const batch = isLegacy(stored.magic) ? upgradeBatch(cursor.bytes(), stored) : cursor.bytes();
     const filtered = filter.filter(batch, readHeader(batch, 0));
-    const { recordCount, attributes } = readHeader(filtered, 0);
     if (isLastEmpty) kept.pop();
     kept.push(filtered === batch ? batch : Buffer.from(filtered));
-    isLastEmpty = recordCount === 0 && !(attributes & Attribute.control);
-    hasRecords ||= recordCount > 0 && !(attributes & Attribute.control);
+    isLastEmpty = readHeader(filtered, 0).recordCount === 0;
+    hasRecords ||= !isLastEmpty;
     endOffset = stored.lastOffset + 1;
   }
   return { batches: hasRecords ? Buffer.concat(kept) : undefined, endOffset };

@@ -322,10 +322,10 @@ class AgeWatch implements LogObserver {
     this.#front ??= new ExpiredFront(log, ages);
     this.#startAwaitsWrite = true;
     const remote = this.#role.remoteFront?.(log);
-    const { endOffset, nextMs, error } = await this.#front.search(log.context.clock.wallMs(), remote, signal);
+    const { endOffset, nextMs, isAtEnd, error } = await this.#front.search(log.context.clock.wallMs(), remote, signal);
     signal.throwIfAborted();
     log.expectUsable();
-    if (nextMs < Infinity) this.#startAwaitsWrite = false;
+    this.#startAwaitsWrite &&= isAtEnd;
     const fromOffset = log.logStartOffset;
     if (log.config.isDeletionHeld) ages.expiredOffset = endOffset;
     else if (endOffset > fromOffset) {
@@ -342,18 +342,16 @@ class AgeWatch implements LogObserver {
   /** Does one round. A delay of 0 means that there is more to do. */
   async #removeBytes(hurries: boolean): Promise<number> {
     const [log, ages] = [this.#log, this.#ages];
-    const { clock, trash } = log.context;
+    const { trash } = log.context;
     const { isDeletionHeld } = this.#config;
     this.#bytesAwaitWrite = true;
     if (!this.#hasEmptiedTrash && !isDeletionHeld) await trash.hurry(log.dir);
     this.#hasEmptiedTrash = true;
     const deletionDelayMs = isDeletionHeld ? Infinity : await this.#deleteBelowStart(hurries);
     if (hurries) await trash.hurry(log.dir);
-    const leaderMs = this.#leaderMs;
-    if (leaderMs === undefined) return Math.min(deletionDelayMs, CLOCK_CHECK_MS);
-    const skewMs = Math.min(0, leaderMs - clock.wallMs());
+    if (this.#leaderMs === undefined) return Math.min(deletionDelayMs, CLOCK_CHECK_MS);
     const hasMoreToRead = await this.#readTimes();
-    const purgeDelayMs = isDeletionHeld ? Infinity : await this.#purgeDue(skewMs, hurries);
+    const purgeDelayMs = isDeletionHeld ? Infinity : await this.#purgeDue(hurries);
     return hasMoreToRead ? 0 : Math.min(deletionDelayMs, purgeDelayMs, ages.saveIfDue());
   }
 
@@ -403,12 +401,15 @@ class AgeWatch implements LogObserver {
   }
 
   /** Rewrites the first run of segments that are due. Returns when the next is due, as a delay. */
-  async #purgeDue(skewMs: number, hurries: boolean): Promise<number> {
+  async #purgeDue(hurries: boolean): Promise<number> {
     const [log, ages] = [this.#log, this.#ages];
     const { segments, config, context } = log;
     const summary = await whenReady(() => log.summarise());
     this.#abort.signal.throwIfAborted();
-    const nowMs = context.clock.wallMs() + skewMs;
+    const [ownMs, leaderMs] = [context.clock.wallMs(), this.#leaderMs];
+    if (leaderMs === undefined) return CLOCK_CHECK_MS;
+    const nowMs = Math.min(ownMs, leaderMs);
+    const skewMs = nowMs - ownMs;
     // The first write was timed by this broker's own clock.
     const shifted = summary.segments.map((each) => ({
       ...each,
