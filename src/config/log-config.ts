@@ -75,7 +75,8 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     // A broker's default can give a tiered topic any cleanup policy. As in Kafka, its segments expire even if the
     // policy is empty.
     deletes: policy.includes('delete') || (isTiered && !isOnlyCompactedAnywhere(topic, layers)),
-    compacts: policy.includes('compact') && !isTiered,
+    // Only its own config compacts a tiered topic, since a broker's default never has.
+    compacts: policy.includes('compact') && (!isTiered || topic.has('cleanup.policy')),
     ...(isTiered && {
       tiering: {
         copies: value('remote.log.copy.disable') !== true,

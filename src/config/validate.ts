@@ -111,8 +111,8 @@ function tieringRejection(before: Configs, topic: Configs, layers: ConfigLayers)
   if (!hasRemoteStorage(layers)) {
     return 'Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage.';
   }
-  if (toList(topicValue('cleanup.policy', topic, layers)).includes('compact')) {
-    return 'Remote log storage only supports topics with cleanup.policy=delete or cleanup.policy being an empty list.';
+  if (!topic.has('cleanup.policy') && toList(topicValue('cleanup.policy', topic, layers)).includes('compact')) {
+    return "The broker's log.cleanup.policy does not compact a tiered topic. Set cleanup.policy on the topic itself, to compact or to delete.";
   }
   const misfit = LIMITS.map((name) => localLimitRejection(name, topic, layers)).find(Boolean);
   if (misfit || !isOn('remote.log.copy.disable')) return misfit;

@@ -254,7 +254,7 @@ export class LeaderState {
   /** Tombstones and markers stay until every replica has compacted its log past them. */
   #updateCleanedOffset(): void {
     const { followers } = this.isr;
-    let offset = followers.length === 0 ? Infinity : (this.#stored.cleanerState.firstDirtyOffset ?? -1);
+    let offset = followers.length === 0 ? Infinity : this.#stored.cleanedOffset;
     for (const { cleanedOffset } of followers) offset = Math.min(offset, cleanedOffset);
     this.#stored.noteCleanedEverywhere(offset);
   }

@@ -186,6 +186,7 @@ export class Partition {
             leads: this.isLeader,
             leaderWallMs: () => context.replication?.wallMsOf(this.#image.leader),
             remoteFront: (log) => context.tiers && remoteFrontOf(context.tiers, log),
+            onStartMoved: (log) => context.tiers?.noteStartMoved(log),
           }
         : undefined,
     );

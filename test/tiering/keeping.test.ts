@@ -263,7 +263,6 @@ test('two clusters share a prefix and a topic name without harm', async () => {
 });
 
 test.each([
-  [{ 'cleanup.policy': 'compact,delete' }, 'only supports topics with cleanup.policy=delete'],
   [
     { 'retention.ms': 5, 'local.retention.ms': 6 },
     'Invalid value 6 for configuration local.retention.ms: Value must not be more than retention.ms property value: 5',

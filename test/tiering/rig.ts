@@ -117,6 +117,14 @@ export class Rig {
     return this.clock.advance(count * ROUND_MS);
   }
 
+  /** Lets the clock run until the work has ended. */
+  async until<T>(work: Promise<T>) {
+    let hasEnded = false;
+    work.finally(() => (hasEnded = true)).catch(() => {});
+    await this.clock.advanceUntil(() => hasEnded, 600 * ROUND_MS);
+    return work;
+  }
+
   /** The paths of all objects. */
   objects(dir = '/store'): string[] {
     return this.store

@@ -23,7 +23,11 @@ describe.each(['s3', 'gs'] as const)('in a %s:// bucket with versioning', (schem
     const calls = remoteCalls(storeConfigOf(await bucket.start()), machine);
     onTestFinished(() => calls.close());
     const remoteStorage = new RemoteStorage(localService(calls), signal);
-    const state = { isHeld: false, generation: 0, facts: { deletedBefore: 20, leads: true } as PartitionFacts };
+    const state = {
+      isHeld: false,
+      generation: 0,
+      facts: { deletedBefore: 20, leads: true, hasReplaced: () => false } as PartitionFacts,
+    };
     const versions = new OldVersions({
       machine,
       clusterId: 'c',

@@ -31,10 +31,17 @@ export class Transactions {
   readonly #aborted: AbortedFilter<AbortedTransaction>;
   /** The producers of which a batch was met since their last marker. */
   readonly #open = new Set<number>();
+  readonly #mayHaveBegunEarlier: (producerId: number) => boolean;
   #stillAborted: AbortedTransaction[] = [];
 
-  constructor(aborted: readonly AbortedTransaction[]) {
+  /** `mayHaveBegunEarlier` is asked at each marker, for a walk that does not begin at the log's start. */
+  constructor(aborted: readonly AbortedTransaction[], mayHaveBegunEarlier = (_producerId: number) => false) {
     this.#aborted = new AbortedFilter(aborted);
+    this.#mayHaveBegunEarlier = mayHaveBegunEarlier;
+  }
+
+  get openProducerIds(): number[] {
+    return [...this.#open];
   }
 
   /** Returns whether the batch was aborted. */
@@ -48,9 +55,10 @@ export class Transactions {
   meetControl(batch: Buffer, header: BatchHeader): boolean {
     const marker = readMarker(batch);
     if (!marker) return header.recordCount === 0;
-    if (!this.#open.delete(header.producerId)) return true;
+    const wasMet = this.#open.delete(header.producerId);
+    if (!this.#mayHaveBegunEarlier(header.producerId) && !wasMet) return true;
     const entry = this.#aborted.transactionOf(header);
-    if (marker.commits === (entry !== undefined)) {
+    if (wasMet && marker.commits === (entry !== undefined)) {
       // To go on would let aborted values replace committed ones, or drop committed ones as aborted.
       throw new KlammError('KLAMM_BAD_INDEX', "the marker and the segment's .txnindex disagree on its transaction");
     }
@@ -73,16 +81,21 @@ export interface LiveProducer {
   readonly lastDataOffset: number;
 }
 
-interface FilterRules {
-  map: OffsetMap;
-  transactions: Transactions;
+export interface CleaningRules {
   producers: readonly LiveProducer[];
   /** Records from here on were not mapped. */
   mappedEndOffset: number;
   limitOffset: number;
   cleanedEverywhereOffset: number;
+  /** Tombstones from here on get no horizon yet, since the other tier may still have the values that they delete. */
+  horizonLimitOffset: number;
   nowMs: number;
   deleteRetentionMs: number;
+}
+
+interface FilterRules extends CleaningRules {
+  map: OffsetMap;
+  transactions: Transactions;
 }
 
 /** Decides what becomes of each batch. It must meet every batch from the log's start, in order. */
@@ -127,10 +140,11 @@ export class BatchFilter {
     // A horizon can never be moved, so tombstones that are to stay for ever get none. Nor does a batch that
     // was mapped only in part, since the values that its last tombstones delete are still there.
     const isMapped = header.lastOffset < this.#rules.mappedEndOffset;
-    if (awaitsHorizon && isMapped && survivors.canCountFrom(nowMs + deleteRetentionMs)) {
+    const awaitsTier = horizonMs === undefined && header.lastOffset >= this.#rules.horizonLimitOffset;
+    if (awaitsHorizon && isMapped && !awaitsTier && survivors.canCountFrom(nowMs + deleteRetentionMs)) {
       horizonMs ??= nowMs + deleteRetentionMs;
     }
-    if (awaitsHorizon && isDue) this.heldOffset = Math.min(this.heldOffset, header.lastOffset);
+    if (awaitsHorizon && (isDue || awaitsTier)) this.heldOffset = Math.min(this.heldOffset, header.lastOffset);
     else if (awaitsHorizon && horizonMs !== undefined)
       this.tombstonesDueAtMs = Math.min(this.tombstonesDueAtMs, horizonMs);
     const isUntouched = survivors.count === header.recordCount && horizonMs === oldHorizonMs;

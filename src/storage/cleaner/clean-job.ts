@@ -22,6 +22,11 @@ export interface CleanInput {
   limitOffset: number;
   /** Tombstones and markers from here on stay whatever their horizon, since another replica may not have seen them. */
   cleanedEverywhereOffset?: number;
+  /**
+   * The log has a remote part. Then its markers stay, since their transactions' batches may be in the store, and its
+   * tombstones' time starts at `cleanedEverywhereOffset`.
+   */
+  isTiered?: boolean;
   nowMs: number;
   producers: readonly LiveProducer[];
   /** These are 16 random bytes, so that nobody can choose keys that collide. */
@@ -101,10 +106,12 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: Offse
   }
   const mappedEndOffset = fullAtOffset ?? limitOffset;
 
-  const transactions = new Transactions(aborted);
+  const { cleanedEverywhereOffset = Infinity, isTiered = false } = input;
+  const transactions = new Transactions(aborted, () => isTiered);
   const { deleteRetentionMs, indexIntervalBytes } = config;
   const rules = { map, transactions, producers, mappedEndOffset, limitOffset, nowMs, deleteRetentionMs };
-  const filter = new BatchFilter({ ...rules, cleanedEverywhereOffset: input.cleanedEverywhereOffset ?? Infinity });
+  const horizonLimitOffset = isTiered ? cleanedEverywhereOffset : Infinity;
+  const filter = new BatchFilter({ ...rules, cleanedEverywhereOffset, horizonLimitOffset });
   const buffer = Buffer.allocUnsafeSlow(halfBytes);
   const report = (group: CleanedGroup): void => context.report(group);
   const pass = { disk, dir, indexIntervalBytes, buffer, pace, config, reader, filter, transactions, report };

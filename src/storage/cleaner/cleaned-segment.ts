@@ -8,7 +8,7 @@ import { type AbortedTransaction, encodeAborted } from '../format/index-format.t
 import { MemoryIndexer } from '../format/indexer.ts';
 import type { Pace } from './segment-reader.ts';
 
-const MAX_SEGMENT_BYTES = 2 ** 31 - 1;
+export const MAX_SEGMENT_BYTES = 2 ** 31 - 1;
 
 export interface OutputTools {
   disk: Disk;

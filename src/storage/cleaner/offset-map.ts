@@ -18,6 +18,11 @@ const MAX_LOAD_FACTOR = 0.95;
 type ResizableBuffer = ArrayBuffer & { readonly maxByteLength: number; resize(sizeBytes: number): void };
 const ResizableBuffer = ArrayBuffer as unknown as new (size: 0, options: { maxByteLength: number }) => ResizableBuffer;
 
+/** Takes 16 bytes. */
+export function hashKeyWordsOf(hashKey: Uint8Array): Int32Array {
+  return Int32Array.from([0, 4, 8, 12], (at) => asBuffer(hashKey).readInt32LE(at));
+}
+
 /** The latest offset of each key. Offsets are put in order, and then the map is sealed and asked. */
 export class OffsetMap {
   /** This is exact once the map is sealed. */
@@ -39,7 +44,7 @@ export class OffsetMap {
   #latest: Uint8Array | undefined;
 
   constructor(hashKey: Uint8Array, bufferBytes: number, loadFactor: number) {
-    this.#hashKey = Int32Array.from([0, 4, 8, 12], (at) => asBuffer(hashKey).readInt32LE(at));
+    this.#hashKey = hashKeyWordsOf(hashKey);
     this.#buffer = new ResizableBuffer(0, { maxByteLength: Math.floor(Math.min(bufferBytes, MAX_BUFFER_BYTES)) });
     this.#maxSlots = Math.floor(this.#buffer.maxByteLength / SLOT_BYTES);
     this.#loadFactor = Math.min(loadFactor, MAX_LOAD_FACTOR);
@@ -59,13 +64,21 @@ export class OffsetMap {
     return Math.min(1, this.size / Math.max(1, Math.floor(this.#maxSlots * this.#loadFactor)));
   }
 
+  /** The next call reuses the result. */
+  digestOf(bytes: Uint8Array, keyAt: number, keyBytes: number): Int32Array {
+    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, this.#digest);
+    return this.#digest;
+  }
+
   /** Returns false, and notes nothing, if the map is full. */
   put(bytes: Uint8Array, keyAt: number, keyBytes: number, offset: number): boolean {
+    return this.putDigest(this.digestOf(bytes, keyAt, keyBytes), offset);
+  }
+
+  putDigest(digest: Int32Array, offset: number): boolean {
     if (this.#lastRelativeOffset === 0) this.#originOffset = offset - 1;
     const relativeOffset = offset - this.#originOffset;
     if (relativeOffset > MAX_RELATIVE_OFFSET) return false;
-    const digest = this.#digest;
-    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, digest);
     if (this.#queued === MAX_QUEUED || this.size + this.#queued >= this.#maxSize) {
       this.#drain();
       while (this.size >= this.#maxSize && this.#slots < this.#maxSlots) this.#grow();
@@ -103,9 +116,12 @@ export class OffsetMap {
     if (this.#latest && relativeOffset > 0) {
       return ((this.#latest[relativeOffset >>> 3] as number) & (1 << (relativeOffset & 7))) === 0;
     }
-    sipHash128(this.#hashKey, bytes, keyAt, keyBytes, this.#digest);
-    const latest = this.#latestOf(this.#digest);
-    return latest !== 0 && latest > relativeOffset;
+    return this.supersedesDigest(this.digestOf(bytes, keyAt, keyBytes), offset);
+  }
+
+  supersedesDigest(digest: Int32Array, offset: number): boolean {
+    const latest = this.size === 0 ? 0 : this.#latestOf(digest);
+    return latest !== 0 && latest > offset - this.#originOffset;
   }
 
   release(): void {
@@ -179,7 +195,7 @@ export class OffsetMap {
   }
 }
 
-// SipHash-1-3 with 128 bits of output. The key is new for each pass and no hash is ever shown, so the variant that
+// SipHash-1-3 with 128 bits of output. The key is random and no client is shown a hash, so the variant that
 // guards Rust's and Python's tables is enough. Each 64-bit word is two locals, `h` and `l`, and the round appears
 // once, in one loop, so that the engine keeps them in registers and nothing is allocated.
 

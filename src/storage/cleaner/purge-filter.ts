@@ -47,6 +47,8 @@ export interface KeyedPurge {
   /** The map is complete below this offset, which is at most the high watermark. */
   mappedEndOffset: number;
   readonly lastStableOffset: number;
+  /** Erased keys are mapped too, for their earlier records in the other tier. */
+  readonly notesErasedKeys?: boolean;
 }
 
 type Cause = 'below-start' | 'erased-key' | 'erased-header' | 'expired';
@@ -108,7 +110,7 @@ export class PurgeFilter {
     for (const cursor = openRecords(batch, header); cursor.next(); ) {
       offset = offsetAt(cursor, header, offset);
       const cause = this.#causeOf(cursor, header, offset, timestampAt(cursor, header));
-      if (!takesEarlier(cause, cursor)) continue;
+      if (!takesEarlier(cause, cursor) && !(cause === 'erased-key' && this.#keyed.notesErasedKeys)) continue;
       if (!this.#keyed.map.put(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset)) return offset;
     }
     return undefined;

@@ -11,10 +11,10 @@ import { type KeyedPurge, PurgeFilter, type PurgeRule, type PurgeTally } from '.
 import { Pace, SegmentReader } from './segment-reader.ts';
 
 const BUFFER_BYTES = 1 << 20;
-const MAP_BYTES = 64 << 20;
-const MAP_LOAD_FACTOR = 0.9;
+export const MAP_BYTES = 64 << 20;
+export const MAP_LOAD_FACTOR = 0.9;
 /** One split makes at most this many segments. The last takes the rest, and is split again in its turn. */
-const MAX_PIECES = 256;
+export const MAX_PIECES = 256;
 
 export interface PurgeInput {
   dir: string;
@@ -160,14 +160,16 @@ function* purgeSegment(pass: Pass, segment: SegmentSummary): Steps<Omit<PurgedSe
   }
 }
 
+type Slicing = Pick<PurgeInput, 'rule' | 'isDryRun'> & Partial<Pick<PurgeInput, 'sliceMs' | 'sliceBytes'>>;
+
 /** Finds where to split a segment, so that its pieces can be deleted whole as the log's start passes them. */
-class Slicer {
-  readonly #input: PurgeInput;
+export class Slicer {
+  readonly #input: Slicing;
   #previousOffset = Infinity;
   #pieceStartMs = -1;
   #pieceBytes = 0;
 
-  constructor(input: PurgeInput) {
+  constructor(input: Slicing) {
     this.#input = input;
   }
 

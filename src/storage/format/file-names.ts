@@ -57,3 +57,8 @@ export const UNFLUSHED_MARK = /^\d{20}\.unflushed\.deleted$/;
 export function unflushedMarkOf(dir: string, baseOffset: number): string {
   return `${dir}/${String(baseOffset).padStart(20, '0')}.unflushed.deleted`;
 }
+
+/** A remote segment is rewritten into such a file. The suffix has Kafka remove one that a kill has left. */
+export function scratchPathOf(dir: string, random: Random): string {
+  return `${dir}/rewrite-${random.bytes(8).toString('hex')}.deleted`;
+}

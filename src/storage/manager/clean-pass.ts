@@ -3,6 +3,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
+import type { LiveProducer } from '../cleaner/batch-filter.ts';
 import { type CleanedGroup, type CleanInput, type CleanResult, cleanJob } from '../cleaner/clean-job.ts';
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { audit, readAgain } from '../log/checks.ts';
@@ -10,7 +11,7 @@ import { expectFreshGroups } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
 import { runAndSwap, swapIn } from '../log/removal.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
-import { earliestTimeOf, type LogSummary } from '../policy/summary.ts';
+import { acrossTiers, earliestTimeOf, type LogSummary } from '../policy/summary.ts';
 import type { StoredLog } from './stored-log.ts';
 
 export interface Pass {
@@ -37,7 +38,7 @@ export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promis
     tombstonesDueAtMs: tombstonesDueAtMs - (log.ageing?.agedByMs() ?? 0),
   };
   stored.heldOffset = result.heldOffset;
-  stored.noteCleanedEverywhere(stored.cleanedEverywhereOffset);
+  stored.reviewHeldTombstones();
   stored.cleaningFailure = undefined;
   const endedAtMs = clock.monotonicMs();
   const elapsedMs = Math.round(endedAtMs - startedMs);
@@ -103,7 +104,9 @@ async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
 }
 
 /** The most that a pass merges into one segment. Under a budget, its copy must take little room. */
-function mergeBytesOf({ config, context, dir }: Log): number {
+function mergeBytesOf({ config, context, dir, remote }: Log): number {
+  // A merged segment would be uploaded again, and would keep old records on the disk for its youngest.
+  if (remote) return 1;
   return Math.min(config.segmentBytes, context.health.of(dir)?.budget?.segmentBytesOf(dir) ?? Infinity);
 }
 
@@ -117,9 +120,8 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
     limitOffset: plan.limitOffset,
     // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.
     nowMs: log.context.clock.wallMs() + (log.ageing?.agedByMs() ?? 0),
-    producers: log.producers.all().map(({ id, epoch, batches }) => {
-      return { producerId: id, producerEpoch: epoch, lastDataOffset: batches.at(-1)?.lastOffset ?? -1 };
-    }),
+    isTiered: log.remote !== undefined,
+    producers: liveProducersOf(log),
     hashKey: log.context.random.bytes(16),
     dedupeBufferBytes: Math.floor(cleaner.dedupeBufferBytes / cleaner.threads),
     ioBufferBytes: Math.floor(cleaner.ioBufferBytes / cleaner.threads),
@@ -128,11 +130,17 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
   };
 }
 
+export function liveProducersOf({ producers }: Log): LiveProducer[] {
+  return producers.all().map(({ id, epoch, batches }) => {
+    return { producerId: id, producerEpoch: epoch, lastDataOffset: batches.at(-1)?.lastOffset ?? -1 };
+  });
+}
+
 /** The result of compacting one log on request, as plain data. */
 export interface Compaction {
   readonly topic: string;
   readonly partition: number;
-  /** Both sizes count the segments that were closed when the compaction began. */
+  /** Both sizes count the segments that were closed when the compaction began, in either tier. */
   readonly bytesBefore: number;
   readonly bytesAfter: number;
   /** Each key has at most one record below this. */
@@ -157,19 +165,28 @@ export async function compactLog(stored: StoredLog, cleaner: CleanerConfig): Pro
     log.roll();
     const endOffset = log.segments.active.baseOffset;
     const sizeOf = async (): Promise<number> => {
-      const { segments } = await whenReady(() => log.summarise());
+      const { segments } = await whenReady(() => acrossTiers(log.summarise()));
       return segments.reduce((sum, each) => sum + (each.baseOffset < endOffset ? each.sizeBytes : 0), 0);
     };
     const bytesBefore = await sizeOf();
-    const { reason } = await cleanClosed(stored, log, cleaner, signal);
+    let plan = await cleanClosed(stored, log, cleaner, signal);
+    const remotePlan = await stored.tier?.compact(signal);
+    // The local tombstones have waited for the store.
+    if (remotePlan) plan = await cleanClosed(stored, log, cleaner, signal);
+    const { reason } = remotePlan?.reason === 'min-lag' ? remotePlan : plan;
     void stored.directory.saveCheckpoints([stored.directory.cleanerOffsets]);
-    const { firstDirtyOffset = 0, tombstonesDueAtMs } = stored.cleanerState;
+    const { firstDirtyOffset = 0, tombstonesDueAtMs: localDueAtMs = Infinity } = stored.cleanerState;
+    const remoteDueAtMs = remotePlan?.action === 'wait' && reason !== 'min-lag' ? remotePlan.dueAtMs : undefined;
+    const tombstonesDueAtMs = Math.min(localDueAtMs, remoteDueAtMs ?? Infinity);
     return {
       topic: stored.topic,
       partition: stored.partition,
       bytesBefore,
       bytesAfter: await sizeOf(),
-      cleanedUpToOffset: Math.max(firstDirtyOffset, log.localLogStartOffset),
+      cleanedUpToOffset: Math.min(
+        Math.max(firstDirtyOffset, log.localLogStartOffset),
+        stored.tier?.cleanedOffset ?? Infinity,
+      ),
       heldBy: reason === 'min-lag' || reason === 'unstable-offsets' ? reason : undefined,
       tombstonesDueAtMs: tombstonesDueAtMs === Infinity ? undefined : tombstonesDueAtMs,
     };

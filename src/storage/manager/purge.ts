@@ -72,7 +72,7 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
     try {
       const fullAtOffset = await (purge.dryRun
         ? context.workers.run(purgeJob, input, { signal, onReport: note })
-        : runAndSwap(log, purgeJob, input, { signal, swap }));
+        : afterRemotePart(stored, input, signal, () => runAndSwap(log, purgeJob, input, { signal, swap })));
       // A dry run removes nothing, so another job would only fill its map in the same place.
       if (!purge.dryRun) fromOffset = Math.min(fromOffset, fullAtOffset);
     } catch (error) {
@@ -86,6 +86,20 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
   }
   if (!purge.dryRun) result.stuckPaths.push(...(await context.trash.hurry(log.dir)));
   return result;
+}
+
+/** In a compacted log the oldest records go first, and those are in the store. */
+function afterRemotePart<T>(
+  stored: StoredLog,
+  input: PurgeInput,
+  signal: AbortSignal,
+  purge: () => Promise<T>,
+): Promise<T> {
+  const { config, dir } = stored.expectLog();
+  if (!config.compacts || (!input.keyed && input.rule.erasures.length === 0)) return purge();
+  if (stored.tier) return stored.tier.aroundPurge(input, signal, purge);
+  if (!config.tiering) return purge();
+  throw new KlammError('KLAMM_REMOTE_FAILED', `${dir} cannot be purged until its remote part has been opened.`);
 }
 
 /** Chooses the next run of segments. A damaged segment makes a run of its own. */

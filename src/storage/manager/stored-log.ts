@@ -3,12 +3,13 @@ import { KlammError, messageOf } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import type { BatchHeader } from '../../record/header.ts';
+import type { PurgeInput } from '../cleaner/purge-job.ts';
 import { dirNameOf, type PartitionName } from '../format/file-names.ts';
 import type { OffsetMark } from '../format/offset-mark.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
 import type { Log } from '../log/log.ts';
 import { applyRetention } from '../log/removal.ts';
-import type { CleanerState } from '../policy/cleaning.ts';
+import type { CleanerState, CleaningPlan } from '../policy/cleaning.ts';
 import type { LogDirectory } from './log-directory.ts';
 import type { SavedLog } from './saved-offsets.ts';
 
@@ -27,6 +28,18 @@ export interface LogSpec extends PartitionName {
   readonly isStale?: boolean;
   /** Restored metadata may put a partition here that has moved away since, or has been deleted. */
   readonly mayBeRestored?: boolean;
+}
+
+/** What the work on a log's own segments needs of its remote part. */
+export interface RemoteTier {
+  /** No record in the store is superseded by one below this offset. It is Infinity on a follower. */
+  readonly cleanedOffset: number;
+  /** Uploads the closed segments and compacts the store. Gives the plan for what is left, unless this is a follower. */
+  compact(signal: AbortSignal): Promise<CleaningPlan | undefined>;
+  /** The segments that are closed now go up with the next round, whatever `remote.copy.lag.*` says. */
+  hurryUploads(): void;
+  /** Runs a compacted log's purge once the store has no earlier record of a key whose record it removes. */
+  aroundPurge<T>(input: PurgeInput, signal: AbortSignal, purge: () => Promise<T>): Promise<T>;
 }
 
 export interface CleaningFailure {
@@ -77,7 +90,9 @@ export class StoredLog implements SavedLog {
    * Every replica has compacted its log below this. Tombstones and markers from here on stay: a replica that never saw
    * one would keep the deleted value, or the open transaction.
    */
-  cleanedEverywhereOffset = Infinity;
+  #cleanedByReplicasOffset = Infinity;
+  /** The remote tier sets this, for a log that has a catalog. */
+  tier: RemoteTier | undefined;
   /** The offset of the first tombstone or marker that the latest pass kept only for other replicas or for groups. */
   heldOffset = Infinity;
   /** The pass under way may remove tombstones below this offset. */
@@ -147,8 +162,24 @@ export class StoredLog implements SavedLog {
   }
 
   noteCleanedEverywhere(offset: number): void {
-    this.cleanedEverywhereOffset = offset;
-    this.#reviewHeldTombstones();
+    this.#cleanedByReplicasOffset = offset;
+    this.reviewHeldTombstones();
+  }
+
+  /** Every replica has compacted its log below this, and so has the remote store. */
+  get cleanedEverywhereOffset(): number {
+    const config = this.log?.config;
+    const remoteOffset = config?.compacts ? (this.tier?.cleanedOffset ?? (config.tiering ? 0 : Infinity)) : Infinity;
+    return Math.min(this.#cleanedByReplicasOffset, remoteOffset);
+  }
+
+  /** This replica's own segments have no record that one below this offset supersedes. It is -1 if none is known. */
+  get cleanedOffset(): number {
+    const { log } = this;
+    return Math.max(
+      this.cleanerState.firstDirtyOffset ?? -1,
+      log?.remote && log.config.compacts ? log.localLogStartOffset : -1,
+    );
   }
 
   /** Tombstones and markers from here on stay, for other replicas or for groups. Call `expectFreshGroups` first. */
@@ -160,10 +191,10 @@ export class StoredLog implements SavedLog {
   noteGroupsMoved(): void {
     const { log, removingBelowOffset } = this;
     if (removingBelowOffset > 0 && (log?.groupHold?.offset ?? Infinity) < removingBelowOffset) this.abortCleaning();
-    this.#reviewHeldTombstones();
+    this.reviewHeldTombstones();
   }
 
-  #reviewHeldTombstones(): void {
+  reviewHeldTombstones(): void {
     if (this.cleanedEverywhereOffset <= this.heldOffset || this.tombstoneLimitOffset <= this.heldOffset) return;
     this.heldOffset = Infinity;
     this.cleanerState = { ...this.cleanerState, tombstonesDueAtMs: 0 };

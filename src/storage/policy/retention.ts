@@ -52,7 +52,7 @@ export function planRetention(log: LogSummary, config: LogConfig, nowMs: number)
   const heldFromOffset = groupHold ? heldFromOffsetOf(log, config) : Infinity;
   const holdOn = (segment: SegmentSummary): OwnReason | 'waiting-for-group' | undefined => {
     if (segment === active && segment.sizeBytes === 0) return 'empty-active-segment';
-    if (!config.deletes) return 'policy-does-not-delete';
+    if (!config.deletes && !(tiering && config.compacts)) return 'policy-does-not-delete';
     if (config.isDeletionHeld) return 'deletion-held';
     if (segment.endOffset > log.highWatermark) return 'not-below-high-watermark';
     if (segment.endOffset > heldFromOffset) return 'waiting-for-group';

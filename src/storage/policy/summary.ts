@@ -14,6 +14,9 @@ export interface SegmentSummary {
   readonly modifiedMs: number;
   /** When its first batch arrived, if it has been active since this start. */
   readonly firstWriteMs?: number;
+  /** The times that the ages of its oldest and newest records count from, where the records have been read. */
+  readonly oldestMs?: number;
+  readonly newestMs?: number;
 }
 
 /** What policies may know of a log. Plain data. */
@@ -29,9 +32,25 @@ export interface LogSummary {
   readonly groupHold?: GroupHold;
 }
 
+/** What compaction has to do in a remote segment, apart from its superseded records. */
+export interface RemoteCleaningFacts {
+  /** It has aborted records, or records without a key. */
+  readonly hasWaste: boolean;
+  /** It has tombstones, or many markers of transactions that have gone, that have no delete horizon yet. */
+  readonly hasUnstamped: boolean;
+  /** The earliest horizon of those that have one. */
+  readonly horizonMs?: number;
+  /** The producers with a transaction's batch after their last marker in it. */
+  readonly openProducerIds: readonly number[];
+}
+
 export interface RemoteSegmentSummary extends SegmentSummary {
   /** Transaction markers are not counted. */
   readonly recordCount: number;
+  /** Only a segment that was written to the store for a compacted topic has this. */
+  readonly cleaning?: RemoteCleaningFacts;
+  /** Its records below this offset supersede none in the store. */
+  readonly cleanedOffset?: number;
 }
 
 /** What policies may know of a log's remote tier. Plain data. */

@@ -2,6 +2,7 @@
 // reports need none at all. The store is the truth: if the file is lost or stale, it is made again from there.
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile } from '../../platform/disk/files.ts';
+import { covers, type Erasure } from '../cleaner/erasure.ts';
 import { EpochHistory, type EpochStart } from '../format/epochs.ts';
 import type { RemoteSegmentSummary, RemoteSummary } from '../policy/summary.ts';
 import { decodeDocument, encodeDocument, type SegmentName } from './keys.ts';
@@ -20,8 +21,28 @@ export interface Part {
 export const PART_NAMES = ['map', '.index', '.timeindex', '.txnindex', '.snapshot'] as const;
 export type PartName = (typeof PART_NAMES)[number];
 
-/** All that is known of a remote segment without reading it. */
-export interface Manifest extends SegmentName, RemoteSegmentSummary {
+/** These are known once a segment's records have been read, for a maximum age or for compaction. */
+export interface AgeFacts {
+  /** The smallest timestamp. If no record has one it is the largest safe integer, since JSON has no Infinity. */
+  readonly oldestMs?: number;
+  readonly hasUntimed?: boolean;
+  /** The offset of the first record, if there is one. */
+  readonly firstOffset?: number;
+}
+
+export interface Revision {
+  readonly leaderEpoch: number;
+  readonly count: number;
+}
+
+/** All that is known of a remote segment without reading it. It is written again when more has been learnt. */
+export interface Manifest extends SegmentName, RemoteSegmentSummary, AgeFacts {
+  /** Only a rewritten segment has this. See overlaps.ts. */
+  readonly revision?: Revision;
+  /** By the id of each erasure that it has been through, how many records that has removed from it in the store. */
+  readonly erased?: Readonly<Record<string, number>>;
+  /** Each part of the key summary is an object of its own. The hash key is in hex. */
+  readonly keys?: { readonly hashKey: string; readonly parts: readonly Part[] };
   /** The log start offset at the upload. It shows that older segments are lost even when nothing is left of them. */
   readonly logStartOffset?: number;
   /** The leader epochs in which the segment's offsets lie. */
@@ -32,6 +53,18 @@ export interface Manifest extends SegmentName, RemoteSegmentSummary {
 
 export function indexesBytesOf({ parts }: Manifest): number {
   return PART_NAMES.reduce((sum, name) => sum + parts[name].sizeBytes, 0);
+}
+
+/** Whether the segment may have records that the erasure names. */
+export function lacks({ erased, baseOffset, epochs }: Manifest, erasure: Erasure): boolean {
+  return erased?.[erasure.id] === undefined && covers(erasure, { baseOffset, leaderEpoch: epochs[0]?.epoch ?? -1 });
+}
+
+/** The leader epochs in which a segment's offsets lie. */
+export function epochsWithin(epochs: readonly EpochStart[], { baseOffset, endOffset }: Gap): readonly EpochStart[] {
+  const history = new EpochHistory(epochs.flatMap((each) => (each.startOffset < endOffset ? { ...each } : [])));
+  history.dropBefore(baseOffset);
+  return history.entries;
 }
 
 /** A local log forgets the epochs that ended before its own start. */

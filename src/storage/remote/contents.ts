@@ -124,7 +124,11 @@ export async function findAuxiliaryState(
     segments: [],
     generation,
   });
-  const index = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
+  const reaching = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
+  // Of the pieces of a segment that has been split, only the last has the state.
+  const index = segments.findIndex(
+    ({ parts }, at) => reaching >= 0 && at >= reaching && parts['.snapshot'].sizeBytes > 0,
+  );
   const last = segments[index];
   if (!last) {
     const advice = "Check that klamm.remote.url is the leader's, or put the objects back.";

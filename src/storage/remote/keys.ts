@@ -6,10 +6,11 @@
 //   CLUSTER/topics/TOPIC_ID.json                    name, partition count and configs
 //   CLUSTER/TOPIC_ID/PARTITION/NAME.log             a segment, byte for byte
 //                              NAME.indexes         its map, indexes and producer snapshot
-//                              NAME.manifest        written last and deleted first: without it the others are orphans
+//                              NAME.keysN           the parts of its key summary, if its topic is compacted
+//                              NAME.manifest        written last: without it the others are orphans
 //                              OFFSET.start         records below the highest of these have been deleted
 //
-// NAME is BASE-END-EPOCH-ATTEMPT, so a segment's objects are never overwritten. ATTEMPT is 12 random hex digits, and
+// NAME is BASE-END-EPOCH-ATTEMPT, so a segment's records are never overwritten. ATTEMPT is 12 random hex digits, and
 // then 12 for the topic's generation. Names from before there were generations lack those.
 
 import { asBuffer } from '../../platform/bytes.ts';
@@ -19,6 +20,8 @@ import type { Random } from '../../platform/random.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 
 export const OBJECT_KINDS = ['.manifest', '.log', '.indexes'] as const;
+
+export const keySummaryKind = (index: number): string => `.keys${index}`;
 
 export interface SegmentName {
   readonly name: string;

@@ -5,7 +5,17 @@ import { codeOf, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Version, VersionPage } from '../../platform/stores/object-store.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { clusterPrefix, isBefore, parseSegmentName, parseStartName, topicKey, topicPrefix } from './keys.ts';
+import {
+  clusterPrefix,
+  isBefore,
+  parseSegmentName,
+  parseStartName,
+  type SegmentName,
+  topicKey,
+  topicPrefix,
+} from './keys.ts';
+import { isCoveredBy } from './overlaps.ts';
+import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 
 const HOUR_MS = 3_600_000;
@@ -40,6 +50,7 @@ export interface VersionGroup {
 export interface PartitionFacts {
   readonly deletedBefore: number;
   readonly leads: boolean;
+  hasReplaced(segment: SegmentName): boolean;
 }
 
 export interface OldVersionsParts {
@@ -66,6 +77,17 @@ interface KeyState {
   hasKept: boolean;
 }
 
+async function* pagesOf({ io, signal }: RemoteStorage, start: string): AsyncGenerator<VersionPage> {
+  let page: VersionPage | undefined = await io.call('listVersions', { start, from: undefined }, signal);
+  while (page) {
+    // The next page is found by a version of this one, so it is read before that is deleted.
+    const following: VersionPage | undefined =
+      page.next && (await io.call('listVersions', { start, from: page.next }, signal));
+    yield page;
+    page = following;
+  }
+}
+
 /** One pass over the cluster's part of the bucket. */
 class Sweep {
   readonly groups = new Map<string, VersionGroup>();
@@ -82,16 +104,8 @@ class Sweep {
   }
 
   async run(): Promise<void> {
-    const { io, signal } = this.#remoteStorage;
-    const start = clusterPrefix(this.#parts.clusterId);
-    let page: VersionPage | undefined = await io.call('listVersions', { start, from: undefined }, signal);
-    while (page) {
-      // The next page is found by a version of this one, so it is read before that is deleted.
-      const following: VersionPage | undefined =
-        page.next && (await io.call('listVersions', { start, from: page.next }, signal));
+    for await (const page of pagesOf(this.#remoteStorage, clusterPrefix(this.#parts.clusterId)))
       await this.#sweepPage(page);
-      page = following;
-    }
   }
 
   async #sweepPage({ versions, next }: VersionPage): Promise<void> {
@@ -136,7 +150,11 @@ class Sweep {
       const [deletedBefore, generation] = [facts?.deletedBefore ?? 0, parts.modeOf(first)?.generation ?? 0];
       place = { directory, topicId: first, partition: Number(second) };
       leads = facts?.leads ?? true;
-      if (segment) isDeleted = segment.endOffset <= deletedBefore || isBefore(generation, segment.name);
+      if (segment)
+        isDeleted =
+          segment.endOffset <= deletedBefore ||
+          isBefore(generation, segment.name) ||
+          facts?.hasReplaced(segment) === true;
       else isDeleted ||= (startOffset ?? 0) < deletedBefore;
       isDeleted ||= !hasCurrent && (await this.#isTopicDeleted(first));
     }
@@ -193,6 +211,52 @@ class Sweep {
     };
     return false;
   }
+}
+
+/**
+ * An erasure cannot rewrite an old version, so it deletes those of a partition whose offsets the log has elsewhere.
+ * Gives sentences about the rest.
+ */
+export async function eraseOldVersions(remoteStorage: RemoteStorage, remote: RemoteLog): Promise<string[]> {
+  const { io, signal } = remoteStorage;
+  const { areKept } = await io.call('versioning', undefined, signal);
+  if (areKept === 'no') return [];
+  const { prefix: start, log } = remote;
+  const isExpendable = (segment: SegmentName): boolean => {
+    const remotePart = { ...segment, endOffset: Math.min(segment.endOffset, log.localLogStartOffset) };
+    const isLost =
+      remote.loss !== undefined && segment.baseOffset < remote.loss.endOffset && !remote.hasReplaced(segment);
+    return (
+      !remote.isServed ||
+      isBefore(remote.mode.generation, segment.name) ||
+      (!isLost && isCoveredBy(remotePart, remote.within(segment), remote.catalog.deletedBefore))
+    );
+  };
+  const keptCounts = new Map<string, number>();
+  const keep = (cause: string): void => void keptCounts.set(cause, (keptCounts.get(cause) ?? 0) + 1);
+  let rejection: { count: number; cause: string } | undefined;
+  try {
+    for await (const page of pagesOf(remoteStorage, start)) {
+      for (const version of page.versions) {
+        const segment = parseSegmentName(version.key.slice(start.length));
+        if (!segment || version.isCurrent || version.isDeleteMarker || !/\.(log|keys\d+)$/.test(version.key)) continue;
+        if (!isExpendable(segment)) keep('They may be the only copy of other records.');
+        else if (rejection && rejection.count >= MAX_REJECTIONS) keep(rejection.cause);
+        else
+          await io.call('removeVersion', version, signal).catch((error: unknown) => {
+            if (codeOf(error) !== 'KLAMM_REMOTE_FAILED') throw error;
+            rejection = { count: (rejection?.count ?? 0) + 1, cause: rejection?.cause ?? messageOf(error) };
+            keep(rejection.cause);
+          });
+      }
+    }
+  } catch (error) {
+    if (codeOf(error) !== 'KLAMM_REMOTE_FAILED') throw error;
+    return [`The bucket may keep old versions of the objects in ${start}. ${messageOf(error)}`];
+  }
+  return [...keptCounts].map(
+    ([cause, count]) => `The bucket keeps ${count} old versions of segments in ${start}. ${cause}`,
+  );
 }
 
 /** Sweeps a bucket when that is due, and knows what the last sweep left. */

@@ -4,11 +4,12 @@ import { Semaphore } from '../../platform/semaphore.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
-import { isFiller } from '../../record/build.ts';
+import type { BatchHeader } from '../../record/header.ts';
 import type { AbortedTransaction } from '../format/index-format.ts';
 import type { ReadRange } from '../log/read.ts';
 import type { Manifest, Part } from './catalog.ts';
-import type { Located } from './io/remote-io.ts';
+import type { Located } from './io/transfer.ts';
+import { parseSegmentName, type SegmentName } from './keys.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
 import { CHUNK_BYTES, type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
@@ -208,6 +209,9 @@ class Downloader {
       if (remote.readProblem?.key === key) remote.readProblem = undefined;
       return outcome;
     } catch (error) {
+      if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') await remote.recheck();
+      // A segment that has been replaced is not asked for again, so no reader meets this error.
+      if (!remote.has(parseSegmentName(key.slice(remote.prefix.length)) as SegmentName)) throw error;
       remote.traffic.fetchErrors++;
       remote.readProblem = { key, cause: messageOf(error) };
       throw error;
@@ -251,6 +255,7 @@ export class RemoteReader {
       if (!segment || segment.baseOffset > reached)
         remote.rejectGap({ baseOffset: reached, endOffset: Math.min(segment?.baseOffset ?? Infinity, localOffset) });
       reached = segment.endOffset;
+      if (segment.sizeBytes === 0) continue;
       const map = outcomeOf(this.#wantMap(remote, segment, false));
       if (!map) return 'waiting';
       const slot = map.chunks.findIndex((chunk) => chunk.endOffset > offset && !this.#skips(remote, chunk, offset));
@@ -262,25 +267,29 @@ export class RemoteReader {
 
       const { bytes, mark } = chunk;
       const cursor = BatchCursor.over(bytes, mark.offset <= offset ? mark.position : 0);
-      const first = cursor.nextReaching(offset);
-      assert(first !== undefined, "a chunk's batches reach its end offset");
+      const reaching = cursor.nextReaching(offset);
+      assert(reaching !== undefined, "a chunk's batches reach its end offset");
+      // Some clients never get past a response without a record, so only the last of a run of empty batches is sent.
+      const read = map.chunks[slot] as Chunk;
+      const limitOffset = Math.min(read.endOffset, range.endOffset);
+      let first = reaching;
+      while (first.recordCount === 0 && first.lastOffset + 1 < limitOffset) first = cursor.next() as BatchHeader;
+      if (first.recordCount === 0 && first.lastOffset + 1 === read.endOffset) {
+        download.isSpent = true;
+        this.#emptyFrom.set(read, Math.min(offset, reaching.baseOffset));
+        if (this.#skips(remote, read, offset)) return this.read(remote, range);
+      }
       // A new leader's high watermark may be below what the last one has uploaded.
       if (first.baseOffset >= range.endOffset) return 'local';
       if (first.sizeBytes > maxBytes && !mayExceed) return 'no-room';
       const start = cursor.position;
-      let [endOffset, isEmpty] = [first.lastOffset + 1, isFiller(first)];
+      let endOffset = first.lastOffset + 1;
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (header.baseOffset >= range.endOffset || cursor.position + header.sizeBytes - start > maxBytes) break;
         endOffset = header.lastOffset + 1;
-        isEmpty &&= isFiller(header);
       }
       const end = cursor.position;
       download.isSpent = end === bytes.length;
-      if (isEmpty && download.isSpent) {
-        const read = map.chunks[slot] as Chunk;
-        this.#emptyFrom.set(read, start === 0 ? 0 : Math.min(offset, first.baseOffset));
-        if (this.#skips(remote, read, offset)) return this.read(remote, range);
-      }
       if (download.isSpent) this.#wakeSoon();
       else chunk.mark = { offset: endOffset, position: end };
       const aborted = map.aborted.filter((each) => each.markerOffset >= offset && each.firstOffset < endOffset);
@@ -307,7 +316,7 @@ export class RemoteReader {
       const chunks = this.#wantMap(remote, segment, true)?.value?.chunks;
       if (!chunks) left--;
       while (chunks && slot < chunks.length && left > 0) {
-        const run = this.#runAt(keyOf(remote, segment), chunks, slot);
+        const run = this.#runAt(remote, segment, chunks, slot);
         // While the reader still has a chunk ahead, read-ahead can wait until the whole run has room.
         const mayWait = left < CHUNKS_AHEAD && run.length > 1;
         if (mayWait && (run.length > left || !this.#chunks.hasRoomAhead(run.length * CHUNK_BYTES))) return;
@@ -318,9 +327,9 @@ export class RemoteReader {
   }
 
   /** The chunk at `slot`, with those after it that can share its request. */
-  #runAt(key: string, chunks: readonly Chunk[], slot: number): Chunk[] {
+  #runAt(remote: RemoteLog, segment: Manifest, chunks: readonly Chunk[], slot: number): Chunk[] {
     const most = chunks.slice(slot, slot + (this.limiter.bytesPerSecond < Infinity ? 1 : CHUNKS_PER_REQUEST));
-    const end = most.findIndex((chunk) => !suitsSlot(chunk) || this.#chunks.has(`${key}@${chunk.position}`));
+    const end = most.findIndex((chunk) => !suitsSlot(chunk) || this.#chunks.has(cacheKeyOf(remote, segment, chunk)));
     return end < 0 ? most : most.slice(0, Math.max(end, 1));
   }
 
@@ -347,7 +356,7 @@ export class RemoteReader {
     const downloads: Download<ChunkBytes>[] = [];
     for (const chunk of run) {
       const chargeBytes = suitsSlot(chunk) ? CHUNK_BYTES : chunk.sizeBytes;
-      const download = this.#chunks.want(`${key}@${chunk.position}`, chargeBytes, isAhead, async () => {
+      const download = this.#chunks.want(cacheKeyOf(remote, segment, chunk), chargeBytes, isAhead, async () => {
         return { ...(await load(chunk)), mark: { offset: 0, position: 0 } };
       });
       if (!download) break;
@@ -369,6 +378,11 @@ export class RemoteReader {
 
 function keyOf({ prefix }: RemoteLog, { name }: Manifest): string {
   return `${prefix}${name}.log`;
+}
+
+/** What was cached under an earlier leader epoch may be of a segment that another leader has rewritten since. */
+function cacheKeyOf({ prefix, log }: RemoteLog, { name }: Manifest, { position }: Chunk): string {
+  return `${prefix}${name}@${position}@${log.epochs.latestEpoch}`;
 }
 
 function outcomeOf<Value>(download: Download<Value> | undefined): Value | undefined {

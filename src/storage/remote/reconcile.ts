@@ -3,6 +3,10 @@ import type { StoredObject } from '../../platform/stores/object-store.ts';
 import type { SegmentSummary } from '../policy/summary.ts';
 import { type Catalog, indexesBytesOf, type Manifest } from './catalog.ts';
 import { isTemporary, parseSegmentName, parseStartName, type SegmentName } from './keys.ts';
+import { chooseAmong, isCoveredBy, overlaps } from './overlaps.ts';
+
+/** A segment's time in the catalog and its file's can differ by this much. */
+const SAME_TIME_MS = 1000;
 
 /** A listing of one partition's directory, sorted out. Objects with other names are not Klamm's, and are left alone. */
 export class Inventory {
@@ -66,6 +70,12 @@ export interface Reconciliation extends Pick<Catalog, 'deletedBefore' | 'segment
   readonly abandoned: Manifest[];
   /** Segments to delete from the store, since they are deleted, unfinished, or a second copy. */
   readonly unwanted: string[];
+  /** Segments to delete, since rewritten ones have taken their place. */
+  readonly replaced: Manifest[];
+  /** Whole segments that the log does without. They stay, since another replica's catalog may have them. */
+  readonly spares: Manifest[];
+  /** Unfinished uploads that are within their grace period. */
+  readonly orphans: SegmentName[];
   /** When the next unfinished upload passes its grace period. */
   readonly orphanDueAtMs: number;
   /**
@@ -90,6 +100,10 @@ export interface ReconcileInput {
    */
   readonly agrees?: ((manifest: Manifest) => boolean) | undefined;
   readonly isAbandoned: (manifest: Manifest) => boolean;
+  /** Whether a segment may have records that this log has erased. */
+  readonly lacksErasure?: (manifest: Manifest) => boolean;
+  /** Records may have been taken out of local segments since their upload. */
+  readonly isThinned?: boolean;
   readonly graceMs: number;
   readonly nowMs: number;
 }
@@ -104,25 +118,50 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
     const twin = localByBase.get(baseOffset);
     return twin?.endOffset === endOffset && twin.sizeBytes === sizeBytes && twin.maxTimestamp === maxTimestamp;
   };
+  // Once either copy has lost records, what they have in common is a time.
+  const wasLocal = ({ endOffset, modifiedMs, maxTimestamp, revision }: Manifest): boolean => {
+    const twin = revision || facts.isThinned ? local.find((each) => each.endOffset >= endOffset) : undefined;
+    if (!twin) return false;
+    return Math.abs(twin.modifiedMs - modifiedMs) <= SAME_TIME_MS || twin.maxTimestamp === maxTimestamp;
+  };
   const [segments, lost, unwanted] = [[] as Manifest[], [] as SegmentName[], [...inventory.retired.keys()]];
   const abandoned: Manifest[] = [];
   let conflictOffset = deletedBefore > localEnd ? localEnd : undefined;
 
   const known = new Set(catalog.segments);
   const rankOf = (manifest: Manifest): number => (inventory.holds(manifest) ? 0 : 2) + (known.has(manifest) ? 0 : 1);
-  const candidates = [...known, ...found].sort((a, b) => a.baseOffset - b.baseOffset || rankOf(a) - rankOf(b));
+  // Of two that begin together the longer comes first, so that the pieces of an unfinished split are spares.
+  const candidates = [...known, ...found].sort(
+    (a, b) => a.baseOffset - b.baseOffset || rankOf(a) - rankOf(b) || b.endOffset - a.endOffset,
+  );
+  const ofThisBranch: Manifest[] = [];
+  for (const manifest of candidates) {
+    if (manifest.endOffset <= deletedBefore) unwanted.push(manifest.name);
+    else if (!isAbandoned(manifest)) ofThisBranch.push(manifest);
+    else if (inventory.segments.has(manifest.name)) abandoned.push(manifest);
+  }
+  const { chosen, replaced, withheld } = chooseAmong(ofThisBranch, {
+    deletedBefore,
+    localOffset: localBase,
+    isShared: agrees !== undefined,
+    isHeld: (manifest) => inventory.holds(manifest),
+    isSuspect: (manifest) => agrees !== undefined && !known.has(manifest) && facts.lacksErasure?.(manifest) === true,
+  });
+  const spares = [...withheld];
+  const isOwn = (manifest: Manifest): boolean =>
+    known.has(manifest) ||
+    (manifest.revision !== undefined && replaced.some((each) => known.has(each) && overlaps(each, manifest))) ||
+    wasLocal(manifest);
   // Uploads go on from the catalog's end, so once a local segment must be uploaded again, all later ones must.
   let mustReupload = false;
-  for (const manifest of candidates) {
+  for (const manifest of chosen) {
     const previous = segments.at(-1);
     const isRepeat = previous?.baseOffset === manifest.baseOffset && previous.endOffset === manifest.endOffset;
     const follows = manifest.baseOffset <= Math.max(previous?.endOffset ?? 0, localBase, deletedBefore);
-    if (manifest.endOffset > deletedBefore && isAbandoned(manifest)) {
-      if (inventory.segments.has(manifest.name)) abandoned.push(manifest);
-    } else if (manifest.endOffset <= deletedBefore || (isRepeat && !agrees)) {
+    if (isRepeat && !agrees) {
       unwanted.push(manifest.name);
     } else if (previous && manifest.endOffset <= previous.endOffset) {
-      // Two leaders have uploaded these records. Another replica's catalog may have this copy, so it stays.
+      if (inventory.holds(manifest)) spares.push(manifest);
     } else if (manifest.endOffset <= localBase) {
       segments.push(manifest);
       if (!inventory.holds(manifest)) lost.push(manifest);
@@ -132,13 +171,13 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
       else if (follows && (isHeld || manifest.baseOffset < localBase)) {
         segments.push(manifest);
         if (!isHeld) lost.push(manifest);
-      }
-    } else if (!isLocal(manifest)) {
-      // A repair may have changed a local segment since its upload.
-      if (known.has(manifest) && manifest.endOffset <= localEnd && !mustReupload && inventory.holds(manifest))
-        segments.push(manifest);
-      else if (inventory.holds(manifest)) conflictOffset ??= manifest.baseOffset;
-      else mustReupload = true;
+      } else if (isHeld) spares.push(manifest);
+    } else if (!isLocal(manifest) || (manifest.revision && isOwn(manifest))) {
+      // A repair, a purge or compaction may have changed either copy since the upload.
+      if (!inventory.holds(manifest)) mustReupload = true;
+      else if (manifest.endOffset > localEnd || !isOwn(manifest)) conflictOffset ??= manifest.baseOffset;
+      else if (mustReupload || (!follows && !known.has(manifest))) unwanted.push(manifest.name);
+      else segments.push(manifest);
     } else {
       mustReupload ||= !follows || !inventory.holds(manifest) || !known.has(manifest);
       if (mustReupload) unwanted.push(manifest.name);
@@ -148,11 +187,9 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
 
   let orphanDueAtMs = Infinity;
   const [judged, finished] = [candidates, inventory.finished].map((all) => new Set(all.map(({ name }) => name)));
-  const isCovered = ({ baseOffset, endOffset }: SegmentName): boolean => {
-    let offset = Math.max(baseOffset, deletedBefore);
-    for (const each of segments) if (each.baseOffset <= offset) offset = Math.max(offset, each.endOffset);
-    return offset >= Math.min(endOffset, localBase);
-  };
+  const isCovered = ({ baseOffset, endOffset }: SegmentName): boolean =>
+    isCoveredBy({ baseOffset, endOffset: Math.min(endOffset, localBase) }, segments, deletedBefore);
+  const orphans: SegmentName[] = [];
   for (const segment of inventory.segments.values()) {
     const { name, endOffset, objects } = segment;
     if (judged?.has(name)) continue;
@@ -161,7 +198,17 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
     if (endOffset <= deletedBefore) unwanted.push(name);
     else if (isLastCopy && (finished?.has(name) || endOffset <= localBase)) lost.push(segment);
     else if (dueAtMs <= nowMs) unwanted.push(name);
-    else orphanDueAtMs = Math.min(orphanDueAtMs, dueAtMs);
+    else {
+      orphans.push(segment);
+      orphanDueAtMs = Math.min(orphanDueAtMs, dueAtMs);
+    }
   }
-  return { deletedBefore, segments, abandoned, unwanted, orphanDueAtMs, lost, conflictOffset };
+  const leftovers = {
+    abandoned,
+    unwanted,
+    spares,
+    orphans,
+    replaced: replaced.filter(({ name }) => inventory.segments.has(name)),
+  };
+  return { deletedBefore, segments, ...leftovers, orphanDueAtMs, lost, conflictOffset };
 }

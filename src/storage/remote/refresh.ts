@@ -4,7 +4,7 @@ import type { RemoteConfig } from '../../config/remote-config.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { markEndUnknownNow } from '../format/unknown-end.ts';
-import { isDiverged, lastEpochOf, type Manifest, type UploadProgress } from './catalog.ts';
+import { isDiverged, lacks, lastEpochOf, type Manifest, type UploadProgress } from './catalog.ts';
 import { generationIn, isBefore, leaderEpochIn, progressKey, type SegmentName, startName } from './keys.ts';
 import { type Inventory, type Reconciliation, reconcile } from './reconcile.ts';
 import type { RemoteLog } from './remote-log.ts';
@@ -157,10 +157,12 @@ export async function refreshCatalog(
       inventory,
       // A downloaded copy is not compared with the log, which may have been compacted since. It only waits for the log
       // start offset to pass it.
-      found: catalog.isCopy ? [] : found,
+      found: catalog.isCopy ? found.filter(({ revision }) => revision) : found,
       local: catalog.isCopy ? local.slice(-1).map((each) => ({ ...each, baseOffset: each.endOffset })) : local,
       agrees: role.isShared ? (manifest) => agrees(remote, manifest) : undefined,
       isAbandoned: abandonment(remote, role, progress),
+      lacksErasure: (manifest) => remote.erasures.some((erasure) => lacks(manifest, erasure)),
+      isThinned: log.segments.mayHaveGaps || log.config.maxAgeMs < Infinity || remote.erasures.length > 0,
       graceMs,
       nowMs: log.context.clock.wallMs(),
     });

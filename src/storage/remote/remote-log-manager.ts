@@ -1,13 +1,17 @@
 import { setMaxListeners } from 'node:events';
+import type { CleanerConfig } from '../../config/broker-config.ts';
 import type { RemoteConfig } from '../../config/remote-config.ts';
 import { type RemoteMode, remoteModeOf } from '../../config/remote-marks.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { sumOf } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { coalesce, Semaphore } from '../../platform/semaphore.ts';
 import type { Cadence } from '../../platform/time/cadence.ts';
+import { withTimeout } from '../../platform/time/clock.ts';
 import { type Schedule, ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { Erasure } from '../cleaner/erasure.ts';
 import { lookForDamage } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
@@ -15,20 +19,27 @@ import type { StoredLog } from '../manager/stored-log.ts';
 import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
 import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './contents.ts';
 import type { RemoteIo } from './io/remote-io.ts';
-import { ownersPrefix, partitionPrefix, progressPrefix, topicPrefix, topicsPrefix } from './keys.ts';
+import { ownersPrefix, partitionPrefix, progressPrefix, type SegmentName, topicPrefix, topicsPrefix } from './keys.ts';
 import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
 import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
 import { RemoteReader } from './reader.ts';
 import { RemoteLog } from './remote-log.ts';
 import { RemoteLogTask } from './remote-log-task.ts';
+import { type EraseOrder, nothingErased, type RemoteErasure } from './remote-purger.ts';
 import { RemoteStorage } from './remote-storage.ts';
 import { LEDGER_FILE, RemoteTopics, readLedger, type TopicNote } from './remote-topics.ts';
+import { RemoteUpkeep } from './remote-upkeep.ts';
 import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
 
 /** Each search holds a chunk outside the cache. */
 const MAX_SEARCHES = 4;
 /** A store that is slow to give its first response keeps no follower waiting for longer. */
 const FIRST_LOOK_MS = 2000;
+/** Each rewrite holds a few chunks in memory, and a scratch file of up to a segment's size. */
+const MAX_REWRITES = 4;
+/** A read that misses an object waits this long for a listing, which is made at most once in the second time. */
+const RECHECK_MS = 3000;
+const RECHECK_INTERVAL_MS = 10_000;
 const CLEANUP_INTERVAL_MS = 86_400_000;
 
 export interface TopicState {
@@ -61,6 +72,9 @@ export interface RemoteLogManagerParts {
   /** This is set only in a cluster. See `RemoteLogTaskParts.term`. */
   termOf?: ((stored: StoredLog) => unknown) | undefined;
   describeNode(): Omit<OwnerNote, 'beat'>;
+  cleanerConfig(): CleanerConfig;
+  /** Whether every broker can follow the replacement of one remote segment by several. */
+  maySplit(): boolean;
 }
 
 interface Tiered {
@@ -70,6 +84,7 @@ interface Tiered {
   readonly remote: RemoteLog;
   readonly task: RemoteLogTask;
   readonly scheduled: ScheduledTask;
+  readonly upkeep: RemoteUpkeep;
 }
 
 /** The remote tier of every log that has one, kept in step with the metadata. */
@@ -84,6 +99,10 @@ export class RemoteLogManager {
   readonly #searches = new Semaphore(MAX_SEARCHES);
   readonly #updates = new Semaphore(1);
   readonly #taskSlots: Semaphore;
+  readonly #rewriteSlots = new Semaphore(MAX_REWRITES);
+  /** A pass of compaction holds a map of keys. */
+  readonly #passSlots = new Semaphore(1);
+  readonly #erasures = new WeakMap<StoredLog, readonly Erasure[]>();
   readonly #topics: RemoteTopics;
   readonly #expectOwner: () => Promise<void>;
   readonly #maintenance: ScheduledTask;
@@ -160,7 +179,10 @@ export class RemoteLogManager {
     const stored = this.#states?.get(topicId)?.logs.find((each) => each.partition === partition);
     const { termOf = () => true } = this.#parts;
     const remote = stored?.log && this.#tiered.get(stored.log)?.remote;
-    return stored && { deletedBefore: remote?.catalog.deletedBefore ?? 0, leads: termOf(stored) !== undefined };
+    const hasReplaced = (segment: SegmentName): boolean => remote?.hasReplaced(segment) === true;
+    return (
+      stored && { deletedBefore: remote?.catalog.deletedBefore ?? 0, leads: termOf(stored) !== undefined, hasReplaced }
+    );
   }
 
   of(log: Log): RemoteLog | undefined {
@@ -221,7 +243,9 @@ export class RemoteLogManager {
         this.#parts.isDeleted(id) && (note || this.#topics.topicIds.includes(id)) ? id : [],
       );
       await Promise.all([...saves, ...detached, this.#topics.noteDeleted(deletedIds)]);
-      if (before) this.#maintenance.run().catch(() => {});
+      if (!before) return;
+      this.#maintenance.run().catch(() => {});
+      for (const { upkeep } of this.#tiered.values()) upkeep.wake();
     });
   }
 
@@ -343,12 +367,14 @@ export class RemoteLogManager {
       isShared: this.#isShared,
       isMember,
       bindStore: (isSuspect) => this.#bindStore(isSuspect),
+      onChange: () => upkeep.wake(),
     });
     const scheduled = new ScheduledTask(machine, { ...scheduleOf(config), keepsBeat: true }, async (signal) => {
       try {
         remote.follow(remote.mode);
         if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : task.round(new RemoteStorage(io, signal)));
         remote.problem = undefined;
+        upkeep.wake();
       } catch (error) {
         if (signal.aborted || !log.isUsable) return;
         lookForDamage(log, error);
@@ -360,12 +386,70 @@ export class RemoteLogManager {
     });
     const leads = (): boolean => termOf(stored) !== undefined;
     if (leads()) remote.problem = this.problem;
-    this.#tiered.set(log, { topicId, stored, leads, remote, task, scheduled });
+    const slots = { rewriteSlots: this.#rewriteSlots, passSlots: this.#passSlots };
+    const upkeep: RemoteUpkeep = new RemoteUpkeep(remote, stored, task, {
+      ...this.#parts,
+      ...slots,
+      closing: this.#closing.signal,
+      leads,
+      runRound: scheduled.run,
+    });
+    const tiered = { topicId, stored, leads, remote, task, scheduled, upkeep };
+    stored.tier = upkeep;
+    remote.erasures = this.#erasures.get(stored) ?? [];
+    remote.recheck = this.#recheckOf(tiered);
+    this.#tiered.set(log, tiered);
     if (remote.isServed && !modes.mode.isTiered) {
       const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
       machine.logger.warn(`${log.dir}: its topic is not tiered, yet records of it are in the remote store. ${advice}`);
     }
     return remote;
+  }
+
+  /** Another leader may have rewritten a segment since the last listing. A single node has no other. */
+  #recheckOf({ remote, task, leads }: Tiered): () => Promise<void> {
+    const { machine, io, isOff } = this.#parts;
+    let latest = { atMs: -Infinity, done: Promise.resolve() };
+    return () => {
+      const [nowMs, isListed] = [machine.clock.monotonicMs(), task.listingDueAtMs > -Infinity && remote.isConfirmed];
+      const mayBeStale = !isListed || (this.#isShared && nowMs - latest.atMs >= RECHECK_INTERVAL_MS);
+      if (isOff || !leads() || !mayBeStale || nowMs - latest.atMs < RECHECK_MS) return latest.done;
+      task.doubtListing();
+      const listing = task.inTurn(new RemoteStorage(io, this.#closing.signal), async () => {}).catch(() => {});
+      latest = { atMs: nowMs, done: withTimeout(machine.clock, RECHECK_MS, listing, () => {}) };
+      return latest.done;
+    };
+  }
+
+  /** Call this when a maximum age has moved the log's start. */
+  noteStartMoved(log: Log): void {
+    this.#tiered.get(log)?.upkeep.noteStartMoved();
+  }
+
+  /** Takes all the stored erasures that the replica's own log has been through. */
+  noteErased(stored: StoredLog, erasures: readonly Erasure[]): void {
+    this.#erasures.set(stored, erasures);
+    const tiered = stored.log && this.#tiered.get(stored.log);
+    if (tiered) tiered.remote.erasures = erasures;
+  }
+
+  /** The leader calls this once its own log has been through the erasures. It rejects if the store fails. */
+  async erase(log: Log, order: EraseOrder): Promise<RemoteErasure> {
+    // The log may be about to be attached.
+    await this.#updates.run(async () => {});
+    const tiered = this.#tiered.get(log);
+    if (!tiered && log.config.tiering)
+      throw new KlammError('KLAMM_REMOTE_FAILED', `The remote part of ${log.dir} is not open yet.`);
+    if (!tiered) return nothingErased(order);
+    const { remote, upkeep } = tiered;
+    if (!this.#parts.isOff) return upkeep.erase(order);
+    const fault = `Remote storage is off on this broker, so the segments in ${remote.prefix} are as they were.`;
+    return { ...nothingErased(order), unreached: remote.isServed || remote.segments.length > 0 ? [fault] : [] };
+  }
+
+  /** The most that the rewrites under way write to a log directory. */
+  scratchBytes(path: string): number {
+    return sumOf(this.all, ({ stored, remote }) => (stored.directory.path === path ? remote.scratchBytes : 0));
   }
 
   /**
@@ -395,11 +479,15 @@ export class RemoteLogManager {
     return this.#topics.publish(note, () => this.#states?.get(note.id)?.note !== undefined);
   }
 
-  async #detach({ topicId, remote, scheduled }: Tiered): Promise<void> {
+  async #detach({ topicId, stored, remote, scheduled, upkeep }: Tiered): Promise<void> {
     const { log } = remote;
     this.#tiered.delete(log);
+    if (stored.tier === upkeep) stored.tier = undefined;
     // The task may be waiting for a slot, or for a listing that it shares with others.
-    this.#topics.holdUntil(topicId, scheduled.stop());
+    this.#topics.holdUntil(
+      topicId,
+      Promise.all([scheduled.stop(), upkeep.stop()]).then(() => {}),
+    );
     await remote.close();
   }
 
@@ -468,6 +556,7 @@ export class RemoteLogManager {
     const tiered = this.#tiered.get(log);
     const before = tiered?.task.changes;
     await tiered?.scheduled.run();
+    await tiered?.upkeep.catchUp();
     return tiered?.task.changes !== before;
   }
 
@@ -504,12 +593,20 @@ export class RemoteLogManager {
         const local = await locally();
         const [from, search] =
           timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
-        const found = (await remotely(from, search)) ?? local;
+        const { segments } = remote;
+        const remotePart = await remotely(from, search).catch(async (error: unknown) => {
+          if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') await remote.recheck();
+          // A segment may have been replaced or deleted under the search.
+          if (codeOf(error) !== 'KLAMM_REMOTE_DAMAGED' || segments.every((each) => remote.has(each))) throw error;
+          return 'again' as const;
+        });
+        abort.signal.throwIfAborted();
+        if (remotePart === 'again') continue;
+        const found = remotePart ?? local;
         // A gap may have held the record that is sought.
         const [gap] = remote.gaps;
         if (gap && (timestamp === undefined || !found || found.offset >= gap.baseOffset)) remote.rejectGap(gap);
         if (found !== local || log.localLogStartOffset === startOffset) return found;
-        abort.signal.throwIfAborted();
       }
     } finally {
       timer.cancel();
@@ -521,7 +618,9 @@ export class RemoteLogManager {
     this.#closing.abort();
     const tiered = [...this.#tiered.values()];
     await Promise.all(
-      [this.#maintenance, ...this.#sweeps, ...tiered.map(({ scheduled }) => scheduled)].map((each) => each.stop()),
+      [this.#maintenance, ...this.#sweeps, ...tiered.flatMap(({ scheduled, upkeep }) => [scheduled, upkeep])].map(
+        (each) => each.stop(),
+      ),
     );
     await Promise.all(tiered.map(({ remote }) => remote.close()));
     await this.#parts.io.close();

@@ -1,21 +1,30 @@
 import type { RemoteConfig } from '../../config/remote-config.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
-import type { Semaphore } from '../../platform/semaphore.ts';
-import { EpochHistory } from '../format/epochs.ts';
+import { maxOf } from '../../platform/lists.ts';
+import { Semaphore } from '../../platform/semaphore.ts';
+import { covers } from '../cleaner/erasure.ts';
 import { confirmAborted } from '../log/aborted-checks.ts';
 import { noteDeletion } from '../log/activity.ts';
 import { expectAudited } from '../log/checks.ts';
 import { summariseForRetention } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
+import { ageSpanMsOf } from '../policy/max-age.ts';
 import { type DeletionReason, planTotalRetention, planUploads, type RetentionVerdict } from '../policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
-import { endOffsetOf, MAX_NOTED_EPOCHS, type Manifest, type UploadProgress } from './catalog.ts';
-import { leaderEpochIn, progressKey, segmentName, startName } from './keys.ts';
+import {
+  endOffsetOf,
+  epochsWithin,
+  MAX_NOTED_EPOCHS,
+  type Manifest,
+  type Revision,
+  type UploadProgress,
+} from './catalog.ts';
+import { leaderEpochIn, progressKey, type SegmentName, segmentName, startName } from './keys.ts';
 import type { Inventory } from './reconcile.ts';
 import { type Refreshed, refreshCatalog, type StartNote } from './refresh.ts';
 import type { RemoteLog } from './remote-log.ts';
-import type { RemoteStorage } from './remote-storage.ts';
+import type { RemoteStorage, Removed } from './remote-storage.ts';
 
 /** A listing costs money, and only a fault that nothing reported makes one necessary. */
 const INVENTORY_INTERVAL_MS = 3_600_000;
@@ -27,6 +36,8 @@ const ROUNDS_BETWEEN_LOOKS = 20;
 const ROUNDS_BETWEEN_NOTES = 10;
 /** Retention gets its turn even under a backlog that never ends. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
+/** Under a maximum age a new leader lists again after at most this long, for what the last one was still writing. */
+const SECOND_LISTING_MS = 60_000;
 
 const EXPLANATIONS: Record<DeletionReason, string> = {
   'below-start-offset': "the records lie below the log's start",
@@ -51,7 +62,21 @@ export interface RemoteLogTaskParts {
   readonly isMember: boolean;
   /** Resolves once the metadata names this store. A suspect store is never named. */
   bindStore(isSuspect: boolean): Promise<void>;
+  /** The leader has listed the store, or has uploaded a segment. */
+  onChange(): void;
 }
+
+/** The objects that were no part of the log at the latest listing, and were not due for deletion. */
+interface Leftovers {
+  readonly spares: readonly Manifest[];
+  /** These are the spares and the segments of discarded branches. */
+  readonly others: readonly Manifest[];
+  readonly orphans: readonly SegmentName[];
+  /** These have no sound manifest, and the log has their offsets nowhere else. */
+  readonly unreadable: readonly SegmentName[];
+}
+
+const NO_LEFTOVERS: Leftovers = { spares: [], others: [], orphans: [], unreadable: [] };
 
 /**
  * With copying off, local segments expire too, and their timestamps must be checked first, since an index may be wrong.
@@ -62,10 +87,26 @@ function expectTimesChecked(log: Log, due: readonly RetentionVerdict[]): void {
   for (const segment of log.segments.all) if (expired.has(segment.baseOffset)) expectAudited(log, segment);
 }
 
+const notCurrent = (): KlammError =>
+  new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Its leader or its configs have changed.');
+
 /** One partition's background work: expire, check the store, delete, upload. Rounds must not overlap. */
 export class RemoteLogTask {
-  /** The count of uploads and deletions so far. */
+  /** The count of uploads, rewrites and deletions so far. */
   changes = 0;
+  /** How many listings have changed the catalog's segments. */
+  newsCount = 0;
+  leftovers = NO_LEFTOVERS;
+  /** While this is above 0, no upload begins. */
+  uploadHolds = 0;
+  /** Segments that end at or below this offset do not wait for `remote.copy.lag.*`. */
+  hurriedOffset = 0;
+  /** Listings, uploads, deletions and rewrites take turns, so that none acts on what another has half done. */
+  readonly #turn = new Semaphore(1);
+  #revisionCount = 0;
+  /** The listing that names the orphans' objects. */
+  #orphanInventory: Inventory | undefined;
+  #isNewTerm = false;
   readonly #remote: RemoteLog;
   readonly #parts: RemoteLogTaskParts;
   #inventoryDueAtMs = -Infinity;
@@ -95,16 +136,13 @@ export class RemoteLogTask {
   async round(remoteStorage: RemoteStorage): Promise<void> {
     const remote = this.#remote;
     const { log } = remote;
-    const [term, circumstances] = [this.#parts.term(), this.#conditionsNow()];
-    if (term !== this.#term || circumstances !== this.#conditions)
-      [this.#inventoryDueAtMs, this.#isFinished] = [-Infinity, false];
-    [this.#term, this.#conditions] = [term, circumstances];
+    if (!this.#isCurrent) await this.#turn.run(async () => this.#adopt());
+    const [term, conditions] = [this.#term, this.#conditions];
     try {
       if (this.#isFinished) return await remote.saveIfThereIsRoom();
       if (!term) return await this.#follow(remoteStorage);
       await this.#expire();
-      if (log.context.clock.wallMs() >= this.#inventoryDueAtMs)
-        await this.#inSlot(remoteStorage, () => this.#takeInventory(remoteStorage));
+      if (log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.inTurn(remoteStorage, async () => {});
       if (this.#isFinished) return;
       for (let step = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
         if (step % UPLOADS_BETWEEN_SWEEPS > 0) continue;
@@ -114,27 +152,139 @@ export class RemoteLogTask {
       await this.#expire();
       await this.#delete(remoteStorage);
       if (log.context.clock.wallMs() >= this.#progressDueAtMs && this.#newProgress())
-        await this.#inSlot(remoteStorage, () => this.#noteProgress(remoteStorage));
+        await this.inTurn(remoteStorage, () => this.#noteProgress(remoteStorage));
     } catch (error) {
-      // The failed request may have left objects behind, or may yet arrive.
-      this.#inventoryDueAtMs = -Infinity;
-      if (this.#isCurrent) throw error;
+      this.doubtListing();
+      if (this.#holds(term, conditions)) throw error;
     }
   }
 
+  /** Takes on the present leader and configs. No turn may be under way. */
+  #adopt(): void {
+    if (this.#isCurrent) return;
+    this.#isNewTerm = this.#parts.term() !== this.#term;
+    [this.#term, this.#conditions] = [this.#parts.term(), this.#conditionsNow()];
+    [this.#inventoryDueAtMs, this.#isFinished, this.leftovers] = [-Infinity, false, NO_LEFTOVERS];
+  }
+
+  #holds(term: unknown, conditions: string): boolean {
+    return this.#parts.term() === term && this.#conditionsNow() === conditions;
+  }
+
   get #isCurrent(): boolean {
-    return this.#parts.term() === this.#term && this.#conditionsNow() === this.#conditions;
+    return this.#holds(this.#term, this.#conditions);
   }
 
   /** What was decided before an `await` holds only if the leader and the topic's configs are still the same. */
   readonly #expectCurrent = (): void => {
-    if (!this.#isCurrent) throw new KlammError('KLAMM_REMOTE_NOT_OWNER', 'Its leader or its configs have changed.');
+    if (!this.#isCurrent) throw notCurrent();
   };
+
+  /** The function throws once the leader or the topic's configs are others than now. */
+  tenure(): () => void {
+    const [term, conditions] = [this.#parts.term(), this.#conditionsNow()];
+    return () => {
+      if (!this.#holds(term, conditions)) throw notCurrent();
+    };
+  }
+
+  /** When the leader next lists the store, by the wall clock. */
+  get listingDueAtMs(): number {
+    if (!this.#isCurrent) return -Infinity;
+    return this.#isFinished ? Infinity : this.#inventoryDueAtMs;
+  }
+
+  /** The next turn begins with a listing. */
+  doubtListing(): void {
+    this.#inventoryDueAtMs = -Infinity;
+  }
+
+  /**
+   * Runs a leader's task after any listing that is due. The check comes before the slot, so that a dead store fails all
+   * partitions at once and not one after another.
+   */
+  async inTurn<T>(remoteStorage: RemoteStorage, task: () => Promise<T>): Promise<T> {
+    await this.#parts.mayWrite(remoteStorage.signal);
+    return this.#inSlot(async () => {
+      if (!this.#term) throw notCurrent();
+      try {
+        if (this.#remote.log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.#takeInventory(remoteStorage);
+        return await task();
+      } catch (error) {
+        // The failed request may have left objects behind, or may yet arrive.
+        this.doubtListing();
+        throw error;
+      }
+    });
+  }
+
+  #inSlot<T>(task: () => Promise<T>): Promise<T> {
+    return this.#turn.run(() =>
+      this.#parts.taskSlots.run(() => {
+        this.#adopt();
+        return task();
+      }),
+    );
+  }
+
+  async listAsFollower(remoteStorage: RemoteStorage): Promise<void> {
+    await this.#inSlot(async () => {
+      // A leader's listing is followed by deletions, which must not be put off.
+      if (this.#term) throw notCurrent();
+      await this.#list(remoteStorage);
+    });
+  }
+
+  /** Deletes what the log's start has passed, without the rest of a round. */
+  async deletePassed(remoteStorage: RemoteStorage): Promise<void> {
+    await this.inTurn(remoteStorage, () => this.#deletePending(remoteStorage));
+  }
+
+  /** The time keeps it above that of a rewrite whose manifest arrives long after it seemed to have failed. */
+  nextRevision(replaced: readonly Manifest[]): Revision {
+    const { log } = this.#remote;
+    const rivals = [...replaced, ...this.leftovers.spares];
+    const leaderEpoch = maxOf(
+      replaced,
+      ({ revision }) => revision?.leaderEpoch ?? 0,
+      Math.max(0, log.epochs.latestEpoch),
+    );
+    if (this.#parts.isMember && leaderEpoch > log.epochs.latestEpoch) throw notCurrent();
+    const lastCount = maxOf(rivals, ({ revision }) => revision?.count ?? 0, this.#revisionCount);
+    this.#revisionCount = Math.max(lastCount + 1, Math.floor(log.context.clock.wallMs()));
+    return { leaderEpoch, count: this.#revisionCount };
+  }
+
+  hasRewritten({ revision }: Manifest): boolean {
+    return revision?.leaderEpoch === this.#remote.log.epochs.latestEpoch;
+  }
+
+  isOfEarlierLeader(name: string): boolean {
+    return this.#parts.isMember && leaderEpochIn(name) < this.#remote.log.epochs.latestEpoch;
+  }
+
+  /** A listing may have taken long, and this leader must not delete what a later leader has uploaded. */
+  readonly #isOwn = ({ name }: Removed): boolean =>
+    !this.#parts.isMember || !(leaderEpochIn(name) > this.#remote.log.epochs.latestEpoch);
+
+  /** Call this in a turn, before a rewrite's manifests. The store must know a start before records below it go. */
+  async prepareCommit(remoteStorage: RemoteStorage): Promise<void> {
+    await this.#mayWrite(remoteStorage);
+    await this.#remove(remoteStorage, []);
+  }
+
+  /** Call this in a turn. It deletes the orphans that `mayGo` picks before their grace period is over. */
+  async removeOrphans(remoteStorage: RemoteStorage, mayGo: (orphan: SegmentName) => boolean): Promise<void> {
+    const { orphans } = this.leftovers;
+    await this.#remove(remoteStorage, orphans.filter(this.#isOwn).filter(mayGo), this.#orphanInventory);
+    this.leftovers = { ...this.leftovers, orphans: [] };
+    this.#orphanInventory = undefined;
+  }
 
   /** A follower writes nothing. It learns what the leader has uploaded, so that it can delete its local copies. */
   async #follow(remoteStorage: RemoteStorage): Promise<void> {
     const { log, catalog, pendingDeletions } = this.#remote;
-    const { taskSlots, config } = this.#parts;
+    const { config } = this.#parts;
     const { clock } = log.context;
     pendingDeletions.length = 0;
     const awaitsUpload =
@@ -142,9 +292,9 @@ export class RemoteLogTask {
       log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.localLogStartOffset);
     const isDue = this.#remote.isServed && clock.wallMs() >= this.#inventoryDueAtMs;
     if (!awaitsUpload && !isDue) return this.#applyStart();
-    await taskSlots.run(() => this.#list(remoteStorage));
+    await this.listAsFollower(remoteStorage);
     await this.#applyStart();
-    this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
+    if (!this.#term) this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
   }
 
   async #mayWrite({ signal }: RemoteStorage): Promise<void> {
@@ -155,13 +305,7 @@ export class RemoteLogTask {
   /** No more local copies are deleted until the store has been listed again. */
   doubtStore(): void {
     this.#remote.isConfirmed = false;
-    this.#inventoryDueAtMs = -Infinity;
-  }
-
-  /** The check comes before the slot, so that a dead store fails all partitions at once and not one after another. */
-  async #inSlot(remoteStorage: RemoteStorage, task: () => Promise<void>): Promise<void> {
-    await this.#mayWrite(remoteStorage);
-    await this.#parts.taskSlots.run(task);
+    this.doubtListing();
   }
 
   #summarise<T>(decide: (summary: LogSummary, nowMs: number) => T): Promise<T> {
@@ -210,23 +354,33 @@ export class RemoteLogTask {
   async #takeInventory(remoteStorage: RemoteStorage): Promise<void> {
     const remote = this.#remote;
     const { log, prefix } = remote;
-    const { unwanted, orphanDueAtMs, inventory, progress } = await this.#list(remoteStorage);
+    const knownNames = new Set(remote.segments.map(({ name }) => name));
+    const listed = await this.#list(remoteStorage);
+    const { unwanted, replaced, spares, orphans, orphanDueAtMs, inventory, progress } = listed;
+    if (remote.segments.some(({ name }) => !knownNames.has(name))) this.newsCount++;
+    const unreadable = listed.lost.filter((each) => !remote.has(each));
+    this.leftovers = { spares, others: [...spares, ...listed.abandoned], orphans, unreadable };
+    this.#orphanInventory = orphans.length > 0 ? inventory : undefined;
     this.#storedStarts = [...inventory.startOffsets];
     this.#progress = progress;
     this.#isSuspect = remote.loss !== undefined && inventory.finished.length === 0;
     await this.#applyStart();
     const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
-    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
+    const looksAgain = this.#isNewTerm && this.#parts.isMember && log.ages !== undefined;
+    const waitMs = looksAgain ? Math.min(SECOND_LISTING_MS, ageSpanMsOf(log.config)) : intervalMs;
+    this.#isNewTerm = false;
+    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + waitMs);
     if (!remote.mode.isTiered && inventory.segments.size + inventory.retired.size === 0 && remote.segments.length === 0)
       return this.#finish(remoteStorage);
     if (inventory.finished.length > 0) await this.#parts.bindStore(false);
-    // The listing may have taken long, and this leader must not delete what a later leader has uploaded.
-    const isOwn = (name: string): boolean => !this.#parts.isMember || !(leaderEpochIn(name) > log.epochs.latestEpoch);
-    await this.#remove(remoteStorage, unwanted.filter(isOwn), inventory);
+    await this.#remove(remoteStorage, unwanted.map((name) => ({ name })).filter(this.#isOwn), inventory);
+    if (!log.config.isDeletionHeld)
+      await remoteStorage.removeReplaced(prefix, replaced.filter(this.#isOwn), this.#expectCurrent, inventory);
     for (const name of log.config.isDeletionHeld ? [] : inventory.leftovers) await remoteStorage.remove(prefix + name);
     await this.#noteProgress(remoteStorage);
     // The next listing shows whether any segment is left.
-    if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.#inventoryDueAtMs = -Infinity;
+    if (!remote.mode.isTiered && unwanted.length > 0 && !log.config.isDeletionHeld) this.doubtListing();
+    this.#parts.onChange();
   }
 
   /** The catalog stays, and remembers the start for a restore of etcd that brings tiering back. */
@@ -270,18 +424,21 @@ export class RemoteLogTask {
   async #delete(remoteStorage: RemoteStorage): Promise<void> {
     const { pendingDeletions, catalog } = this.#remote;
     if (pendingDeletions.length === 0 && catalog.deletedBefore <= (this.#storedStarts.at(-1) ?? 0)) return;
-    await this.#inSlot(remoteStorage, async () => {
-      const names = [...pendingDeletions];
-      await this.#remove(remoteStorage, names);
-      pendingDeletions.splice(0, names.length);
-    });
+    await this.deletePassed(remoteStorage);
+  }
+
+  async #deletePending(remoteStorage: RemoteStorage): Promise<void> {
+    const { pendingDeletions } = this.#remote;
+    const segments = [...pendingDeletions];
+    await this.#remove(remoteStorage, segments);
+    pendingDeletions.splice(0, segments.length);
   }
 
   /**
    * The store learns the start first, so that a restore never takes a deleted segment for a lost one. While deletion is
    * held the segments stay, and the listing that follows the release finds them.
    */
-  async #remove(remoteStorage: RemoteStorage, names: readonly string[], inventory?: Inventory): Promise<void> {
+  async #remove(remoteStorage: RemoteStorage, segments: readonly Removed[], inventory?: Inventory): Promise<void> {
     const { prefix, catalog, log } = this.#remote;
     const { deletedBefore } = catalog;
     const { isDeletionHeld } = log.config;
@@ -292,7 +449,7 @@ export class RemoteLogTask {
       const note: StartNote = { deletedBefore, leaderEpoch: log.epochs.latestEpoch };
       await remoteStorage.write(prefix + startName(deletedBefore), note);
     }
-    if (!isDeletionHeld) await remoteStorage.removeSegments(prefix, names, this.#expectCurrent, inventory);
+    if (!isDeletionHeld) await remoteStorage.removeSegments(prefix, segments, this.#expectCurrent, inventory);
     // A higher start offset is of a discarded branch, and would hide this branch's records.
     const isStale = (offset: number): boolean => (isDeletionHeld ? offset > deletedBefore : offset !== deletedBefore);
     const stale = this.#storedStarts.filter(isStale);
@@ -308,24 +465,28 @@ export class RemoteLogTask {
       if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
       return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
     });
-    if (next?.action === 'upload') await this.#inSlot(remoteStorage, () => this.#upload(remoteStorage, next.segment));
-    return next !== undefined;
+    if (next?.action === 'upload') await this.inTurn(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+    return next !== undefined && this.uploadHolds === 0;
   }
 
-  async #upload(remoteStorage: RemoteStorage, { baseOffset, endOffset, sizeBytes }: SegmentSummary): Promise<void> {
+  async #upload(remoteStorage: RemoteStorage, { baseOffset, endOffset }: SegmentSummary): Promise<void> {
     const remote = this.#remote;
     const { log, prefix } = remote;
+    // The plan was made before the wait for this turn.
+    if (this.uploadHolds > 0 || !log.config.tiering?.copies || endOffset <= (remote.segments.at(-1)?.endOffset ?? 0))
+      return;
     await this.#parts.bindStore(this.#isSuspect);
     // The segment is flushed first, or a loss of power could give its offsets out again.
     await log.flusher.flushClosed();
     // The store's list of aborted transactions is never checked again.
     await confirmAborted(log, endOffset, remoteStorage.signal);
     const later = log.segments.all.filter((segment) => segment.baseOffset >= baseOffset);
-    if (later[0]?.baseOffset !== baseOffset) return;
+    const [segment] = later;
+    if (segment?.baseOffset !== baseOffset || later[1]?.baseOffset !== endOffset || !segment.facts) return;
     log.segments.expectWhole(baseOffset, endOffset);
-    const modifiedMs = later[0].facts?.modifiedMs ?? log.context.clock.wallMs();
-    const epochs = new EpochHistory(log.epochs.entries.filter(({ startOffset }) => startOffset < endOffset));
-    epochs.dropBefore(baseOffset);
+    const { sizeBytes, modifiedMs } = segment.facts;
+    const epochs = epochsWithin(log.epochs.entries, { baseOffset, endOffset });
+    const marked = remote.erasures.filter((each) => covers(each, { baseOffset, leaderEpoch: epochs[0]?.epoch ?? -1 }));
     const { generation = 0 } = remote.catalog;
     const name = segmentName({ baseOffset, endOffset }, log.epochs.latestEpoch, generation, log.context.random);
     const previous = remote.segments.at(-1);
@@ -336,15 +497,25 @@ export class RemoteLogTask {
       endOffset,
       sizeBytes,
       indexIntervalBytes: log.config.indexIntervalBytes,
-      abortingOffsets: later.flatMap((segment) => (segment.hasAborted ? segment.baseOffset : [])),
+      abortingOffsets: later.flatMap((each) => (each.hasAborted ? each.baseOffset : [])),
       earlierSnapshot: previous?.endOffset === baseOffset ? remote.partOf(previous, '.snapshot') : undefined,
+      survey: log.config.compacts || log.ages ? remote.surveyOrder : undefined,
     };
-    const { endsInTransaction, ...facts } = await remoteStorage.io.call('upload', order, remoteStorage.signal);
+    const upload = await remoteStorage.io.call('upload', order, remoteStorage.signal).catch((error: unknown) => {
+      if (!segment.isRemoved || remoteStorage.signal.aborted) throw error;
+    });
+    // A purge or the cleaner has replaced the file meanwhile, and what has gone up may be of either.
+    if (!upload || segment.isRemoved) {
+      if (!upload) this.doubtListing();
+      return remoteStorage.removeSegments(prefix, [{ name, ...upload }], () => {});
+    }
+    const { endsInTransaction, ...facts } = upload;
     // The map tells how that transaction ended, so its marker must last too.
     if (endsInTransaction) await log.flusher.flushAll();
     await this.#mayWrite(remoteStorage);
     const place = { name, baseOffset, endOffset, logStartOffset: remote.startOffset };
-    const manifest: Manifest = { ...place, sizeBytes, modifiedMs, epochs: epochs.entries, ...facts };
+    const marks = marked.length > 0 && { erased: Object.fromEntries(marked.map(({ id }) => [id, 0])) };
+    const manifest: Manifest = { ...place, modifiedMs, epochs, ...facts, ...marks };
     await remoteStorage.write(`${order.key}.manifest`, manifest);
     this.#isSuspect = false;
     // No local copy may be deleted before the progress note tells that this segment should be in the store.
@@ -354,6 +525,7 @@ export class RemoteLogTask {
     remote.traffic.copiedBytes += sizeBytes;
     this.changes++;
     log.context.logger.info(`${log.dir}: uploaded offsets ${baseOffset} to ${endOffset - 1}, ${sizeBytes} bytes.`);
+    this.#parts.onChange();
     await remote.saveIfThereIsRoom();
   }
 }

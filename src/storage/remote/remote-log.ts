@@ -2,9 +2,11 @@ import type { RemoteMode } from '../../config/remote-marks.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { coalesce } from '../../platform/semaphore.ts';
+import type { Erasure } from '../cleaner/erasure.ts';
 import type { EpochHistory, EpochStart } from '../format/epochs.ts';
 import { floorSlot } from '../format/index-format.ts';
 import type { Log } from '../log/log.ts';
+import { remoteCleanedOffsetOf } from '../policy/remote-cleaning.ts';
 import type { RemoteSummary } from '../policy/summary.ts';
 import {
   type Catalog,
@@ -19,8 +21,9 @@ import {
   summariseCatalog,
   writeCatalog,
 } from './catalog.ts';
-import type { Located } from './io/remote-io.ts';
-import { generationIn, isBefore } from './keys.ts';
+import type { Located, SurveyOrder } from './io/transfer.ts';
+import { generationIn, isBefore, type SegmentName } from './keys.ts';
+import { isCoveredBy } from './overlaps.ts';
 
 /** What is known of one partition's remote tier. `RemoteLogTask` uploads and deletes, and `RemoteReader` reads. */
 export class RemoteLog {
@@ -30,7 +33,13 @@ export class RemoteLog {
   /** The counts since the broker started. */
   readonly traffic = { copiedBytes: 0, fetchedBytes: 0, copyErrors: 0, fetchErrors: 0 };
   /** Segments that are deleted from the log, and perhaps not yet from the store. */
-  readonly pendingDeletions: string[] = [];
+  readonly pendingDeletions: Manifest[] = [];
+  /** The erasures that the local log has been through. */
+  erasures: readonly Erasure[] = [];
+  /** The most that the rewrite under way writes to the log's directory. */
+  scratchBytes = 0;
+  /** Resolves once the catalog is as new as the store, or after a short time. */
+  recheck: () => Promise<void> = async () => {};
   /**
    * A listing has shown that the store holds what the catalog lists. Until then no local segment may be deleted as
    * uploaded.
@@ -38,6 +47,8 @@ export class RemoteLog {
   isConfirmed = false;
   /** Why the partition's task is failing. */
   problem: string | undefined;
+  /** Why its remote segments are not being purged or compacted, by which of the two it is. */
+  readonly rewriteProblems = new Map<string, string>();
   /** The latest read that failed, until a read of that object succeeds or the segment goes. */
   readProblem: { key: string; cause: string } | undefined;
   /** What the store has lost, as of the latest look, until the log's start has passed all of it. */
@@ -46,6 +57,8 @@ export class RemoteLog {
   #catalog: Catalog;
   #saved: Catalog | undefined;
   #remoteEpochs: { segments: readonly Manifest[]; entries: readonly EpochStart[] } | undefined;
+  #cleaned: { catalog: Catalog; offset: number } | undefined;
+  #hashKey: string | undefined;
   #isClosed = false;
 
   readonly #save = coalesce(async () => {
@@ -164,7 +177,7 @@ export class RemoteLog {
   }
 
   get latestProblem(): string | undefined {
-    return this.loss?.cause ?? this.problem ?? this.readProblem?.cause;
+    return this.loss?.cause ?? this.problem ?? this.readProblem?.cause ?? [...this.rewriteProblems.values()][0];
   }
 
   expectKnown(): void {
@@ -191,6 +204,42 @@ export class RemoteLog {
     return floorSlot({ count: segments.length, keyAt: (slot) => segments[slot]?.endOffset ?? 0 }, offset) + 1;
   }
 
+  has({ name, endOffset }: SegmentName): boolean {
+    return this.segments[this.indexOf(endOffset - 1)]?.name === name;
+  }
+
+  /** The segments that have any of these offsets. */
+  within({ baseOffset, endOffset }: Gap): Manifest[] {
+    return this.segments
+      .slice(this.indexOf(baseOffset), this.indexOf(endOffset - 1) + 1)
+      .filter((each) => each.baseOffset < endOffset);
+  }
+
+  /** Whether rewritten segments have taken the place of this one. */
+  hasReplaced(segment: SegmentName): boolean {
+    const rewritten = this.within(segment).filter(({ revision }) => revision);
+    return !this.has(segment) && isCoveredBy(segment, rewritten, this.#catalog.deletedBefore);
+  }
+
+  /** See `remoteCleanedOffsetOf`. It is cached, since every fetch of a follower asks. */
+  get cleanedOffset(): number {
+    const catalog = this.#catalog;
+    if (this.#cleaned?.catalog !== catalog)
+      this.#cleaned = { catalog, offset: remoteCleanedOffsetOf(catalog.segments, catalog.deletedBefore) };
+    return this.#cleaned.offset;
+  }
+
+  /** All of a partition's key summaries should have one hash key, so that one map serves them all. */
+  get hashKey(): string {
+    const noted = this.segments.find(({ keys }) => keys?.hashKey)?.keys?.hashKey;
+    this.#hashKey = noted ?? this.#hashKey ?? this.log.context.random.bytes(16).toString('hex');
+    return this.#hashKey;
+  }
+
+  get surveyOrder(): SurveyOrder {
+    return { hashKey: this.log.config.compacts && this.isServed ? this.hashKey : undefined };
+  }
+
   partOf({ name, parts }: Manifest, part: PartName): Located {
     return { ...parts[part], key: `${this.prefix}${name}.indexes` };
   }
@@ -207,16 +256,36 @@ export class RemoteLog {
     this.replace([...this.segments, manifest]);
   }
 
+  /** Takes newer manifests of segments that the catalog has. */
+  amend(manifests: readonly Manifest[]): void {
+    const byName = new Map(manifests.map((each) => [each.name, each]));
+    if (byName.size > 0) this.#change({ segments: this.segments.map((each) => byName.get(each.name) ?? each) });
+  }
+
+  /** Puts rewritten segments in the place of consecutive old ones, of which the log's start may have passed any. */
+  swap(old: readonly Manifest[], rewritten: readonly Manifest[]): void {
+    const names = new Set(old.map(({ name }) => name));
+    const { segments } = this;
+    const at = segments.findIndex(({ name }) => names.has(name));
+    const { deletedBefore } = this.#catalog;
+    this.pendingDeletions.push(...rewritten.filter(({ endOffset }) => endOffset <= deletedBefore));
+    if (at < 0) return;
+    if (old.some(({ name }) => this.readProblem?.key.includes(name))) this.readProblem = undefined;
+    const kept = rewritten.filter(({ endOffset }) => endOffset > (segments[at - 1]?.endOffset ?? deletedBefore));
+    // Pieces that lie wholly within another leader's segment are spares.
+    this.replace(segments.filter(({ name }) => !names.has(name)).toSpliced(at, 0, ...kept));
+  }
+
   /** The caller saves, and only then raises the local start: the other way round, a crash could leave a gap. */
   deleteBefore(offset: number): void {
     if (offset > this.#catalog.deletedBefore) this.replace(this.segments, offset);
   }
 
   replace(segments: readonly Manifest[], deletedBefore: number = this.#catalog.deletedBefore): void {
-    for (const { name, endOffset } of segments) {
-      if (endOffset > deletedBefore) break;
-      this.pendingDeletions.push(name);
-      if (this.readProblem?.key.includes(name)) this.readProblem = undefined;
+    for (const segment of segments) {
+      if (segment.endOffset > deletedBefore) break;
+      this.pendingDeletions.push(segment);
+      if (this.readProblem?.key.includes(segment.name)) this.readProblem = undefined;
     }
     if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;
     this.#change({ deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) });

@@ -4,7 +4,16 @@ import type { Uuid } from '../../platform/uuid.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import type { Catalog, Manifest, PartName } from './catalog.ts';
 import type { RemoteIo } from './io/remote-io.ts';
-import { decodeDocument, encodeDocument, isTemporary, OBJECT_KINDS, progressPrefix, topicPrefix } from './keys.ts';
+import {
+  decodeDocument,
+  encodeDocument,
+  isTemporary,
+  keySummaryKind,
+  OBJECT_KINDS,
+  progressPrefix,
+  type SegmentName,
+  topicPrefix,
+} from './keys.ts';
 import { Inventory } from './reconcile.ts';
 import { type Chunk, decodeMap, type SegmentMap } from './segment-map.ts';
 
@@ -20,6 +29,15 @@ async function inParallel<T>(items: readonly T[], task: (item: T) => Promise<unk
     errors.length > 0 || task(item).catch((error) => errors.push(error));
   await Promise.all(items.map((item) => slots.run(() => attempt(item))));
   if (errors.length > 0) throw errors[0];
+}
+
+export type Removed = Pick<Manifest, 'name' | 'keys'>;
+
+/** The manifest comes first. */
+function objectNamesOf({ name, keys }: Removed, inventory: Inventory | undefined): string[] {
+  const { objects = [] } = inventory?.segments.get(name) ?? inventory?.retired.get(name) ?? {};
+  const kinds = [...OBJECT_KINDS, ...(keys?.parts ?? []).map((_, index) => keySummaryKind(index))];
+  return [...new Set([...kinds.map((kind) => name + kind), ...objects.map((each) => each.name)])];
 }
 
 /** The store in terms of Klamm's layout, for one piece of work that `signal` ends. */
@@ -82,13 +100,16 @@ export class RemoteStorage {
     return new Inventory((await this.list(prefix)).objects);
   }
 
-  /**
-   * Reads the manifests of the segments that the catalog lacks. Those that are damaged, or gone by now, are left out.
-   */
-  async readNewManifests(prefix: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
+  /** Reads the manifests of the segments that the catalog lacks. */
+  readNewManifests(prefix: string, inventory: Inventory, catalog: Catalog): Promise<Manifest[]> {
     const known = new Set(catalog.segments.map(({ name }) => name));
     const deletedBefore = Math.max(inventory.deletedBefore, catalog.deletedBefore);
     const segments = inventory.finished.filter(({ name, endOffset }) => !known.has(name) && endOffset > deletedBefore);
+    return this.readManifests(prefix, segments);
+  }
+
+  /** Those that are damaged, or gone by now, are left out. */
+  async readManifests(prefix: string, segments: readonly SegmentName[]): Promise<Manifest[]> {
     const manifests: Manifest[] = [];
     await inParallel(segments, async ({ name }) => {
       const manifest = await this.read<Manifest>(`${prefix}${name}.manifest`);
@@ -97,21 +118,36 @@ export class RemoteStorage {
     return manifests.sort((a, b) => a.baseOffset - b.baseOffset);
   }
 
+  writeManifests(prefix: string, manifests: readonly Manifest[]): Promise<void> {
+    return inParallel(manifests, (manifest) => this.write(`${prefix}${manifest.name}.manifest`, manifest));
+  }
+
   /**
    * Each manifest is deleted before its records. With an inventory, the leftovers of failed writes are deleted too.
    * `expectDue` is called before each segment, and throws to stop the rest.
    */
   removeSegments(
     prefix: string,
-    names: readonly string[],
+    segments: readonly Removed[],
     expectDue: () => void,
     inventory?: Inventory,
   ): Promise<void> {
-    return inParallel(names, async (name) => {
+    return inParallel(segments, async (segment) => {
       expectDue();
-      const { objects = [] } = inventory?.segments.get(name) ?? inventory?.retired.get(name) ?? {};
-      for (const each of new Set([...OBJECT_KINDS.map((kind) => name + kind), ...objects.map((each) => each.name)]))
-        await this.remove(prefix + each);
+      for (const name of objectNamesOf(segment, inventory)) await this.remove(prefix + name);
+    });
+  }
+
+  /** Here each manifest is deleted last, since it shows that whatever a kill leaves has been replaced. */
+  removeReplaced(
+    prefix: string,
+    segments: readonly Removed[],
+    expectDue: () => void,
+    inventory?: Inventory,
+  ): Promise<void> {
+    return inParallel(segments, async (segment) => {
+      expectDue();
+      for (const name of objectNamesOf(segment, inventory).reverse()) await this.remove(prefix + name);
     });
   }
 
@@ -136,7 +172,7 @@ export class RemoteStorage {
       const inner = `${prefix}${partition}/`;
       const { objects } = await this.list(inner);
       const inventory = new Inventory(objects);
-      await this.removeSegments(inner, [...inventory.segments.keys()], expectDue, inventory);
+      await this.removeSegments(inner, [...inventory.segments.values()], expectDue, inventory);
       for (const { name } of objects) if (/^\d{20}\.start/.test(name)) await this.remove(inner + name);
       await this.remove(inner);
     }

@@ -15,8 +15,8 @@ import {
 import { decodeSnapshot, type Producer } from '../format/producer-snapshot.ts';
 import { scanToEnd } from './scan-segment.ts';
 
-/** An index that was being rebuilt, or a segment that was being downloaded. */
-const TEMPORARY = /index\.tmp$|^\d{20}\.(log|snapshot)\.tmp$/;
+/** An index that was being rebuilt, or a segment that was being downloaded or rewritten for the store. */
+const TEMPORARY = /index\.tmp$|^\d{20}\.(log|snapshot)\.tmp$|^rewrite-[\da-f]+\.deleted$/;
 
 /** Each kind has the offsets that name its files, in rising order. */
 export interface PartitionFiles extends Record<FileKind, number[]> {

@@ -1,6 +1,7 @@
 // Downloads a stopped broker's remote segments, newest first, so that the local log is whole after each. An interrupted
 // run leaves a tiered topic with more local segments, and the next run carries on.
 
+import { basename } from 'node:path';
 import { isTiered } from '../../config/remote-config.ts';
 import { remoteModeOf } from '../../config/remote-marks.ts';
 import { formatBytes } from '../../config/units.ts';
@@ -20,6 +21,7 @@ import { ERASURE_MARKS_FILE } from '../../storage/format/erasure-marks.ts';
 import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
 import { decodeAborted, encodeAborted } from '../../storage/format/index-format.ts';
 import { readTopicId } from '../../storage/format/meta-properties.ts';
+import { readOffsetMark, writeOffsetMark } from '../../storage/format/offset-mark.ts';
 import {
   type ListedSegment,
   listedAsItIs,
@@ -55,18 +57,47 @@ interface Wanted {
   readonly copy: Catalog;
 }
 
-/** `change` gives a partition's new start, if it has one. */
-function saveStartOffsets({ machine }: Restoring, directory: string, change: (name: string) => number): Promise<void> {
-  const savedOffsetsOf = readSavedOffsets(machine.disk, directory);
+/** Writes one of a log directory's checkpoints anew. `offsetOf` takes the name of a partition's directory. */
+function saveCheckpoint(
+  { machine }: Restoring,
+  directory: string,
+  kind: 'log-start' | 'cleaner',
+  offsetOf: (name: string) => number | undefined,
+): Promise<void> {
   const rows = (): CheckpointRow[] =>
     machine.disk.list(directory).flatMap(({ name }) => {
       const parsed = parseDirName(name);
-      const offset = parsed && !parsed.fate ? Math.max(savedOffsetsOf(name).logStartOffset, change(name)) : 0;
-      return parsed && offset > 0 ? [[parsed.topic, parsed.partition, offset] as const] : [];
+      const offset = parsed && !parsed.fate ? offsetOf(name) : undefined;
+      return parsed && offset !== undefined ? [[parsed.topic, parsed.partition, offset] as const] : [];
     });
-  const checkpoint = new Checkpoint(machine, `${directory}/log-start-offset-checkpoint`, rows, { seals: true });
+  const checkpoint = new Checkpoint(machine, `${directory}/${kind}-offset-checkpoint`, rows, { seals: true });
   checkpoint.load();
   return checkpoint.save();
+}
+
+/**
+ * The cleaner's checkpoint speaks of the local segments alone. Left as it is, it would have a cleaner remove tombstones
+ * without mapping them, though the downloaded segments may still have the values that they delete.
+ */
+async function forgetCleaning(restoring: Restoring, directory: string, wanted: readonly Wanted[]): Promise<void> {
+  const { disk } = restoring.machine;
+  const savedOffsetsOf = readSavedOffsets(disk, directory);
+  const cleaned = wanted.filter(({ dir, directory: own, contents }) => {
+    const wasCleaned =
+      contents.segments.some(({ cleaning }) => cleaning) ||
+      savedOffsetsOf(basename(dir)).firstDirtyOffset !== undefined;
+    return own === directory && contents.segments.length > 0 && wasCleaned;
+  });
+  if (cleaned.length === 0) return;
+  const names = new Set(cleaned.map(({ dir }) => basename(dir)));
+  await saveCheckpoint(restoring, directory, 'cleaner', (name) =>
+    names.has(name) ? 0 : savedOffsetsOf(name).firstDirtyOffset,
+  );
+  for (const { dir } of cleaned) {
+    const mark = readOffsetMark(disk, dir);
+    if (mark) writeOffsetMark(disk, dir, { ...mark, cleanedOffset: 0 });
+    await disk.syncAsync(dir);
+  }
 }
 
 /**
@@ -172,7 +203,7 @@ async function downloadSegment(
     file.close();
   }
   for (const kind of ['.index', '.timeindex', '.txnindex', '.snapshot'] as const) {
-    if (kind === '.txnindex' && segment.parts[kind].sizeBytes === 0) continue;
+    if ((kind === '.txnindex' || kind === '.snapshot') && segment.parts[kind].sizeBytes === 0) continue;
     if (isTruncated && kind !== '.txnindex') continue;
     const whole = await remoteStorage.downloadPart(remotePrefix, segment, kind);
     const bytes = isTruncated
@@ -194,7 +225,13 @@ async function downloadAll(restoring: Restoring, controller: Controller, wanted:
   const deletedBefore = new Map(
     wanted.map(({ topic, partition, contents }) => [`${topic}-${partition}`, contents.deletedBefore]),
   );
-  for (const path of logDirs) await saveStartOffsets(restoring, path, (name) => deletedBefore.get(name) ?? 0);
+  for (const path of logDirs) {
+    const savedOffsetsOf = readSavedOffsets(disk, path);
+    const startOf = (name: string): number =>
+      Math.max(savedOffsetsOf(name).logStartOffset, deletedBefore.get(name) ?? 0);
+    await saveCheckpoint(restoring, path, 'log-start', (name) => startOf(name) || undefined);
+    await forgetCleaning(restoring, path, wanted);
+  }
   const totalBytes = bytesOf(wanted.flatMap(({ contents }) => contents.segments));
   let doneBytes = 0;
   const count = (sizeBytes: number): void => {

@@ -14,7 +14,8 @@ import {
   readCatalog,
 } from '../../storage/remote/catalog.ts';
 import { readRemoteContents } from '../../storage/remote/contents.ts';
-import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
+import { keySummaryKind, partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
+import { isCoveredBy } from '../../storage/remote/overlaps.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { findTarget } from './directory.ts';
@@ -39,6 +40,10 @@ async function isSound(
 ): Promise<boolean> {
   try {
     for (const part of PART_NAMES) await remoteStorage.downloadPart(remotePrefix, segment, part);
+    for (const [index, part] of (segment.keys?.parts ?? []).entries()) {
+      const key = remotePrefix + segment.name + keySummaryKind(index);
+      await remoteStorage.io.call('getPart', { ...part, key }, remoteStorage.signal);
+    }
     for await (const chunk of remoteStorage.downloadRecords(remotePrefix, segment)) onBytes(chunk.length);
     return true;
   } catch (error) {
@@ -68,10 +73,12 @@ async function checkStore(
     const isNamed = contents.lost.some((each) => each.baseOffset <= gap.baseOffset && each.endOffset >= gap.endOffset);
     if (!isNamed) faults.set(gap, `${remotePrefix} lacks offsets ${gap.baseOffset} to ${gap.endOffset - 1}`);
   }
-  // A running broker may have deleted some segments meanwhile.
-  const deletedBefore = faults.size > 0 ? (await check.remoteStorage.takeInventory(remotePrefix)).deletedBefore : 0;
+  // A running broker may have deleted or rewritten some segments meanwhile.
+  const later = faults.size > 0 ? await readRemoteContents(check.remoteStorage, remotePrefix, catalog) : contents;
+  const knownNames = new Set(contents.segments.map(({ name }) => name));
+  const rewritten = later.segments.filter(({ name, revision }) => revision && !knownNames.has(name));
   for (const [{ baseOffset, endOffset }, message] of faults) {
-    if (endOffset <= deletedBefore) continue;
+    if (isCoveredBy({ baseOffset, endOffset }, rewritten, later.deletedBefore)) continue;
     const lostOffsets = { first: baseOffset, last: endOffset - 1 };
     findings.add({ severity: 'damage', kind: 'remote', path: dir, lostOffsets, message });
   }
