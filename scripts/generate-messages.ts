@@ -71,6 +71,7 @@ const APIS = [
   'TxnOffsetCommit',
   'UnregisterBroker',
   'WriteShareGroupState',
+  'UpdateFeatures',
   'WriteTxnMarkers',
 ];
 

@@ -134,8 +134,15 @@ const NAMES = `
   ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
   transaction.partition.verification.enable transaction.state.log.load.buffer.size
   transaction.two.phase.commit.enable unclean.leader.election.interval.ms
+  errors.deadletterqueue.auto.create.topics.enable errors.deadletterqueue.topic.name.prefix
+  group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.share.dlq.manager.class.name
+  group.streams.acceptable.recovery.lag group.streams.assignor.offload.enable group.streams.assignors
+  group.streams.max.warmup.replicas group.streams.min.task.offset.interval.ms group.streams.num.warmup.replicas
+  group.streams.rack.aware.assignment.tags group.streams.task.offset.interval.ms
+  group.streams.topology.description.plugin.class
+  sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer
   unstable.api.versions.enable unstable.feature.versions.enable
 `;
 
-/** Klamm does not act on these broker configs of Kafka 4.3. A name leaves this list when it gets a definition. */
+/** Klamm does not act on these broker configs of Kafka 4.4. A name leaves this list when it gets a definition. */
 export const kafkaOnlyNames = lazy((): ReadonlySet<string> => new Set(NAMES.trim().split(/\s+/)));

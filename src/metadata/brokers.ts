@@ -25,6 +25,8 @@ export interface BrokerImage {
   /** All of the broker's log directories are cordoned, so it takes no new partitions. */
   readonly isCordoned: boolean;
   readonly logDirs: readonly Uuid[];
+  /** The levels that the broker supports. */
+  readonly features: Readonly<RecordOf<'RegisterBroker'>['features']>;
 }
 
 /** Whether the broker may lead, and join an ISR. */
@@ -34,9 +36,9 @@ export function isActive(broker: BrokerImage | undefined): boolean {
 
 export function brokerOf(record: RecordOf<'RegisterBroker'>): BrokerImage {
   const { brokerId: id, brokerEpoch: epoch, incarnationId, endPoints: endpoints, rack, logDirs } = record;
-  const { fenced, inControlledShutdown } = record;
+  const { fenced, inControlledShutdown, features } = record;
   const isCordoned = record.cordonedLogDirs !== null;
-  return { id, epoch, incarnationId, endpoints, rack, fenced, inControlledShutdown, isCordoned, logDirs };
+  return { id, epoch, incarnationId, endpoints, rack, fenced, inControlledShutdown, isCordoned, logDirs, features };
 }
 
 /** Every change to a broker is stored as its whole registration. */
@@ -48,7 +50,7 @@ export function brokerRecord(broker: BrokerImage): RecordOf<'RegisterBroker'> {
     incarnationId: broker.incarnationId,
     brokerEpoch: broker.epoch,
     endPoints: [...broker.endpoints],
-    features: [],
+    features: [...broker.features],
     rack: broker.rack,
     fenced: broker.fenced,
     inControlledShutdown: broker.inControlledShutdown,

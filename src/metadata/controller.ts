@@ -44,6 +44,8 @@ export abstract class Controller {
   readonly image: MetadataImage;
   /** This is undefined on a single node. */
   cluster: Cluster | undefined;
+  /** A cluster has the level that `klamm cluster leave` gives a directory. */
+  kraftVersion = 1;
   readonly #nodeId: number;
   readonly #logger: Logger;
   readonly #listeners: Listener[] = [];

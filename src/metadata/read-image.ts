@@ -3,8 +3,8 @@ import type { Disk } from '../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { pathOf } from '../storage/format/file-names.ts';
 import { importAdvice } from '../storage/format/meta-properties.ts';
+import { HIGHEST_LEVELS } from './features.ts';
 import type { MetadataImage } from './image.ts';
-import { FEATURES } from './local/format.ts';
 import { type LoadedLog, loadDirectory, type Replay } from './local/load.ts';
 import { damaged, listDir, metadataDir, newerFormat } from './local/metadata-dir.ts';
 import { Level } from './records.ts';
@@ -48,11 +48,11 @@ function checkLevel(image: MetadataImage, dir: string): void {
     throw new KlammError(
       'KLAMM_METADATA_UNSUPPORTED',
       `${dir} is at metadata.version level ${image.level}, and Klamm reads ${Level.oldest} (Kafka 3.3) to ` +
-        `${Level.newest} (Kafka 4.3). Nothing was changed. Open it with the Kafka that wrote it.`,
+        `${Level.newest} (Kafka 4.4). Nothing was changed. Open it with the Kafka that wrote it.`,
     );
   }
   for (const [name, level] of image.features) {
-    if (level > (FEATURES.get(name) ?? 0)) throw newerFormat(dir, `the feature ${name} at level ${level}`);
+    if (level > (HIGHEST_LEVELS.get(name) ?? 0)) throw newerFormat(dir, `the feature ${name} at level ${level}`);
   }
 }
 

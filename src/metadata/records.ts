@@ -20,7 +20,9 @@ export const Level = {
   withTaggedOffsets: 11,
   withDirectories: 17,
   withEligibleLeaders: 23,
-  newest: 30,
+  ofNewMetadata: 30,
+  withAddressRanges: 32,
+  newest: 33,
 } as const;
 
 const FRAME_VERSION = 1;
@@ -33,7 +35,7 @@ export function decodeRecord(value: Buffer): MetadataRecord {
   if (frameVersion !== FRAME_VERSION || !type || version > METADATA_RECORDS[type].maxVersion) {
     throw new KlammError(
       'KLAMM_METADATA_UNSUPPORTED',
-      `The metadata log has a record that Kafka 4.3 does not know (type ${key}, version ${version}, frame ` +
+      `The metadata log has a record that Kafka 4.4 does not know (type ${key}, version ${version}, frame ` +
         `${frameVersion}). Open the directory with the program that wrote it.`,
     );
   }

@@ -1,6 +1,6 @@
 import type { Decoded, Encodable, Layout } from './layout.ts';
 
-/** A request type, with the versions that Kafka 4.3 serves. */
+/** A request type, with the versions that Kafka 4.4 serves. */
 export interface Api {
   readonly key: number;
   readonly name: string;

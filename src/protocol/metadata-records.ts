@@ -341,4 +341,13 @@ export const METADATA_RECORDS = {
       topicName: { type: 'string' },
     },
   },
+  UnregisterController: {
+    name: 'UnregisterControllerRecord',
+    key: 29,
+    maxVersion: 0,
+    flexibleFrom: 0,
+    fields: {
+      controllerId: { type: 'int32' },
+    },
+  },
 } as const satisfies Record<string, RecordLayout>;

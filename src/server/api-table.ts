@@ -1,4 +1,4 @@
-import { LEVEL_FEATURE } from '../metadata/records.ts';
+import { LEVEL_FEATURE, Level } from '../metadata/records.ts';
 import { assert } from '../platform/errors.ts';
 import type { Api } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -75,12 +75,19 @@ function apiVersions(others: readonly Api[]): ApiHandler {
       minVersion: key === Produce.key ? 0 : minVersion,
       maxVersion,
     }));
-  return serve(ApiVersions, ({ clientSoftwareName, clientSoftwareVersion }, { version }, { controller }) => {
+  return serve(ApiVersions, (request, { version }, { controller, clusterId: ownClusterId, config }) => {
+    const { clientSoftwareName, clientSoftwareVersion, clusterId, nodeId } = request;
     if (version >= 3 && !(SOFTWARE_LABEL.test(clientSoftwareName) && SOFTWARE_LABEL.test(clientSoftwareVersion))) {
       return { errorCode: ErrorCode.INVALID_REQUEST };
     }
-    const { level, features } = controller.image;
-    const supportedFeatures = [{ name: LEVEL_FEATURE, minVersion: level, maxVersion: level }];
+    // From version 5 a client may say which broker it expects at this address.
+    if ((clusterId === null) !== (nodeId === -1)) return { errorCode: ErrorCode.INVALID_REQUEST };
+    if (clusterId !== null && (clusterId !== ownClusterId || nodeId !== config.nodeId))
+      return { errorCode: ErrorCode.REBOOTSTRAP_REQUIRED };
+    const { features } = controller.image;
+    const supportedFeatures = [
+      { name: LEVEL_FEATURE, minVersion: Level.oldest as number, maxVersion: Level.newest as number },
+    ];
     // Before version 4, clients fail on a range that begins at 0.
     if (version >= 4)
       supportedFeatures.push(...FEATURES.map(([name, maxVersion]) => ({ name, minVersion: 0, maxVersion })));
@@ -88,7 +95,8 @@ function apiVersions(others: readonly Api[]): ApiHandler {
       const finalized = features.get(name);
       return finalized ? [{ name, minVersionLevel: finalized, maxVersionLevel: finalized }] : [];
     });
-    return { apiKeys, supportedFeatures, finalizedFeaturesEpoch: 0, finalizedFeatures };
+    // A client takes the features anew only when their epoch has risen.
+    return { apiKeys, supportedFeatures, finalizedFeaturesEpoch: controller.end.offset, finalizedFeatures };
   });
 }
 

@@ -3,6 +3,7 @@ import { AddOffsetsToTxn } from '../../src/protocol/messages/add-offsets-to-txn.
 import { EndTxn } from '../../src/protocol/messages/end-txn.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts';
+import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
 import { until } from '../support/until.ts';
 import type { GroupRequests, Member } from './requests.ts';
@@ -49,8 +50,12 @@ export class OffsetTransactions {
   /** The bare request. Gives the error code. */
   async send(name: string, committedOffset: number, by: Partial<Member> = {}, partitionIndex = 0) {
     const { groupId, via } = this.group;
-    const topics = [{ name, partitions: [{ partitionIndex, committedOffset }] }];
-    const request = { ...by, ...this.#identity, groupId, topics };
+    const topicId =
+      this.#version >= 6
+        ? (await via.send(Metadata, 12, { topics: [{ name }], allowAutoTopicCreation: false })).topics[0].topicId
+        : undefined;
+    const topics = [{ name, topicId, partitions: [{ partitionIndex, committedOffset }] }];
+    const request = { ...by, generationIdOrMemberEpoch: by.generationId, ...this.#identity, groupId, topics };
     const ask = async () => (await via.send(TxnOffsetCommit, this.#version, request)).topics[0].partitions[0];
     return (await patiently(ask)).errorCode;
   }

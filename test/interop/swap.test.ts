@@ -38,7 +38,7 @@ const CONFIGS = {
   // What the test needs.
   ...SHORT_SESSION,
   'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
-  'super.users': 'User:ANONYMOUS',
+  'allow.everyone.if.no.acl.found': true,
   'offsets.topic.num.partitions': 2,
   'transaction.state.log.num.partitions': 2,
   'group.initial.rebalance.delay.ms': 0,
@@ -48,18 +48,20 @@ const CONFIGS = {
 const COMPACTED = { 'cleanup.policy': 'compact', 'internal.segment.bytes': 1000, 'min.cleanable.dirty.ratio': 0.01 };
 const ACL = {
   resourceType: 2,
-  resourceName: 'input',
-  principal: 'User:ann',
+  resourceName: 'guarded',
+  resourcePatternType: 3,
+  principal: 'User:*',
   host: '*',
-  operation: 3,
+  operation: 2,
   permissionType: 3,
 };
+const DENIED_RANGE = { ...ACL, host: '127.0.0.0/8', operation: 3, permissionType: 2 };
 const ENTITY = [{ entityType: 'user', entityName: 'ann' }];
 
 const valuesIn = (shorthand: string) => [...shorthand.matchAll(/=(\d+)/g)].map(([, value]) => Number(value));
 
 async function grantAccess(kafka: BrokerProcess) {
-  await kafka.send(CreateAcls, 3, { creations: [{ ...ACL, resourcePatternType: 3 }] });
+  await kafka.send(CreateAcls, 3, { creations: [ACL, DENIED_RANGE] });
   const secret = { salt: Buffer.from('salt'), saltedPassword: Buffer.alloc(32, 7) };
   await kafka.send(AlterUserScramCredentials, 0, {
     upsertions: [{ name: 'ann', mechanism: 1, iterations: 5000, ...secret }],
@@ -73,7 +75,7 @@ async function expectAccess(kafka: BrokerProcess) {
   const any = { resourceTypeFilter: 1, patternTypeFilter: 1, operation: 1, permissionType: 1 };
   const nulls = { resourceNameFilter: null, principalFilter: null, hostFilter: null };
   expect((await kafka.send(DescribeAcls, 3, { ...any, ...nulls })).resources).toMatchObject([
-    { resourceName: 'input', acls: [{ principal: 'User:ann', operation: 3 }] },
+    { resourceName: 'guarded', acls: { length: 2 } },
   ]);
   expect((await kafka.send(DescribeUserScramCredentials, 0, { users: null })).results).toMatchObject([
     { user: 'ann', credentialInfos: [{ mechanism: 1, iterations: 5000 }] },
@@ -101,7 +103,7 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   onTestFinished(() => kafka.close());
   const { directory } = kafka;
   const file = join(kafka.scratch, 'server.properties');
-  for (const topic of ['input', 'middle', 'output', 'held', 'retried']) await kafka.createTopic(topic);
+  for (const topic of ['input', 'middle', 'output', 'held', 'retried', 'guarded']) await kafka.createTopic(topic);
   await kafka.createTopic('latest', COMPACTED);
   await grantAccess(kafka);
   const rejection = await runKlamm('start', file, '--override', 'klamm.http.listener=off');
@@ -119,6 +121,12 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   /** Checks what the turns before left, and leaves as much again once the pipeline and the cleaner have moved on. */
   async function takeTurn(broker: BrokerProcess, turn: number) {
     for (const topic of ['output', 'latest', 'held', 'retried']) await broker.untilLeading(topic);
+    await until('the denial', async () => (await broker.fetch('guarded', 0)).errorCode === 29, PATIENT);
+    await until(
+      'a write',
+      async () => (await broker.produce('guarded', batchOf('a=1', Date.now()))).errorCode === 0,
+      PATIENT,
+    );
     const earlier = Array.from({ length: turn }, (_, each) => each);
     for (const each of earlier) expect((await broker.configsOf(`turn-${each}`))['retention.bytes']).toBe(`${each + 1}`);
     await broker.createTopic(`turn-${turn}`, { 'retention.bytes': turn + 1 });
@@ -214,4 +222,41 @@ test("Klamm's own configs outlast a snapshot of Kafka's, but not their topic", a
   await klamm.start();
   expect(await klamm.configsOf('t')).toMatchObject({ ...caching, 'retention.ms': '999999999' });
   expect(await klamm.configsOf('recreated')).not.toHaveProperty(['klamm.write.caching']);
+}, 300_000);
+
+test('a new directory goes to Kafka 4.3 and back, and to 4.4 once it has been upgraded for a range', async () => {
+  const settings = {
+    'authorizer.class.name': CONFIGS['authorizer.class.name'],
+    'allow.everyone.if.no.acl.found': true,
+  };
+  const klamm = await startKlamm({ settings });
+  onTestFinished(() => klamm.close());
+  const { directory } = klamm;
+  await klamm.createTopic('guarded');
+  await klamm.append('guarded', batchOf('a=1', Date.now()));
+  await klamm.stop();
+
+  const earlier = await startKafka({ directory, settings, release: 'kafka-4.3' });
+  onTestFinished(() => earlier.close());
+  await earlier.untilLeading('guarded');
+  await earlier.append('guarded', batchOf('b=2', Date.now()));
+  await earlier.stop();
+
+  await klamm.start();
+  expect(await readShorthand(klamm, 'guarded')).toBe('0:a=1 1:b=2');
+  const deny = async () => (await klamm.send(CreateAcls, 3, { creations: [ACL, DENIED_RANGE] })).results[1];
+  const upgrade = ['upgrade', '--release-version', '4.4'];
+  expect(await deny()).toMatchObject({ errorCode: 35, errorMessage: expect.stringContaining(upgrade.join(' ')) });
+  const tool = javaCommand(QUICK_JVM, 'org.apache.kafka.tools.FeatureCommand', '--bootstrap-server', klamm.address);
+  expect(await runCommand([...tool, ...upgrade])).toMatchObject({ exitCode: 0 });
+  expect(await deny()).toMatchObject({ errorCode: 0 });
+  expect(await klamm.fetch('guarded', 0)).toMatchObject({ errorCode: 29 });
+  await klamm.stop();
+  expect(readMetadataImage(nodeDisk, directory).level).toBe(33);
+
+  const kafka = await startKafka({ directory, settings });
+  onTestFinished(() => kafka.close());
+  await kafka.untilLeading('guarded');
+  expect(await kafka.fetch('guarded', 0)).toMatchObject({ errorCode: 29 });
+  expect(await kafka.append('guarded', batchOf('c=3', Date.now()))).toBe(2);
 }, 300_000);

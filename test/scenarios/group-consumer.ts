@@ -50,6 +50,9 @@ export const groupConsumer: Scenarios = {
     group.check('late, in a transaction', await producer.commit(topic, 1, { memberId: 'a', generationId: 2 }), 0);
     group.check("late, and another's", await producer.commit(topic, 1, { memberId: 'a', generationId: 2 }, 3), 22);
     await producer.end(false);
+    const byId = await OffsetTransactions.start(group, topic, 6);
+    group.check("late, and another's, in v6", await byId.commit(topic, 1, { memberId: 'a', generationId: 2 }, 3), 113);
+    await byId.end(false);
     for (const [memberId, memberEpoch] of [
       ['a', 3],
       ['a', 2],

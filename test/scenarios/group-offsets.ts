@@ -150,5 +150,8 @@ export const groupOffsets: Scenarios = {
     group.check('from the member', await producer.commit(topic, 2, member), 0);
     await producer.end(true);
     group.check('stored', Object.values(await group.offsets()), [2]);
+    const byId = await OffsetTransactions.start(await StagedGroup.on(stage), topic, 6);
+    group.check('to no group, in v6', await byId.commit(topic, 1, { memberId: 'stranger', generationId: 1 }), 69);
+    group.note('of an unknown topic, in v6', await byId.commit(NO_TOPIC.name, 1));
   },
 };

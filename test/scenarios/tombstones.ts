@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { expect } from 'vitest';
 import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
 import { until } from '../support/until.ts';
@@ -60,7 +61,13 @@ export const tombstones: Scenarios = {
     const topic = await stage.topic();
     await stage.write(topic, 'a=1 ~=2 | z=1');
     await stage.compact(topic);
-    stage.note('batches', await fetchAllBatches(stage, topic));
-    stage.check('at 1', await stage.fetch(topic, 1), { records: ['1-1 none epoch 0 times -1/1000 []'] });
+    const last = '2-2 none epoch 0 times 691201000/691201000 [2:z=1@691201000]';
+    const because = 'Kafka 4.4 keeps it only at the high watermark, and Klamm always, as Kafka 4.3 does';
+    const batches = {
+      kafka: [[expect.any(String)], [last]],
+      klamm: [[expect.any(String)], ['1-1 none epoch 0 times -1/1000 []'], [last]],
+    };
+    stage.differs('batches', await fetchAllBatches(stage, topic), { because, ...batches });
+    stage.check('at 1', await stage.fetch(topic, 1), { records: [last] });
   },
 };

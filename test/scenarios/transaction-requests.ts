@@ -64,7 +64,7 @@ export const transactionRequests: Scenarios = {
       const heir = old.copy();
       stage.check(`${protocol}: the first try`, await heir.init(), { errorCode: 51 });
       stage.check('in between', await heir.describe(), { transactionState: 'CompleteAbort' });
-      stage.check('the old one commits', await old.end('commit'), FENCED);
+      stage.check('the old one commits', await old.end('commit'), protocol === 'bumping' ? BAD_STATE : FENCED);
       stage.check('the second try', await heir.init(), { producerEpoch: 2 });
       stage.check('the old one writes', await old.produce(topic, 'a=2'), { errorCode: 47 });
       for (const version of [1, 2]) {
@@ -117,8 +117,7 @@ export const transactionRequests: Scenarios = {
         stage.check(how, await producer.end(how), OK);
         stage.note('leaves', await producer.describe());
         for (const next of ['commit', 'abort'] as const) {
-          const rejection = producer.bumps && next === 'commit' ? FENCED : BAD_STATE;
-          stage.check(`a repeat as ${next}`, await before.copy().end(next), next === how ? OK : rejection);
+          stage.check(`a repeat as ${next}`, await before.copy().end(next), next === how ? OK : BAD_STATE);
         }
         for (const next of ['commit', 'abort'] as const) stage.note(`a new ${next}`, await producer.end(next));
       }

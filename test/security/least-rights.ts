@@ -53,6 +53,7 @@ import { SaslHandshake } from '../../src/protocol/messages/sasl-handshake.ts';
 import { SyncGroup } from '../../src/protocol/messages/sync-group.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
 import { UnregisterBroker } from '../../src/protocol/messages/unregister-broker.ts';
+import { UpdateFeatures } from '../../src/protocol/messages/update-features.ts';
 import { WriteTxnMarkers } from '../../src/protocol/messages/write-txn-markers.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { NO_TOPIC } from '../scenarios/harness/versions.ts';
@@ -190,7 +191,7 @@ function groupCases({ ids }: World): RightsCase[] {
   ];
 }
 
-function transactionCases({ open }: World): RightsCase[] {
+function transactionCases({ open, ids: topicIds }: World): RightsCase[] {
   // No producer has this id, so a request that is allowed fails for that, and changes nothing.
   const producer = { transactionalId: 'x', producerId: 77_777, producerEpoch: 0 };
   const topics = [{ name: 't', partitions: [0] }];
@@ -205,7 +206,7 @@ function transactionCases({ open }: World): RightsCase[] {
     ask(AddPartitionsToTxn, '', 'Write TransactionalId x, Write Topic t', added, { to: 3 }),
     ask(AddPartitionsToTxn, 'as a broker', 'ClusterAction Cluster', { transactions: [{ ...producer, topics }] }, { from: 4 }),
     ask(AddOffsetsToTxn, '', 'Write TransactionalId x, Read Group g', { ...producer, groupId: 'g' }),
-    ask(TxnOffsetCommit, '', 'Write TransactionalId open, Read Group g, Read Topic t', { ...open, groupId: 'g', topics: [{ name: 't', partitions: [{ partitionIndex: 0, committedOffset: 1 }] }] }),
+    ask(TxnOffsetCommit, '', 'Write TransactionalId open, Read Group g, Read Topic t', { ...open, groupId: 'g', topics: [{ name: 't', topicId: topicIds.t, partitions: [{ partitionIndex: 0, committedOffset: 1 }] }] }),
     ask(EndTxn, '', 'Write TransactionalId x', { ...producer, committed: true }),
     ...['Alter Cluster', 'ClusterAction Cluster'].map((needs) =>
       ask(WriteTxnMarkers, `with ${needs}`, needs, { markers: [{ producerId: 77_777, topics: [{ name: 'gone', partitionIndexes: [0] }] }] })),
@@ -238,6 +239,7 @@ function clusterCases(): RightsCase[] {
     ask(DescribeQuorum, '', 'Describe Cluster', quorum, { hides: ['leaderEpoch', 'highWatermark', 'currentVoters', 'listeners'] }),
     ask(ElectLeaders, '', 'Alter Cluster', { timeoutMs, topicPartitions: [{ topic: 't', partitions: [0] }] }),
     ask(AlterPartitionReassignments, '', 'Alter Cluster', { topics: [{ name: 't', partitions: [{ partitionIndex: 0, replicas: null }] }] }),
+    ask(UpdateFeatures, '', 'Alter Cluster', { featureUpdates: [{ feature: 'group.version', maxVersionLevel: 1 }] }),
     ask(UnregisterBroker, '', 'Alter Cluster', { brokerId: 99 }),
     ask(ListPartitionReassignments, '', 'Describe Cluster', { topics: [{ name: 't', partitionIndexes: [0] }] }),
     ask(DescribeClientQuotas, '', 'DescribeConfigs Cluster', { components: [] }),

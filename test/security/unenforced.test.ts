@@ -140,6 +140,7 @@ describe('what Kafka has stored', () => {
 describe("an ACL's host", () => {
   test.each([
     ['127.0.0.0/8', '127.1.2.3', '128.0.0.1'],
+    ['010.0.0.0/08', '10.1.2.3', '8.0.0.1'],
     ['0.0.0.0/0', '10.0.0.1', '::1'],
     ['::/0', '::1', '10.0.0.1'],
     ['2001:db8::/32', '2001:db8:1::5', '2001:db9::5'],
@@ -161,5 +162,16 @@ describe("an ACL's host", () => {
     const hosts = ['127.0.0.0/8', '', 'localhost', '10.0.*', '010.0.0.1', '::1', '10.0.0.1', '*'];
     const { result, records } = decideCreateAcls(new MetadataImage(), hosts.map(denial), () => ZERO_UUID);
     expect([result.map(({ errorCode }) => errorCode), records.length]).toEqual([[35, 42, 42, 42, 42, 0, 0, 0], 3]);
+  });
+
+  // These codes are Kafka 4.4's.
+  test('can be a range from metadata level 32, if Kafka would enforce it too', () => {
+    const image = new MetadataImage();
+    image.apply({ type: 'FeatureLevel', name: 'metadata.version', featureLevel: 32 });
+    const codesOf = (hosts) =>
+      decideCreateAcls(image, hosts.split(' ').map(denial), () => ZERO_UUID).result.map(({ errorCode }) => errorCode);
+    expect(codesOf('10.0.0.1/8 ::/0 0.0.0.0/0 2001:db8::/32 [::1]/128 010.0.0.0/08')).toEqual(Array(6).fill(0));
+    const bad = '10.0.0.0/33 10.0.0.0/ /8 x/8 ::ffff:10.0.0.0/104 10.0.0.0/+8 fe80::1%lo/64 10.1/16 ::1/129';
+    expect(codesOf(bad)).toEqual(Array(9).fill(42));
   });
 });

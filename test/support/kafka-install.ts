@@ -10,6 +10,7 @@ export const QUICK_JVM = ['-Xmx400M', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel
 
 type Installed =
   | 'kafka'
+  | 'kafka-4.3'
   | 'launchers'
   | 'spring-boot'
   | 'jmx-exporter'
@@ -31,6 +32,15 @@ export function installed(name: Installed): string {
 
 /** The command that runs one of Kafka's classes, or one from test/interop/java. */
 export function javaCommand(flags: readonly string[], className: string, ...args: string[]): string[] {
-  const classPath = [join(installed('launchers'), 'launchers.jar'), join(installed('kafka'), '*')].join(delimiter);
+  return javaCommandOn('kafka', flags, className, ...args);
+}
+
+export function javaCommandOn(
+  kafka: Installed,
+  flags: readonly string[],
+  className: string,
+  ...args: string[]
+): string[] {
+  const classPath = [join(installed('launchers'), 'launchers.jar'), join(installed(kafka), '*')].join(delimiter);
   return ['java', ...flags, '-cp', classPath, className, ...args];
 }

@@ -4,7 +4,7 @@ import { createServer, type Server } from 'node:net';
 import { join } from 'node:path';
 import { type BrokerOptions, BrokerProcess, HOST } from './broker-process.ts';
 import type { Settings } from './broker-requests.ts';
-import { javaCommand, QUICK_JVM } from './kafka-install.ts';
+import { javaCommandOn, QUICK_JVM } from './kafka-install.ts';
 
 export const CLUSTER_ID = 'a2xhbW0taW50ZXJvcC0wMQ';
 /** Below the range from which systems hand out port 0. */
@@ -50,19 +50,20 @@ export type Ports = Awaited<ReturnType<typeof claimPorts>>;
 
 export interface KafkaOptions extends BrokerOptions {
   jvmFlags?: readonly string[];
+  release?: 'kafka' | 'kafka-4.3';
   /** For a node of a cluster, whose configs name its `controller.quorum.voters`. */
   ports?: Ports;
 }
 
 export class KafkaProcess extends BrokerProcess {
   readonly kind = 'kafka';
-  #jvmFlags: readonly string[];
+  #java: (className: string, ...args: string[]) => string[];
   #ports: Ports | undefined;
 
-  constructor({ jvmFlags = QUICK_JVM, ports, ...options }: KafkaOptions) {
+  constructor({ jvmFlags = QUICK_JVM, release = 'kafka', ports, ...options }: KafkaOptions) {
     super(options);
     this.#ports = ports;
-    this.#jvmFlags = jvmFlags;
+    this.#java = (...args) => javaCommandOn(release, jvmFlags, ...args);
   }
 
   protected async command(settings: Settings) {
@@ -82,9 +83,9 @@ export class KafkaProcess extends BrokerProcess {
       Object.entries(all).reduce((text, [key, value]) => `${text}${key}=${value}\n`, ''),
     );
     const isFormatted = existsSync(join(`${all['log.dirs']}`.split(',')[0], 'meta.properties'));
-    if (isFormatted) return javaCommand(this.#jvmFlags, 'kafka.Kafka', file);
+    if (isFormatted) return this.#java('kafka.Kafka', file);
     const format = ['format', '-c', file, '-t', CLUSTER_ID, ...(isAlone ? ['--standalone'] : [])];
-    return javaCommand(this.#jvmFlags, 'FormatAndStart', file, ...format);
+    return this.#java('FormatAndStart', file, ...format);
   }
 
   protected findPort() {

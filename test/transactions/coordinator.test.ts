@@ -82,7 +82,7 @@ describe.each(PROTOCOLS)('in the %s protocol', (protocol) => {
       expect(await stableOffset(broker, 't')).toBe(0);
       await broker.sleep(2 * CHECK_MS + 1);
       expect(await readBatches(broker, 't', 1)).toBe('0:a=1 1:abort/1');
-      expect(await producer.end('commit')).toMatchObject({ errorCode: 90 });
+      expect(await producer.end('commit')).toMatchObject({ errorCode: protocol === 'bumping' ? 48 : 90 });
       expect(await producer.recover()).toMatchObject({ errorCode: 0, producerEpoch: 1 });
     }));
 

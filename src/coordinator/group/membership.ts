@@ -17,6 +17,8 @@ export interface Committer {
   generationId: number;
   /** The version of the OffsetCommit request, or undefined for a commit in a transaction. */
   version: number | undefined;
+  /** The request's version has GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH, for which older ones get ILLEGAL_GENERATION. */
+  isToldWhy: boolean;
 }
 
 /** What offsets and listings need to know of a group's members, under either protocol. */

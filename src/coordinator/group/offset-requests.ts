@@ -11,9 +11,6 @@ import type { Change } from './records.ts';
 import { groupTombstones, isOfOtherTopic, offsetTombstones } from './removal.ts';
 import type { GroupShard, Transaction } from './shard.ts';
 
-/** From this version of OffsetCommit a client can be told that its group is missing. */
-const GROUP_NOT_FOUND_FROM = 9;
-
 interface PartitionCommit {
   partitionIndex: number;
   committedOffset: number;
@@ -68,10 +65,9 @@ interface Wanted {
 }
 
 function store(shard: GroupShard, commit: Commit, wanted: readonly Wanted[]): void {
-  const { groupId, generationId, version, retentionTimeMs } = commit;
+  const { groupId, generationId, isToldWhy, retentionTimeMs } = commit;
   const { machine, config } = shard.context;
   if (generationId >= 0 && !shard.groups.has(groupId)) {
-    const isToldWhy = (version ?? 0) >= GROUP_NOT_FOUND_FROM;
     const errorCode = isToldWhy ? ErrorCode.GROUP_ID_NOT_FOUND : ErrorCode.ILLEGAL_GENERATION;
     throw new ApiError(errorCode, `Group ${groupId} not found.`);
   }

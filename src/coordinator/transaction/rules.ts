@@ -115,8 +115,6 @@ export function planEnd(current: Transaction | undefined, request: EndRequest, i
     if (isPrepared(current)) throw stillEnding();
     return current;
   }
-  // The coordinator has aborted what the producer means to commit.
-  if (isRepeat && bumps && commits) throw fenced(request);
   // A producer that cannot tell whether its first write arrived aborts to be sure.
   const abortsNothing = bumps && !commits && !isRepeat;
   if (state === 'Ongoing' || abortsNothing) return prepare(current, commits, protocol, inputs);

@@ -1,6 +1,7 @@
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { BrokerImage } from '../brokers.ts';
 import { PRODUCER_IDS_PER_BLOCK } from '../controller.ts';
+import { SUPPORTED_FEATURES } from '../features.ts';
 import type { TopicImage } from '../image.ts';
 import { partitionRecord } from '../partition.ts';
 import type { Draft } from './draft.ts';
@@ -17,7 +18,11 @@ export function register(
 ): void {
   // A directory that has gone stays on the list until `serve`, by when its logs are known to be lost.
   const logDirs = [...new Set([...broker.logDirs, ...(draft.image.brokers.get(broker.id)?.logDirs ?? [])])];
-  putWithLogs(draft, { ...broker, logDirs, endpoints: [], fenced: true, inControlledShutdown: false }, stateOf);
+  putWithLogs(
+    draft,
+    { ...broker, logDirs, features: SUPPORTED_FEATURES, endpoints: [], fenced: true, inControlledShutdown: false },
+    stateOf,
+  );
 }
 
 /** Changes a broker, which leaves the ISR of each log that is not whole. */

@@ -20,7 +20,7 @@ import { CLIENT_ID, type Entity, entityKey, FETCH_RATE, IP, PRODUCE_RATE, USER }
 import { keysOf, MAX_ITERATIONS, MIN_ITERATIONS, scramWithCode } from '../../security/sasl/scram.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
-import type { MetadataRecord } from '../records.ts';
+import { Level, type MetadataRecord } from '../records.ts';
 import { type ApiResult, failure, invalid, repeated, SUCCESS } from './api-result.ts';
 
 const MAX_ACLS = 200_000;
@@ -53,13 +53,19 @@ function aclFault(acl: Acl): string | undefined {
   return principal.includes(':') ? undefined : 'A principal is a type and a name, such as User:alice';
 }
 
-function hostRejectionOf({ host, permissionType }: Acl): ApiResult | undefined {
+function hostRejectionOf({ host, permissionType }: Acl, level: number): ApiResult | undefined {
   if (host === '') return invalid('Host pattern cannot be null or empty');
-  // At the metadata.version that Klamm writes, Kafka would take a range for a host name, and ignore it.
   if (host.includes('/')) {
-    const errorMessage =
-      'CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. Add one ACL for each address.';
-    return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
+    // At a lower level Kafka would take a range for a host name, and ignore it.
+    if (level < Level.withAddressRanges) {
+      const upgrade =
+        'Run `kafka-features.sh upgrade --release-version 4.4`, after which Kafka 4.3 cannot open the data';
+      const message = `CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. ${upgrade}.`;
+      return failure(ErrorCode.UNSUPPORTED_VERSION, message);
+    }
+    // Kafka reads neither a zone nor an IPv4 address within an IPv6 one, so it would not enforce such a range.
+    const isPortable = !/%|^\[?[0:]*:ffff:/i.test(host) && addressRange(host);
+    return isPortable ? undefined : invalid(`Invalid CIDR notation '${host}': write it as 10.0.0.0/8 or 2001:db8::/32`);
   }
   if (permissionType !== Permission.deny || host === WILDCARD || addressRange(host)) return undefined;
   return invalid('A host is * or an IP address. This denial would never match a client.');
@@ -75,7 +81,7 @@ export function decideCreateAcls(
   const records: MetadataRecord[] = [];
   const result = wanted.map((acl) => {
     const fault = aclFault(acl);
-    const rejection = fault ? invalid(fault) : hostRejectionOf(acl);
+    const rejection = fault ? invalid(fault) : hostRejectionOf(acl, image.level);
     if (rejection) return rejection;
     if (known.size === known.add(keyOf(acl)).size) return SUCCESS;
     if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {

@@ -22,8 +22,9 @@ import { Writer } from '../../protocol/writer.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildBatch } from '../../record/build.ts';
 import { At, Attribute, type Batch, hasValidChecksum, MAGIC } from '../../record/header.ts';
+import { firstRecords, KRAFT_VERSION } from '../features.ts';
 import type { MetadataImage } from '../image.ts';
-import { configRecord, encodeRecords, LEVEL_FEATURE, Level, type MetadataRecord, ResourceType } from '../records.ts';
+import { encodeRecords, Level } from '../records.ts';
 import { toStored } from '../stored-configs.ts';
 import { FIRST_EPOCH, type LogEnd } from './metadata-dir.ts';
 
@@ -79,29 +80,6 @@ export function* soundBatches(file: Buffer, baseOffset: number): Generator<Batch
   }
 }
 
-/** Every feature of Kafka 4.3 at its highest level, which is also how Kafka formats a directory. */
-export const FEATURES: ReadonlyMap<string, number> = new Map([
-  [LEVEL_FEATURE, Level.newest],
-  ['eligible.leader.replicas.version', 1],
-  ['group.version', 1],
-  ['share.version', 1],
-  ['streams.version', 1],
-  ['transaction.version', 2],
-]);
-
-/** This feature is kept in a control record. */
-export const KRAFT_VERSION = 1;
-
-/** What the metadata of a new node or cluster begins with. */
-export function firstRecords(minInsyncReplicas: string): MetadataRecord[] {
-  return [
-    // Kafka never adds a missing feature later.
-    ...[...FEATURES].map(([name, featureLevel]) => ({ type: 'FeatureLevel' as const, name, featureLevel })),
-    // Eligible leader replicas need this set for the whole cluster.
-    configRecord(ResourceType.broker, '', 'min.insync.replicas', minInsyncReplicas),
-  ];
-}
-
 /** The log of a new directory: a quorum of this node alone, and the features. */
 export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number, minInsyncReplicas: string): Buffer {
   const kraftVersionFeature = { minSupportedVersion: 0, maxSupportedVersion: KRAFT_VERSION };
@@ -115,7 +93,7 @@ export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number, m
   const records = firstRecords(minInsyncReplicas);
   return Buffer.concat([
     controlBatch(quorum, { offset: 0, epoch: FIRST_EPOCH }, nowMs),
-    dataBatch(encodeRecords(records, Level.newest), { offset: quorum.length, epoch: FIRST_EPOCH }, nowMs),
+    dataBatch(encodeRecords(records, Level.ofNewMetadata), { offset: quorum.length, epoch: FIRST_EPOCH }, nowMs),
   ]);
 }
 

@@ -10,10 +10,11 @@ import { Reader } from '../../protocol/reader.ts';
 import { readRecords } from '../../record/cursor.ts';
 import { Attribute, type Batch } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
+import { KRAFT_VERSION } from '../features.ts';
 import { MetadataImage } from '../image.ts';
 import { decodeRecord, type MetadataRecord } from '../records.ts';
 import { UnprotectedGenerations } from '../stored-configs.ts';
-import { batchAt, type ControlRecord, ControlType, KRAFT_VERSION, soundBatches } from './format.ts';
+import { batchAt, type ControlRecord, ControlType, soundBatches } from './format.ts';
 import {
   damaged,
   FIRST_EPOCH,
@@ -138,6 +139,7 @@ export function findEnd(disk: Disk, dir: string, known: LogEnd): LogEnd {
 
 /** Folds batches into an image, and notes what only a local log has: its quorum and Kafka's registrations. */
 export class Replay {
+  kraftVersion = 0;
   readonly image = new MetadataImage();
   /** The latest KRaftVersion and Voters records, which every snapshot must repeat. */
   readonly quorum = new Map<number, ControlRecord>();
@@ -173,6 +175,7 @@ export class Replay {
     const { type, value } = control;
     if (type > ControlType.voters) throw newerFormat(path, `a control record of type ${type}`);
     const kraftVersion = type === ControlType.kraftVersion ? value.readInt16BE(2) : 0;
+    this.kraftVersion = Math.max(this.kraftVersion, kraftVersion);
     if (kraftVersion > KRAFT_VERSION) throw newerFormat(path, `kraft.version ${kraftVersion}`);
     if (type === ControlType.kraftVersion || type === ControlType.voters) this.quorum.set(type, control);
     if (type === ControlType.voters || type === ControlType.leaderChange) {
@@ -202,6 +205,7 @@ export class Replay {
     if (record.type === 'RegisterBroker') this.brokerIds.add(record.brokerId);
     else if (record.type === 'UnregisterBroker') this.brokerIds.delete(record.brokerId);
     else if (record.type === 'RegisterController') this.controllerIds.add(record.controllerId);
+    else if (record.type === 'UnregisterController') this.controllerIds.delete(record.controllerId);
     else this.image.apply(record);
   }
 }

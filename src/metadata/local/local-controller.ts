@@ -128,7 +128,9 @@ export async function openLocalController(options: OpenOptions): Promise<Control
       logger.warn(`${directory} is full, so the partitions keep their leader epochs.`);
     }
   }
-  return new LocalController({ image, metadataLog, nodeId, logger });
+  return Object.assign(new LocalController({ image, metadataLog, nodeId, logger }), {
+    kraftVersion: replay.kraftVersion,
+  });
 }
 
 /** Damage to the very last batch looks the same as a torn write, so the bytes are kept. */

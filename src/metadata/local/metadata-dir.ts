@@ -64,7 +64,7 @@ export function damaged(where: string, cause: string): KlammError {
 export function newerFormat(where: string, what: string): KlammError {
   return new KlammError(
     'KLAMM_METADATA_UNSUPPORTED',
-    `${where} has ${what}, which is newer than Kafka 4.3's format. Nothing was changed. Open the directory with the program that wrote it.`,
+    `${where} has ${what}, which is newer than Kafka 4.4's format. Nothing was changed. Open the directory with the program that wrote it.`,
   );
 }
 

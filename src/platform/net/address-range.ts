@@ -10,8 +10,10 @@ const withoutZone = (address: string): string => address.replace(/%[^/]*/, '');
  * A test for the addresses that the text stands for: one, in any spelling, or a CIDR range. Undefined for other text.
  */
 export function addressRange(text: string): ((address: string) => boolean) | undefined {
-  const [, base = '', prefix] = /^\[?([^/\]]+)\]?(?:\/(\d{1,3}))?$/.exec(withoutZone(text)) ?? [];
-  const family = familyOf(base);
+  const [, written = '', prefix] = /^\[?([^/\]]+)\]?(?:\/(\d{1,3}))?$/.exec(withoutZone(text)) ?? [];
+  const family = familyOf(written);
+  // Kafka reads the numbers of a range as decimal ones, whatever zeros they begin with.
+  const base = family === 'ipv4' && prefix ? written.replace(/\b0+(?=\d)/g, '') : written;
   const maxBits = family === 'ipv4' ? 32 : 128;
   const bits = Number(prefix ?? maxBits);
   if (!isIP(base) || bits > maxBits) return undefined;

@@ -5,13 +5,15 @@ export const ApiVersions = {
   key: 18,
   name: 'ApiVersions',
   minVersion: 0,
-  maxVersion: 4,
+  maxVersion: 5,
   request: {
     name: 'ApiVersionsRequest',
     flexibleFrom: 3,
     fields: {
       clientSoftwareName: { type: 'string', from: 3 },
       clientSoftwareVersion: { type: 'string', from: 3 },
+      clusterId: { type: 'string', from: 5, nullableFrom: 5, default: null },
+      nodeId: { type: 'int32', from: 5, default: -1 },
     },
   },
   response: {

@@ -5,7 +5,7 @@ export const DeleteGroups = {
   key: 42,
   name: 'DeleteGroups',
   minVersion: 0,
-  maxVersion: 2,
+  maxVersion: 3,
   request: {
     name: 'DeleteGroupsRequest',
     flexibleFrom: 2,
@@ -23,6 +23,7 @@ export const DeleteGroups = {
         type: {
           groupId: { type: 'string' },
           errorCode: { type: 'int16' },
+          errorMessage: { type: 'string', from: 3, nullableFrom: 3, default: null },
         },
       },
     },

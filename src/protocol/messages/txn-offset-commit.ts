@@ -5,7 +5,7 @@ export const TxnOffsetCommit = {
   key: 28,
   name: 'TxnOffsetCommit',
   minVersion: 0,
-  maxVersion: 5,
+  maxVersion: 6,
   request: {
     name: 'TxnOffsetCommitRequest',
     flexibleFrom: 3,
@@ -14,13 +14,14 @@ export const TxnOffsetCommit = {
       groupId: { type: 'string' },
       producerId: { type: 'int64' },
       producerEpoch: { type: 'int16' },
-      generationId: { type: 'int32', from: 3, default: -1 },
+      generationIdOrMemberEpoch: { type: 'int32', from: 3, default: -1 },
       memberId: { type: 'string', from: 3 },
       groupInstanceId: { type: 'string', from: 3, nullableFrom: 3, default: null },
       topics: {
         array: true,
         type: {
-          name: { type: 'string' },
+          name: { type: 'string', to: 5 },
+          topicId: { type: 'uuid', from: 6 },
           partitions: {
             array: true,
             type: {
@@ -42,7 +43,8 @@ export const TxnOffsetCommit = {
       topics: {
         array: true,
         type: {
-          name: { type: 'string' },
+          name: { type: 'string', to: 5 },
+          topicId: { type: 'uuid', from: 6 },
           partitions: {
             array: true,
             type: {

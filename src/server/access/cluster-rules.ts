@@ -63,6 +63,7 @@ export const CLUSTER_RULES: RulesFor<
   DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
   AcceptLoss: onCluster('Alter', () => DENIED.Cluster),
   UnregisterBroker: onCluster('Alter', () => DENIED.Cluster),
+  UpdateFeatures: onCluster('Alter', () => DENIED.Cluster),
   ElectLeaders: onCluster('Alter', ({ topicPartitions }) => ({
     ...DENIED.Cluster,
     replicaElectionResults: topicPartitions?.map(({ topic, partitions }) => ({

@@ -2,6 +2,7 @@ import { noOffset, rejectCommit, withoutRepeats } from '../../coordinator/group/
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
 import type { Api, ResponseOf } from '../../protocol/api.ts';
 import type { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
+import type { Rights } from '../../security/authorizer.ts';
 import type * as groupsApis from '../apis/groups.ts';
 import type { BrokerContext } from '../context.ts';
 import { DENIED, type Guard, type RulesFor, split } from './rule.ts';
@@ -25,6 +26,12 @@ function nameOf(
   { controller }: BrokerContext,
 ): string | undefined {
   return topicId === undefined || topicId === ZERO_UUID ? name : controller.image.topicsById.get(topicId)?.name;
+}
+
+/** The handler rejects a topic id that it does not know. */
+function mayCommit(topic: Parameters<typeof nameOf>[0], rights: Rights, broker: BrokerContext): boolean {
+  const name = nameOf(topic, broker);
+  return name === undefined || rights.allows('Read', 'Topic', name);
 }
 
 const offsetFetch: Guard<typeof OffsetFetch> = async (request, { rights, version, broker, proceed }) => {
@@ -95,18 +102,15 @@ export const GROUP_RULES: RulesFor<typeof groupsApis> = {
 
   OffsetCommit: async (request, { rights, broker, proceed }) => {
     if (!rights.allows('Read', 'Group', request.groupId)) return { topics: rejectCommit(request, errorCode) };
-    const [allowed, denied] = split(request.topics, (topic) => {
-      const name = nameOf(topic, broker);
-      return name === undefined || rights.allows('Read', 'Topic', name);
-    });
+    const [allowed, denied] = split(request.topics, (topic) => mayCommit(topic, rights, broker));
     const { topics = [] } = allowed.length > 0 ? await proceed({ ...request, topics: allowed }) : {};
     return { topics: [...rejectCommit({ topics: denied }, TOPIC_CODE), ...topics] };
   },
 
-  TxnOffsetCommit: async (request, { rights, proceed }) => {
+  TxnOffsetCommit: async (request, { rights, broker, proceed }) => {
     const rejection = offsetsRejection(rights, request);
     if (rejection) return { topics: rejectCommit(request, rejection) };
-    const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Read', 'Topic', name));
+    const [allowed, denied] = split(request.topics, (topic) => mayCommit(topic, rights, broker));
     const { topics = [] } = allowed.length > 0 ? await proceed({ ...request, topics: allowed }) : {};
     return { topics: [...rejectCommit({ topics: denied }, TOPIC_CODE), ...topics] };
   },

@@ -1,5 +1,6 @@
 // The requests about the cluster: its brokers, its leaders and where its replicas are.
 
+import { brokerValue } from '../../config/precedence.ts';
 import { type ApiResult, rejectionOf, SUCCESS } from '../../metadata/decisions/api-result.ts';
 import { notRegistered, stillRunning, unregister } from '../../metadata/decisions/brokers.ts';
 import type { Draft } from '../../metadata/decisions/draft.ts';
@@ -12,6 +13,7 @@ import {
   reassign,
 } from '../../metadata/decisions/partitions.ts';
 import { checkAssignment } from '../../metadata/decisions/placement.ts';
+import { decideUpdateFeatures, UpgradeType } from '../../metadata/features.ts';
 import type { MetadataImage, TopicImage } from '../../metadata/image.ts';
 import { METADATA_TOPIC } from '../../metadata/local/metadata-dir.ts';
 import { lazy } from '../../platform/lazy.ts';
@@ -23,6 +25,7 @@ import { DescribeQuorum } from '../../protocol/messages/describe-quorum.ts';
 import { ElectLeaders } from '../../protocol/messages/elect-leaders.ts';
 import { ListPartitionReassignments } from '../../protocol/messages/list-partition-reassignments.ts';
 import { UnregisterBroker } from '../../protocol/messages/unregister-broker.ts';
+import { UpdateFeatures } from '../../protocol/messages/update-features.ts';
 import { authorizedOperations } from '../access/rule.ts';
 import { type BrokerContext, serve } from '../context.ts';
 import { controllerAmong, nodesFor } from '../nodes.ts';
@@ -88,6 +91,32 @@ export const unregisterBroker = serve(UnregisterBroker, ({ brokerId }, _call, { 
   if (!cluster) return rejectionOf(brokerId === config.nodeId ? stillRunning(brokerId) : notRegistered(brokerId));
   return cluster.decide((draft) => unregister(draft, brokerId)).then(() => SUCCESS, rejectionOf);
 });
+
+/** Version 0 can only say whether a downgrade is allowed. */
+export const updateFeatures = serve(
+  UpdateFeatures,
+  async (request, { version }, { controller, config, layers, machine }) => {
+    const updates = request.featureUpdates.map((update) => {
+      return version === 0 && update.allowDowngrade ? { ...update, upgradeType: UpgradeType.safeDowngrade } : update;
+    });
+    const { kraftVersion } = controller;
+    const context = {
+      nodeId: config.nodeId,
+      kraftVersion,
+      minInsyncReplicas: String(brokerValue('min.insync.replicas', layers)),
+    };
+    const result = await controller
+      .change((image) => {
+        const decision = decideUpdateFeatures(image, updates, context);
+        return request.validateOnly ? { ...decision, records: [] } : decision;
+      })
+      .catch(rejectionOf);
+    if (result.errorCode !== ErrorCode.NONE) return result;
+    const levels = updates.map(({ feature, maxVersionLevel }) => `${feature}=${maxVersionLevel}`);
+    if (!request.validateOnly) machine.logger.info(`Finalized these features: ${levels.join(', ')}.`);
+    return { errorMessage: null, results: updates.map(({ feature }) => ({ feature, errorMessage: 'NONE' })) };
+  },
+);
 
 const ElectionType = { preferred: 0, unclean: 1 } as const;
 

@@ -164,7 +164,13 @@ export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, {
 /** Version 10 names topics by id. */
 export const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
   const topics = version >= 10 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
-  const commit = { ...request, generationId: request.generationIdOrMemberEpoch, topics, version };
+  const commit = {
+    ...request,
+    generationId: request.generationIdOrMemberEpoch,
+    topics,
+    version,
+    isToldWhy: version >= 9,
+  };
   return {
     topics: await groups
       .run(request.groupId, (shard) => commitOffsets(shard, commit))
@@ -172,11 +178,13 @@ export const offsetCommit = serve(OffsetCommit, async (request, { version }, { g
   };
 });
 
-/** From version 5 the request adds the group's partition to the transaction by itself. */
+/** From version 5 the request adds the group's partition to the transaction by itself, and 6 names topics by id. */
 export const txnOffsetCommit = serve(TxnOffsetCommit, async (request, { version }, { groups, transactions }) => {
   const { groupId, transactionalId, producerId, producerEpoch } = request;
   const transaction = { producerId, producerEpoch };
-  const commit = { ...request, retentionTimeMs: -1, version: undefined, transaction };
+  const topics = version >= 6 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
+  const committer = { generationId: request.generationIdOrMemberEpoch, version: undefined, isToldWhy: version >= 6 };
+  const commit = { ...request, ...committer, topics, retentionTimeMs: -1, transaction };
   let write: TransactionalWrite | undefined;
   const verifyAndCommit = (shard: GroupShard) => {
     expectGroupId(groupId);

@@ -44,7 +44,7 @@ export function readIdentityFile(disk: Disk, directory: string): ReadonlyMap<str
   if (!(version > 1)) return values;
   throw new KlammError(
     'KLAMM_NEWER_FORMAT',
-    `${path} has version ${version}, which is newer than Kafka 4.3's. Nothing was changed. Open the directory with the program that wrote it.`,
+    `${path} has version ${version}, which is newer than Kafka 4.4's. Nothing was changed. Open the directory with the program that wrote it.`,
   );
 }
 

@@ -1,6 +1,7 @@
 import { dirname, isAbsolute, relative, sep } from 'node:path';
 import { formatBytes } from '../../config/units.ts';
 import { isErasureRecord } from '../../metadata/erasure-orders.ts';
+import { isAboveNewLevel } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import type { LocalMetadata } from '../../metadata/local/local-controller.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
@@ -182,7 +183,8 @@ function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recov
  */
 function carried(image: MetadataImage | undefined): MetadataRecord[] {
   return [...(image?.records() ?? [])].filter((record) => {
-    if (record.type !== 'Config') return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);
+    if (record.type !== 'Config')
+      return isAboveNewLevel(record) || !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);
     if (record.resourceType !== ResourceType.broker) return record.resourceType !== ResourceType.topic;
     return isErasureRecord(record) || (record.resourceName === '' && !CLUSTER_ONLY.test(record.name));
   });

@@ -194,7 +194,7 @@ class ConfigsPlanner {
       ...note(this.#tiered, (list) => `Only the local segments of ${list} are imported. The remote ones are not.`),
       ...note(
         this.#dropped,
-        (list) => `Configs that Kafka 4.3 rejects, or that need a cluster, are left out: ${list}.`,
+        (list) => `Configs that Kafka 4.4 rejects, or that need a cluster, are left out: ${list}.`,
       ),
     ];
   }

@@ -7,6 +7,7 @@ import { brokerValue, staticLayers } from '../../config/precedence.ts';
 import { deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import { isErasureRecord } from '../../metadata/erasure-orders.ts';
 import { readCluster, readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
+import { isAboveNewLevel } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { removeEndMarks } from '../../metadata/local/metadata-dir.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
@@ -245,7 +246,10 @@ async function markDeletions(disk: Disk, move: Move, image: MetadataImage, behin
 /** Leaves out the records that concern other brokers, and those that a new metadata log begins with. */
 function isCarried(record: MetadataRecord, nodeId: number): boolean {
   if (record.type !== 'Config') {
-    return !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds', 'RegisterBroker'].includes(record.type);
+    return (
+      isAboveNewLevel(record) ||
+      !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds', 'RegisterBroker'].includes(record.type)
+    );
   }
   const isOthers = record.resourceType === ResourceType.broker && !['', String(nodeId)].includes(record.resourceName);
   const isClusters = Object.values<number>(OwnResourceType).includes(record.resourceType);

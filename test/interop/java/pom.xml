@@ -7,7 +7,7 @@
   <packaging>pom</packaging>
 
   <properties>
-    <kafka.version>4.3.2</kafka.version>
+    <kafka.version>4.4.0</kafka.version>
   </properties>
 
   <dependencies>

@@ -100,7 +100,7 @@ export class ClassicGroup implements Membership {
   }
 
   /** Returns the member that a request comes from. Throws an ApiError if it is unknown or of another generation. */
-  expectCurrent({ memberId, groupInstanceId, generationId }: Omit<Committer, 'version'>): ClassicMember {
+  expectCurrent({ memberId, groupInstanceId, generationId }: Omit<Committer, 'version' | 'isToldWhy'>): ClassicMember {
     const member = this.members.expect(memberId, groupInstanceId);
     if (generationId === this.generationId) return member;
     throw new ApiError(ErrorCode.ILLEGAL_GENERATION, `Group ${this.id} is in generation ${this.generationId}.`);

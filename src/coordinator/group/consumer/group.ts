@@ -213,7 +213,7 @@ export class ConsumerGroup implements Membership {
     const heldSince = (key: PartitionKey) => current.assigned.get(key) ?? current.revoking.get(key) ?? Infinity;
     const hasHeldAll = partitions.every(({ topicId, partition }) => heldSince(keyOf(topicId, partition)) <= epoch);
     if (epoch < current.epoch && hasHeldAll) return;
-    const errorCode = version === undefined ? ErrorCode.ILLEGAL_GENERATION : ErrorCode.STALE_MEMBER_EPOCH;
+    const errorCode = committer.isToldWhy ? ErrorCode.STALE_MEMBER_EPOCH : ErrorCode.ILLEGAL_GENERATION;
     throw new ApiError(errorCode, `Member ${memberId} is in epoch ${current.epoch}.`);
   }
 
