@@ -11,10 +11,11 @@ import { API_TABLE } from '../../src/server/api-table.ts';
 import { truncateLog } from '../../src/storage/manager/truncate.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
-import { fileOf } from '../storage/support.ts';
+import { failWhere, fileOf } from '../storage/support.ts';
 import { filesWith } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { BROKER, TIERED } from '../tiering/rig.ts';
 import { cannotErase, countsOf, order, SECRET, stallSwaps } from './support.ts';
 
 const KEPT = '0:a=1 2:b=1';
@@ -179,6 +180,24 @@ test.each(['a truncation', 'a repair', 'a move'])(
     expect(await readShorthand(one, 't')).toBe(KEPT);
   },
 );
+
+test('a new leader erases from the store what the old one could not', async () => {
+  const settings = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };
+  const { cluster, one, two } = await startFilled({ settings }, TIERED);
+  const { store } = cluster.remote;
+  for (const node of cluster.nodes) node.log('t').roll();
+  await one.append('t', batchOf('c=1'));
+  await soon('the upload', () => cluster.nodes.every((node) => node.log('t').localLogStartOffset === 3));
+  failWhere(store, /^write/, 'EACCES');
+  const id = await order(two);
+  expect(causesOf(await receiptOf(two, id))).toEqual(['1 store-failed']);
+  await one.close();
+  failWhere(store, /never/);
+  const leader = await cluster.leader();
+  expect(countsOf(await receiptOf(leader, id))).toEqual([`${leader.id} t-0 store 1`]);
+  expect(filesWith(store, SECRET, '/store')).toEqual([]);
+  for (const node of cluster.nodes.slice(1)) expect(node.log('t').erasures).toEqual([]);
+});
 
 test('names a broker of a release that cannot erase', async () => {
   const { one, three } = await startFilled();

@@ -14,6 +14,7 @@ import { MemoryDisk } from '../support/memory-disk.ts';
 import { MemoryEtcd } from '../support/memory-etcd.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { testMachine } from '../support/test-machine.ts';
+import { Rig as Store } from '../tiering/rig.ts';
 import { Node, soon } from './rig.ts';
 
 const DEFAULTS = {
@@ -31,6 +32,8 @@ const DEFAULTS = {
 
 export class WholeCluster {
   readonly nodes = [1, 2, 3].map((id) => new Node(id));
+  /** All brokers find `file:///store` here. */
+  readonly remote = new Store();
   readonly #etcd = new MemoryEtcd();
   readonly #settings: Settings;
   readonly #kills = new Map<Node, () => Promise<void>>();
@@ -93,6 +96,7 @@ export class WholeCluster {
       network: nodeNetwork,
       metadataStore: store,
     });
+    this.remote.attach(machine);
     const given = Object.entries({ ...DEFAULTS, 'node.id': node.id, ...this.#settings, ...own });
     const settings = new Map(given.map(([name, value]) => [name, `${value}`]));
     const { broker, lifecycle, close } = await openNode({ machine, settings, descriptorLimit: 1024 });

@@ -100,6 +100,7 @@ export class ReplicaEraser implements ErasureWatcher {
   #fetchedAtMs = -Infinity;
   /** What the remote store has lost to each order that a leader's term has applied, and what that could not reach. */
   #store: { term: object; counts: Map<string, number>; unreached: readonly string[] } | undefined;
+  #storeRetryAtMs = Infinity;
   #unreadStoreBytes = 0;
 
   constructor(partition: Partition, stored: StoredLog, log: Log, context: EraserContext) {
@@ -217,7 +218,8 @@ export class ReplicaEraser implements ErasureWatcher {
   }
 
   #isStoreDue(log: Log): boolean {
-    const isDue = this.#orders.some(({ order }) => this.#owesStore(log, order.id));
+    const isRetryDue = this.#context.clock.monotonicMs() >= this.#storeRetryAtMs;
+    const isDue = this.#orders.some(({ order }) => isRetryDue || this.#owesStore(log, order.id));
     return isDue && this.#partition.isLeader && !log.config.isDeletionHeld;
   }
 
@@ -229,6 +231,7 @@ export class ReplicaEraser implements ErasureWatcher {
     this.#hideUnerased(log);
     if (this.#isRunning || (this.#failure && this.#retry.isSet)) return;
     this.#isRunning = true;
+    this.#retry.clear();
     // The work begins in a later turn, since this is called amid changes of roles and logs.
     queueMicrotask(() => void this.#run(log));
   }
@@ -238,8 +241,11 @@ export class ReplicaEraser implements ErasureWatcher {
     for (const id of local) this.#inTrash.add(id);
     const isDamaged = this.#damagedSpans(log).length > 0;
     const tasks = this.#tasksInBothTiers(log);
+    const finished = tasks.flatMap(({ erasure }) => (isDamaged || local.has(erasure.id) ? [] : erasure));
+    this.#context.tiers?.noteErased(this.#stored, finished);
+    const servesStore = log.remote !== undefined && this.#partition.isAssignedLeader;
     const hidden = tasks.filter(
-      ({ erasure, mark }) => isDamaged || local.has(erasure.id) || (log.remote && !mark.isStoreDone),
+      ({ erasure, mark }) => isDamaged || local.has(erasure.id) || (servesStore && !mark.isStoreDone),
     );
     // Hiding a key's latest record would show its earlier ones, so a compacted log waits for the purge that takes both.
     const isStuck = isDamaged || this.#failure !== undefined || log.config.isDeletionHeld;
@@ -271,6 +277,8 @@ export class ReplicaEraser implements ErasureWatcher {
     if (this.#failure || log.config.isDeletionHeld) return;
     if (this.#dueTasks(log).length > 0 || this.#isStoreDue(log)) this.#retry.set(FETCH_PAUSE_MS);
     else if (this.#inTrash.size > 0) this.#retry.set(UNDECIDED_POLL_MS);
+    else if (this.#storeRetryAtMs < Infinity && this.#partition.isLeader && this.#orders.length > 0)
+      this.#retry.set(MAX_RETRY_MS);
   }
 
   async #emptyTrash(log: Log): Promise<void> {
@@ -358,6 +366,8 @@ export class ReplicaEraser implements ErasureWatcher {
     // A log that has closed may have been truncated since it was read.
     log.expectUsable();
     for (const { erasure, mark } of tasks) {
+      // The segments may have been uploaded as they were, so the store is asked again.
+      this.#store?.counts.delete(erasure.id);
       const limit = erasure.headers.length > 0 ? heldOffset : Infinity;
       mark.offset = Math.max(mark.offset, Math.min(offset, erasure.endOffset, limit));
       if (mark.offset < erasure.endOffset || mark.removed.records === 0) continue;
@@ -373,8 +383,24 @@ export class ReplicaEraser implements ErasureWatcher {
     await this.#saveSoon();
   }
 
-  async #eraseFromStore(_log: Log): Promise<void> {
-    throw new Error('The remote store is not erased.');
+  async #eraseFromStore(log: Log): Promise<void> {
+    const { tiers, turns } = this.#context;
+    const [term, tasks] = [this.#partition.leaderState as object, this.#tasksInBothTiers(log)];
+    if (!tiers) throw new Error('Remote storage is off on this broker.');
+    const erasures = tasks.map(({ erasure }) => erasure);
+    const onProgress = (readBytes: number, totalBytes: number): void => {
+      this.#unreadStoreBytes = totalBytes - readBytes;
+    };
+    const result = await turns.store
+      .run(() => tiers.erase(log, { erasures, signal: log.closing, onProgress }))
+      .finally(() => onProgress(0, 0));
+    const { erased, unreached } = result;
+    noteErasedRecords(log, result);
+    this.#store = { term, counts: new Map(erasures.map(({ id }, index) => [id, erased[index] ?? 0])), unreached };
+    this.#storeRetryAtMs = unreached.length > 0 ? this.#context.clock.monotonicMs() + MAX_RETRY_MS : Infinity;
+    const changed = tasks.filter(({ mark }) => mark.isStoreDone !== (unreached.length === 0));
+    for (const { mark } of changed) mark.isStoreDone = !mark.isStoreDone;
+    if (changed.length > 0) await this.#saveSoon();
   }
 
   #saveSoon(): Promise<void> {

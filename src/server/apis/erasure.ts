@@ -186,7 +186,7 @@ class Search extends Findings {
   }
 
   async inReplica(partition: Partition): Promise<void> {
-    const { eraser } = this.#broker;
+    const { tiers, eraser } = this.#broker;
     const [{ stored }, log, rule] = [partition, this.addReplica(partition), this.#rule];
     if (!stored || !log) return;
     await this.#count(partition, 'disk', async () => {
@@ -197,7 +197,12 @@ class Search extends Findings {
     });
     if (!partition.isAssignedLeader || !hasRemotePart(log)) return;
     await this.#count(partition, 'store', async () => {
-      throw new Error('The remote store is not searched.');
+      if (!tiers) throw new Error('Remote storage is off on this broker.');
+      const erase = () => tiers.erase(log, { erasures: rule.erasures, dryRun: true, signal: log.closing });
+      const { erased, matched, unreached } = await eraser.turns.search.run(erase);
+      for (const message of unreached)
+        this.addObstacle(partition, { cause: 'store-unreached', message, isRetriable: false });
+      return [{ erased, matched, superseded: 0 }];
     });
   }
 
