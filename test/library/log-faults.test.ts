@@ -6,6 +6,7 @@ import { buildBatch } from '../../src/record/build.ts';
 import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { du } from '../budget/rig.ts';
 import { systemError } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
@@ -89,12 +90,56 @@ describe('a maximum age', () => {
   });
 });
 
-it.each(['klamm.retention.groups', 'klamm.log.retention.max.ms'])('rejects %s by name', async (name) => {
-  await expect(openOn(testMachine(), '/data', { [name]: '5000' })).rejects.toMatchObject({
-    code: 'KLAMM_BAD_SETTING',
-    message: expect.stringContaining(name),
+describe('a budget', () => {
+  const MAX_BYTES = 2 << 20;
+  const value = Buffer.alloc(30_000);
+  /** The budget's rounds need the clock. */
+  async function settle<T>({ clock }: ReturnType<typeof testMachine>, work: Promise<T>): Promise<T> {
+    let isDone = false;
+    const ended = Promise.allSettled([work]).then(() => (isDone = true));
+    for (let round = 0; round < 5000 && !isDone; round++) await clock.advance(10);
+    return ended.then(() => work);
+  }
+
+  it('is kept under appends that do not wait for each other, which stay in order', async () => {
+    const machine = testMachine();
+    const log = await openOn(machine, '/data', { 'klamm.log.dir.max.bytes': MAX_BYTES });
+    let peakBytes = 0;
+    machine.disk.before = (operation) => {
+      if (operation === 'remove') peakBytes = Math.max(peakBytes, du(machine.disk, '/data'));
+    };
+    const appends = Array.from({ length: 200 }, () => log.append({ value }));
+    expect(await settle(machine, Promise.all(appends))).toEqual([...appends.keys()]);
+    expect(log.startOffset).toBeGreaterThan(130);
+    expect(peakBytes / MAX_BYTES).toBeCloseTo(1, 1);
+    await log.close();
+  });
+
+  it('rejects appends to a log that it may not trim', async () => {
+    const machine = testMachine();
+    const log = await openOn(machine, '/data', { 'klamm.log.dir.max.bytes': MAX_BYTES, 'cleanup.policy': 'compact' });
+    const appends = Array.from({ length: 100 }, (_, key) => log.append({ key: `${key}`, value }));
+    const outcomes = await settle(machine, Promise.allSettled(appends));
+    expect(outcomes.at(-1)).toMatchObject({
+      reason: { code: 'KLAMM_DISK_FULL', message: expect.stringContaining('compacted') },
+    });
+    expect([log.startOffset, log.endOffset]).toEqual([
+      0,
+      outcomes.filter(({ status }) => status === 'fulfilled').length,
+    ]);
+    await log.close();
   });
 });
+
+it.each(['klamm.log.dir.max.bytes', 'klamm.retention.groups', 'klamm.log.retention.max.ms'])(
+  'rejects %s by name',
+  async (name) => {
+    await expect(openOn(testMachine(), '/data', { [name]: '5000' })).rejects.toMatchObject({
+      code: 'KLAMM_BAD_SETTING',
+      message: expect.stringContaining(name),
+    });
+  },
+);
 
 it('says why it deletes nothing', async () => {
   const log = await openOn(testMachine(), '/data', { 'cleanup.policy': 'compact' });

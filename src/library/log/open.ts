@@ -1,7 +1,8 @@
 // A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
 
 import { resolve } from 'node:path';
-import { differences } from '../../config/alter.ts';
+import { alterBroker, differences } from '../../config/alter.ts';
+import { BUDGET } from '../../config/broker-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { decideCreateTopics } from '../../metadata/decisions/topics.ts';
@@ -35,16 +36,21 @@ const NODE_CONFIGS = {
   'klamm.log.dir.reserve.bytes': String(256 * 1024),
 };
 
-function checkedConfigs(config: unknown): Map<string, string> {
-  const entries = Object.entries({ 'retention.ms': '-1', ...configTexts('config', config) });
+/** Gives the topic's configs, and those of the node around it. */
+function checkedConfigs(config: unknown): { topic: Map<string, string>; node: Map<string, string> } {
+  const { [BUDGET]: budget = '-1', ...given } = configTexts('config', config);
+  const entries = Object.entries({ 'retention.ms': '-1', ...given });
   const foreign = entries.find(([name]) => NEEDS_A_BROKER.test(name));
   if (foreign) throw new KlammError('KLAMM_BAD_SETTING', `${foreign[0]} means nothing without a broker. Leave it out.`);
+  const node = new Map(Object.entries(NODE_CONFIGS));
   try {
-    const layers = staticLayers(new Map());
-    return validateTopicConfigs(
+    const layers = staticLayers(node);
+    alterBroker('broker', { edits: [{ name: BUDGET, value: budget }], replacesAll: false }, layers);
+    const topic = validateTopicConfigs(
       entries.map(([name, value]) => ({ name, value })),
       layers,
     );
+    return { topic, node: node.set(BUDGET, budget) };
   } catch (cause) {
     throw new KlammError('KLAMM_BAD_SETTING', `config: ${messageOf(cause)}`, { cause });
   }
@@ -89,10 +95,10 @@ export async function openOn(machine: Machine, directory: string, config: LogSet
   rejectOthersData(machine.disk, directory);
   const node = await openNode({
     machine,
-    settings: new Map(Object.entries({ ...NODE_CONFIGS, 'log.dirs': directory })),
+    settings: settings.node.set('log.dirs', directory),
     descriptorLimit: DESCRIPTOR_LIMIT,
     // Retention must not run even once under the configs from last time.
-    beforeWork: (broker) => putTopic(broker, settings),
+    beforeWork: (broker) => putTopic(broker, settings.topic),
   });
   try {
     const partition = node.broker.replicas.byName.get(TOPIC)?.partitions[0];

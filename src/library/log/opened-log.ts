@@ -1,8 +1,9 @@
 import { isDate, isUint8Array } from 'node:util/types';
+import { BUDGET } from '../../config/broker-config.ts';
 import type { OpenNode } from '../../node/open-node.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
-import { whenReady } from '../../platform/disk/not-ready.ts';
+import { NotReady, whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { buildBatch, type NewRecord } from '../../record/build.ts';
@@ -30,6 +31,8 @@ export class OpenedLog implements Log {
   readonly #engine: Engine;
   readonly #node: OpenNode;
   #closing: Promise<void> | undefined;
+  /** This settles once the appends that wait for room in the budget have been written or rejected. */
+  #backlog: Promise<unknown> | undefined;
 
   constructor(directory: string, partition: Partition, node: OpenNode) {
     this.#directory = directory;
@@ -53,9 +56,36 @@ export class OpenedLog implements Log {
       if (all.length === 0) return endOffset;
       if (unknownEnd) throw endIsUnknown(this.#directory, unknownEnd);
       const { bytes } = checkBatch(buildBatch(all), config, nowMs);
-      await appendOwn(this.#partition, bytes);
+      await this.#store(bytes);
       return readHeader(bytes, 0).baseOffset;
     });
+  }
+
+  /** Writes during the call, unless the budget must first make room. Later appends then wait behind this one. */
+  async #store(bytes: Buffer): Promise<void> {
+    const write = (): { stored: Promise<void> } => {
+      this.#node.broker.budget.admit(this.#partition, bytes.length);
+      return { stored: appendOwn(this.#partition, bytes) };
+    };
+    try {
+      if (!this.#backlog) return write().stored;
+    } catch (error) {
+      if (!(error instanceof NotReady)) throw error;
+    }
+    // The budget works on timers that do not keep the program running.
+    const keepAlive = this.#engine.context.clock.after(Infinity, () => {}, { isAwaited: true });
+    const written = Promise.resolve(this.#backlog).then(() => whenReady(write));
+    const backlog = Promise.allSettled([written]).then(() => {
+      keepAlive.cancel();
+      if (this.#backlog === backlog) this.#backlog = undefined;
+    });
+    this.#backlog = backlog;
+    return (await written).stored;
+  }
+
+  async #flush(): Promise<void> {
+    if (this.#backlog) await this.#backlog;
+    await this.#engine.flusher.flushAll();
   }
 
   read(from?: number): AsyncIterableIterator<LogRecord> {
@@ -138,7 +168,7 @@ export class OpenedLog implements Log {
         throw new KlammError('KLAMM_WRITE_REFUSED', message);
       }
       // Appends under way must be stored first. A loss of power could else leave the end below the start.
-      await engine.flusher.flushAll();
+      await this.#flush();
       while (engine.highWatermark < offset) {
         this.#expectOpen();
         await this.#nextChange(undefined);
@@ -149,7 +179,7 @@ export class OpenedLog implements Log {
   }
 
   flush(): Promise<void> {
-    return this.#run((engine) => engine.flusher.flushAll());
+    return this.#run(() => this.#flush());
   }
 
   close(): Promise<void> {
@@ -165,7 +195,7 @@ export class OpenedLog implements Log {
   /** A broker only logs a last flush that fails. A program must hear of it. */
   async #close(): Promise<void> {
     try {
-      await this.#engine.flusher.flushAll();
+      await this.#flush();
     } catch (error) {
       throw this.#explain(error);
     } finally {
@@ -194,6 +224,8 @@ export class OpenedLog implements Log {
       const why = first ? `Record ${first.batchIndex}: ${first.batchIndexErrorMessage}` : cause.message;
       return new KlammError('KLAMM_WRITE_REFUSED', `Nothing was appended. ${why}`);
     }
+    if (cause instanceof ApiError && cause.message.includes(BUDGET))
+      return new KlammError('KLAMM_DISK_FULL', `Nothing was appended. ${cause.message}`);
     if (isDiskFull(cause)) {
       return new KlammError('KLAMM_DISK_FULL', `${this.#directory} is full. Make room, and try again.`, { cause });
     }

@@ -7,7 +7,10 @@ export type LogSettings = Omit<
   | `${'remote' | 'local' | 'unclean' | 'leader' | 'follower'}.${string}`
   | 'min.insync.replicas'
   | 'klamm.retention.groups'
->;
+> & {
+  /** A budget for all that is in the log's directory. */
+  readonly 'klamm.log.dir.max.bytes'?: TopicSettings['retention.bytes'];
+};
 
 export interface OpenLogOptions {
   /** Hears of recovery, rolls, deletions, cleanings and their failures. Without it, the log prints nothing. */
