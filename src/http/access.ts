@@ -123,6 +123,12 @@ export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeS
     },
     readCommits: async () => (await source.readCommits()).filter(isVisible),
     readCommitsIn: async (topic) => (await source.readCommitsIn(topic)).filter(isVisible),
+    readErasures: async () =>
+      (await source.readErasures()).map((erasure) => ({
+        ...erasure,
+        topics: erasure.topics.filter((topic) => mayReportOn(rights, topic)),
+        obstacles: erasure.obstacles.filter(({ topic }) => topic === null || mayReportOn(rights, topic)),
+      })),
     readGroupStates: async () =>
       new Map([...(await source.readGroupStates())].filter(([group]) => rights.has('Describe', 'Group', group))),
     readSideCopies: async (only) =>

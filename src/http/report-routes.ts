@@ -28,6 +28,12 @@ const REPORTS = {
       waitMs: Math.min(MAX_WAIT_MS, whole(query, 'waitMs') ?? DEFAULT_WAIT_MS),
     });
   },
+  async change(source, query) {
+    const { explainBrokerChange } = await import('../reports/explain/broker-change.ts');
+    if (!query.has('set')) throw badArgument('set', 'a config of the broker, such as log.retention.ms=1d');
+    const waitMs = Math.min(MAX_WAIT_MS, whole(query, 'waitMs') ?? DEFAULT_WAIT_MS);
+    return explainBrokerChange(source, { set: query.getAll('set'), onlyLed: query.get('onlyLed') === 'true', waitMs });
+  },
   async doctor(source, query) {
     const { examine } = await import('../reports/doctor/examine.ts');
     const isNarrowed = query.has('topic') || query.has('partition');

@@ -1,15 +1,17 @@
 // The configs that decide what stays on disk, where each comes from, and changes that are only proposed.
-import { alterTopic } from '../config/alter.ts';
+import { alterBroker, alterTopic } from '../config/alter.ts';
+import { BUDGET, resolveStorageConfig } from '../config/broker-config.ts';
 import { type Configs, printValue, toNumber, type Value } from '../config/definition.ts';
 import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
-import { brokerValue, type ConfigLayers, topicValue } from '../config/precedence.ts';
+import { brokerValue, type ConfigLayers, DELETION_HOLD, topicValue } from '../config/precedence.ts';
 import { EVERY_GROUP } from '../config/retention-groups.ts';
 import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
 import { checkInternalTopicConfigs } from '../config/validate.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
+import { exemptionOf } from '../storage/policy/budget.ts';
 import { graceMsOf } from '../storage/policy/max-age.ts';
 import { listed } from './words.ts';
 
@@ -80,6 +82,7 @@ export function reportConfigs(config: LogConfig, own: Configs, layers: ConfigLay
     'file.delete.delay.ms',
   ];
   const brokerNames = [
+    ...when(budgetOf(layers) !== undefined, BUDGET),
     ...when(deletes, 'log.retention.check.interval.ms'),
     ...when(isTiered, 'remote.log.manager.task.interval.ms'),
     ...when(compacts, 'log.cleaner.backoff.ms'),
@@ -88,18 +91,38 @@ export function reportConfigs(config: LogConfig, own: Configs, layers: ConfigLay
   ];
   return [
     ...topicNames.map((name) => reportTopicConfig(name, own, layers)),
-    ...brokerNames.map((name) =>
-      reportValue(name, brokerValue(name, layers), { source: layerOf(name, layers), givenAs: name }),
-    ),
+    ...brokerNames.map((name) => reportBrokerConfig(name, layers)),
   ];
 }
+
+export function reportBrokerConfig(name: string, layers: ConfigLayers): ConfigReport {
+  // A default such as `log.retention.ms` may be in force under another name, in another unit.
+  const twin = [...TOPIC_CONFIGS.values()].find(({ synonyms }) => synonyms[0] === name);
+  if (twin) return { ...reportTopicConfig(twin.name, new Map(), layers), name };
+  return reportValue(name, brokerValue(name, layers), { source: layerOf(name, layers), givenAs: name });
+}
+
+/** Gives undefined if log directories have no budget. */
+export function budgetOf(layers: ConfigLayers): number | undefined {
+  const { maxDirectoryBytes } = resolveStorageConfig(layers);
+  return maxDirectoryBytes < Infinity ? maxDirectoryBytes : undefined;
+}
+
+/** Whether this is a config of the broker's that decides what topics keep. */
+function isBrokerWide(name: string): boolean {
+  const isDefault =
+    !TOPIC_CONFIGS.has(name) && [...TOPIC_CONFIGS.values()].some(({ synonyms }) => synonyms.includes(name));
+  return isDefault || name === BUDGET || name === DELETION_HOLD;
+}
+
+export const isForBrokers = (assignment: string): boolean => isBrokerWide(parseAssignment(assignment).name);
 
 function parseAssignment(assignment: string): { name: string; value: string } {
   const [, name = '', spelt] = /^\s*([^=\s]+)\s*=\s*(.*?)\s*$/s.exec(assignment) ?? [];
   if (spelt === undefined) {
     throw new KlammError('KLAMM_BAD_SETTING', `"${assignment}" is not a config. Write it like retention.ms=1d.`);
   }
-  const hasUnit = TOPIC_CONFIGS.has(name) && !/^-?\d+$/.test(spelt);
+  const hasUnit = (TOPIC_CONFIGS.has(name) || isBrokerWide(name)) && !/^-?\d+$/.test(spelt);
   if (hasUnit && name.endsWith('.ms')) return { name, value: String(parseDuration(spelt)) };
   if (hasUnit && name.endsWith('.bytes')) return { name, value: String(parseSize(spelt)) };
   return { name, value: spelt.replace(/^\[(.*)\]$/s, '$1') };
@@ -108,6 +131,11 @@ function parseAssignment(assignment: string): { name: string; value: string } {
 /** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */
 export function parseProposal(assignments: readonly string[], own: Configs, layers: ConfigLayers, topic = ''): Configs {
   const proposal = new Map(assignments.map(parseAssignment).map(({ name, value }) => [name, value]));
+  const wide = [...proposal.keys()].find(isBrokerWide);
+  if (wide !== undefined) {
+    const message = `${wide} is a config of the broker, and concerns every topic. Preview it with \`klamm explain --set\`, and no topic.`;
+    throw new KlammError('KLAMM_BAD_SETTING', message);
+  }
   try {
     const edits = [...proposal].map(([name, value]) => ({ name, value }));
     if (isInternalTopic(topic)) checkInternalTopicConfigs(topic, edits);
@@ -118,6 +146,35 @@ export function parseProposal(assignments: readonly string[], own: Configs, laye
   }
 }
 
+/** Gives the layers as they would be with these dynamic configs, and rejects what a broker would reject. */
+export function parseBrokerProposal(
+  assignments: readonly string[],
+  current: ConfigLayers,
+): { proposal: Configs; layers: ConfigLayers; isForBroker: boolean } {
+  const edits = assignments.map(parseAssignment);
+  const narrow = edits.find(({ name }) => !isBrokerWide(name));
+  if (narrow) {
+    const advice = TOPIC_CONFIGS.has(narrow.name)
+      ? 'is a config of a topic. Name the topic'
+      : `is no config that decides what topics keep. Give a topic's default, such as log.retention.ms, or ${BUDGET}`;
+    throw new KlammError('KLAMM_BAD_SETTING', `${narrow.name} ${advice}.`);
+  }
+  const isForBroker = edits.some(({ name }) => current.broker.has(name));
+  const layer = isForBroker ? 'broker' : 'cluster';
+  try {
+    if (edits.length > 0) alterBroker(layer, { edits, replacesAll: false }, current);
+  } catch (error) {
+    throw error instanceof ApiError ? new KlammError('KLAMM_BAD_SETTING', error.message) : error;
+  }
+  const proposal = new Map(edits.map(({ name, value }) => [name, value]));
+  const change = (layers: ConfigLayers): ConfigLayers => ({
+    ...layers,
+    [layer]: new Map([...layers[layer], ...proposal]),
+  });
+  const peers = [...(current.peers ?? [])].map(([id, peer]) => [id, isForBroker ? peer : change(peer)] as const);
+  return { proposal, layers: { ...change(current), peers: new Map(peers) }, isForBroker };
+}
+
 function limitsOf(retentionMs: number, retentionBytes: number): string {
   return [
     ...(retentionMs < Infinity ? [`its newest record is ${formatDuration(retentionMs)} old`] : []),
@@ -126,9 +183,25 @@ function limitsOf(retentionMs: number, retentionBytes: number): string {
 }
 
 /** What a topic keeps, in a sentence or two. */
-export function describePolicy(config: LogConfig): string {
+export function describePolicy({ name, config }: { name: string; config: LogConfig }, layers: ConfigLayers): string {
   const hold = config.isDeletionHeld ? ' But deletion is on hold until klamm release.' : '';
-  return describeLimits(config) + describeGroups(config) + describeMaxAge(config) + hold;
+  return (
+    describeLimits(config) +
+    describeGroups(config) +
+    describeMaxAge(config) +
+    describeBudget(name, config, budgetOf(layers)) +
+    hold
+  );
+}
+
+function describeBudget(name: string, config: LogConfig, budgetBytes: number | undefined): string {
+  if (budgetBytes === undefined) return '';
+  const budget = `the log directory's budget of ${formatBytes(budgetBytes)}`;
+  const exemption = exemptionOf({ isInternal: isInternalTopic(name), config: { ...config, isDeletionHeld: false } });
+  if (!exemption) return ` Its oldest segments go sooner if ${budget} needs room, and it is among the largest topics.`;
+  return config.tiering
+    ? ` Uploaded local copies go sooner if ${budget} needs room.`
+    : ` It is never trimmed for ${budget}.`;
 }
 
 function describeGroups({ retentionGroups: groups, deletes, compacts }: LogConfig): string {

@@ -3,6 +3,7 @@
 import { bytesOf, sumOf } from '../platform/lists.ts';
 import { heldBackBytes } from '../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
+import type { BudgetUse } from './budget.ts';
 import { sizePartition } from './plan/partition-size.ts';
 import { type DirectoryView, localConfigOf, type PartitionView, type TopicView } from './source/view.ts';
 
@@ -91,7 +92,7 @@ export function growthOf(view: PartitionView, checkIntervalMs: number, nowMs: nu
 }
 
 /** Gives the time until the logs have grown by `usableBytes` in all, or Infinity if they level off sooner. */
-function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
+export function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
   const growing = growths
     .filter(({ headroomBytes }) => headroomBytes > 0)
     .map((growth) => ({ ...growth, levelsOffMs: growth.headroomBytes / growth.bytesPerMs }))
@@ -109,12 +110,24 @@ function timeToFillMs(growths: readonly Growth[], usableBytes: number): number {
 export interface DiskForecast {
   readonly directory: DirectoryView;
   readonly growths: readonly Growth[];
+  readonly budget: BudgetUse | undefined;
   readonly fillMs: number;
 }
 
-export function forecastDisks(directories: readonly DirectoryView[], all: readonly Growth[]): DiskForecast[] {
+export function forecastDisks(
+  directories: readonly DirectoryView[],
+  all: readonly Growth[],
+  budgets: readonly BudgetUse[],
+): DiskForecast[] {
   return directories.map((directory) => {
     const growths = all.filter(({ view }) => view.directory === directory.path);
-    return { directory, growths, fillMs: directory.failure ? Infinity : timeToFillMs(growths, directory.usableBytes) };
+    const budget = budgets.find(({ path }) => path === directory.path);
+    const isBounded = budget !== undefined && budget.maxBytes - budget.usedBytes < directory.usableBytes;
+    return {
+      directory,
+      growths,
+      budget,
+      fillMs: directory.failure || isBounded ? Infinity : timeToFillMs(growths, directory.usableBytes),
+    };
   });
 }

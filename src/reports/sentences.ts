@@ -10,6 +10,7 @@ import type { CleaningReport } from './explain/cleaning.ts';
 import type { TopicLine } from './explain/overview.ts';
 import type { SegmentReport } from './explain/segments.ts';
 import type { GroupLag } from './lag.ts';
+import type { ErasureView } from './source/view.ts';
 import { counted, formatCount, formatMoment, formatShare, listed } from './words.ts';
 
 export const recordsOf = (records: number | null): string =>
@@ -34,7 +35,7 @@ const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
 };
 
 export function deletionTimeOf(
-  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, state, reason }: SegmentReport,
+  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, mayGoForBudget, state, reason }: SegmentReport,
   cleaning: CleaningReport | null,
   nowMs: number,
   spell = formatMoment,
@@ -48,6 +49,7 @@ export function deletionTimeOf(
   if (reason === 'not-uploaded') return 'after its upload';
   if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
   if (goesAfterBytes !== null) return 'after writes';
+  if (mayGoForBudget) return 'when the budget needs room';
   return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
 }
 
@@ -137,6 +139,14 @@ function describeAge({ ageMs, graceMs, isHeld }: NonNullable<Effect['maxAge']>):
   return isHeld
     ? `Records that are ${formatDuration(ageMs)} old would be hidden at once, and deleted after klamm release.`
     : `From then on, each record expires when it is ${formatDuration(ageMs)} old, read or not, and its bytes are gone within ${formatDuration(graceMs)}.`;
+}
+
+export function describeErasures(erasures: readonly ErasureView[], topic: string, nowMs: number): string[] {
+  return erasures.flatMap(({ id, orderedAtMs, topics, obstacles }) => {
+    if (!topics.includes(topic)) return [];
+    const obstacle = obstacles.find((each) => (each.topic ?? topic) === topic);
+    return `The order ${id} of ${formatMoment(orderedAtMs, nowMs)} is not finished here, so its records still count.${obstacle ? ` ${obstacle.message}` : ''}`;
+  });
 }
 
 export function retentionOf(line: TopicLine): string {

@@ -11,7 +11,7 @@ import { planRetention, planTotalRetention, type RetentionVerdict } from '../sto
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../storage/policy/summary.ts';
 import { activeOf, type Checks, type PartitionView, planLocalCopies, remoteOnlyCount } from './source/view.ts';
 
-type Timed = Pick<PartitionView, 'log' | 'config' | 'checks'>;
+type Timed = Pick<PartitionView, 'log' | 'config' | 'checks' | 'trim'>;
 
 /** Without a cadence, as in a directory, the time at which something is due stands in. */
 const runFrom = (cadence: Cadence | undefined, atMs: number): number => (cadence ? firstRunFrom(cadence, atMs) : atMs);
@@ -40,6 +40,8 @@ export interface Fate {
   readonly dueAtMs: number;
   /** The log's start passes it at this time by the maximum age, which waits for no check. */
   readonly passedAtMs: number;
+  /** A budget that is exceeded takes it at once, and retention would not. */
+  readonly isTrimmed: boolean;
   /** The segment leaves the log, in both tiers. */
   readonly goesAtMs: number;
   /** The local copy of a tiered segment is deleted, by `local.retention.*` or at the check after `goesAtMs`. */
@@ -54,7 +56,7 @@ function ownDueTimeOf(whole: LogSummary, index: number, { tiering: _, ...config 
 
 /** Gives the fate of each segment of `acrossTiers`. */
 export function timetableOf(view: Timed, nowMs: number): Fate[] {
-  const { log, config } = view;
+  const { log, config, trim } = view;
   const whole = acrossTiers(log);
   const localIndex = remoteOnlyCount(log);
   const copies = config.tiering ? planLocalCopies(log, config, nowMs) : [];
@@ -74,8 +76,14 @@ export function timetableOf(view: Timed, nowMs: number): Fate[] {
     // Records below the start are gone already, so what is left to wait for is their file.
     const isFileOnly = copy !== undefined && endOffset <= whole.logStartOffset;
     goesAtMs = Math.min((isFileOnly ? localCheckFrom : checkFrom)(view, dueAtMs), passedAtMs);
-    const fate = { verdict, age, dueAtMs, passedAtMs, goesAtMs };
+    // A budget that needs room does not wait for the check with what is due.
+    const isHurried = (trim?.dueBytes ?? 0) > 0 && (copy ?? verdict).action === 'delete';
+    const isTrimmed = !isHurried && sizeBytes > 0 && endOffset <= (trim?.startOffset ?? 0);
+    if (isTrimmed || (isHurried && !copy)) goesAtMs = nowMs;
+    const fate = { verdict, age, dueAtMs, passedAtMs, isTrimmed, goesAtMs };
     if (!copy) return { ...fate, leavesDiskAtMs: Infinity };
+    if (isHurried || endOffset <= Math.max(trim?.evictOffset ?? 0, trim?.uploadOffset ?? 0))
+      return { ...fate, leavesDiskAtMs: nowMs };
     if (isFileOnly && verdict.action === 'delete') return { ...fate, leavesDiskAtMs: goesAtMs };
     const copyDueAtMs = Math.max(dueTimeOf(copy, nowMs), uploadTimeOf(index - localIndex));
     return { ...fate, leavesDiskAtMs: Math.min(localCheckFrom(view, Math.min(copyDueAtMs, goesAtMs + 1)), passedAtMs) };

@@ -62,7 +62,7 @@ test('a path asks the Klamm that runs on it, unless configs are given, and then 
   expect(bare.reports.map(({ topic, records }) => `${topic} ${records}`)).toEqual(['plain 2', 'users 3']);
   expect(bare.caveats[0]).toContain('--config');
   expect([told.origin, sourceIn(told).meaning]).toEqual(['directory', '5h']);
-  expect(told.partitions[0].segments[0].goesAtMs).toBe(live.partitions[0].segments[0].goesAtMs);
+  expect(told.partitions[0].segments[0].goesAtMs).toBe(live.partitions[0].segments[0].dueAtMs);
 });
 
 test('a damaged batch makes a partition uncleanable, and the fix that the doctor gives repairs it', async () => {

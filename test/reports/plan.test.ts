@@ -131,6 +131,23 @@ test('asks for the rate of a topic whose writes compaction has hidden, and measu
   expect((await planTopic(broker.source, 't', { recordsPerSecond: 1 })).keys).toBeGreaterThan(0);
 });
 
+test('plans a maximum age and a budget', () => {
+  const plan = (...set: string[]) =>
+    planDisk({ messageBytes: 1000, recordsPerSecond: 1000, partitions: 4, set }, DEFAULTS);
+  const { bytesPerDay } = plan();
+  for (const policy of ['delete', 'compact']) {
+    const aged = plan('klamm.retention.max.ms=1d', `cleanup.policy=${policy}`);
+    expect(aged.partition).toMatchObject({ boundBy: 'klamm.retention.max.ms', rollsBy: 'klamm.retention.max.ms' });
+    expect(Number(aged.peakBytes) / bytesPerDay).toBeCloseTo(1.01, 2);
+  }
+  const BUDGET = 'klamm.log.dir.max.bytes=100GB';
+  const trimmed = plan(BUDGET);
+  expect(Number(trimmed.peakBytes) / 1e11).toBeCloseTo(0.98, 2);
+  expect(Number(trimmed.budget?.keptMs) / ((1e11 / bytesPerDay) * 86_400_000)).toBeCloseTo(0.94, 1);
+  expect(plan(BUDGET, 'retention.ms=1h').budget?.outcome).toBe('fits');
+  expect(plan(BUDGET, 'cleanup.policy=compact,delete').budget?.outcome).toBe('rejects');
+});
+
 const DEFAULTS = { layers: { broker: new Map(), cluster: new Map(), file: new Map() } };
 
 test('replicas multiply the disk, and a topic without limits has a rate and no size', () => {

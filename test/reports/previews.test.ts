@@ -1,12 +1,13 @@
 import { describe, expect, test } from 'vitest';
 import { buildBatch } from '../../src/record/build.ts';
 import { readRecords } from '../../src/record/cursor.ts';
+import { type BrokerChangeReport, explainBrokerChange } from '../../src/reports/explain/broker-change.ts';
 import { explainTopic } from '../../src/reports/explain/topic.ts';
 import { describeEffect } from '../../src/reports/sentences.ts';
 import { seededRandom } from '../support/random.ts';
 import { outputOf } from '../support/run-command.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
-import { Clinic, MINUTE, TIERED } from './clinic.ts';
+import { Clinic, MIB, MINUTE, TIERED } from './clinic.ts';
 
 const SLOW_CHECKS = {
   'log.retention.check.interval.ms': 5 * MINUTE,
@@ -214,5 +215,138 @@ describe('a preview of waiting groups', () => {
     await broker.configure('t', { 'klamm.retention.groups': '' });
     await broker.machine.clock.advance(Number(change?.checkAtMs) - broker.nowMs);
     expect(await broker.startOffset('t')).toBe(change?.deletedRecords);
+  });
+});
+
+describe("a preview of the broker's configs", () => {
+  const QUIET = { ...TIERED, ...SLOW_CHECKS, 'klamm.log.dir.reserve.bytes': 0 };
+  const TOPICS = {
+    large: [{}, 100],
+    medium: [{}, 60],
+    small: [{}, 10],
+    users: [{ 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 1 }, 20],
+    tiered: [{ 'remote.storage.enable': true }, 20],
+  } as const;
+
+  /** Each record has a segment, and they are written a second apart. */
+  async function startFilled() {
+    const broker = await Clinic.start(QUIET);
+    for (const [name, [settings, count]] of Object.entries(TOPICS)) {
+      await broker.createTopic(name, { 'internal.segment.bytes': 30_000, ...settings });
+      for (let index = 0; index < count; index++) {
+        await broker.write(name, { valueBytes: 24_000, key: () => `${index}` });
+        await broker.machine.clock.advance(1000);
+      }
+    }
+    await broker.commit('billing', 'large', 7);
+    await broker.machine.clock.advance(2 * MINUTE);
+    return broker;
+  }
+  const startsOf = async (broker: Clinic) => {
+    const starts = Object.keys(TOPICS).map(async (name) => [name, await broker.startOffset(name)] as const);
+    return (await Promise.all(starts)).filter(([, offset]) => offset > 0);
+  };
+  const deletionsOf = ({ topics }: BrokerChangeReport) =>
+    topics.flatMap(({ topic, deletedRecords }) => (deletedRecords ? [[topic, deletedRecords]] : []));
+
+  test.each([6, 5, 3])('names what a budget of %i MiB takes of each topic', async (mebibytes) => {
+    const broker = await startFilled();
+    const set = [`klamm.log.dir.max.bytes=${mebibytes}MiB`];
+    const report = await explainBrokerChange(broker.source, { set });
+    expect(deletionsOf(await explainBrokerChange(broker.files, { set }))).toEqual(deletionsOf(report));
+    expect(await startsOf(broker)).toEqual([]);
+
+    await outputOf(
+      broker.run(
+        'configs',
+        '--alter',
+        '--broker-defaults',
+        '--add-config',
+        `klamm.log.dir.max.bytes=${mebibytes * MIB}`,
+      ),
+    );
+    await broker.machine.clock.advance(1000);
+    // The change itself is written to the directory, and one block can tip one more segment.
+    const withinOne = ([topic, records]: unknown[]) => [
+      topic,
+      expect.toSatisfy((lost) => Math.abs(lost - Number(records)) <= 1),
+    ];
+    expect(await startsOf(broker)).toEqual(deletionsOf(report).map(withinOne));
+    expect(deletionsOf(report)).not.toEqual([]);
+  });
+
+  test('reads as sentences, and rejects what a broker would', async () => {
+    const broker = await startFilled();
+    const output = await outputOf(broker.run('explain', '--set', 'klamm.log.dir.max.bytes=4MiB'));
+    expect(output.replace(broker.address, 'ADDRESS')).toMatchInlineSnapshot(`
+      "If klamm.log.dir.max.bytes went from no limit to 4.00 MiB:
+        /data uses 6.68 MiB, and would give up 2.77 MiB at once for a budget of 4.00 MiB.
+
+      large
+        1.26 MiB would be freed at once: about 55 records in 55 segments.
+        Group billing would lose 48 unread records, in partition 0.
+
+      medium
+        353 KiB would be freed at once: about 15 records in 15 segments.
+        No group would lose an unread record.
+
+      tiered
+        447 KiB would be freed at once: copies of what remote storage keeps.
+
+      Nothing has been changed. To make the change:
+          klamm configs --alter --broker-defaults --add-config klamm.log.dir.max.bytes=4194304 --bootstrap-server ADDRESS
+      "
+    `);
+    for (const [assignment, message] of [
+      ['klamm.log.dir.max.bytes=1MiB', 'leaves no room'],
+      ['klamm.log.retention.max.ms=30', 'at least 1000'],
+      ['log.retention.hours=1', 'Cannot update'],
+      ['num.io.threads=1', 'no config that decides'],
+    ])
+      await expect(explainBrokerChange(broker.source, { set: [assignment] })).rejects.toThrow(message);
+    await expect(broker.explain('large', { set: ['klamm.log.dir.max.bytes=4MiB'] })).rejects.toThrow('and no topic');
+  });
+
+  test('covers every topic under a default maximum age', async () => {
+    const broker = await startFilled();
+    const report = await explainBrokerChange(broker.source, { set: ['klamm.log.retention.max.ms=200500'] });
+    await outputOf(
+      broker.run('configs', '--alter', '--broker-defaults', '--add-config', 'klamm.log.retention.max.ms=200500'),
+    );
+    await broker.machine.clock.advance(400);
+    expect(await startsOf(broker)).toEqual([
+      ['large', 100],
+      ['medium', 30],
+    ]);
+    expect(deletionsOf(report)).toEqual(await startsOf(broker));
+  });
+
+  test('is what klamm release shows', async () => {
+    const broker = await startFilled();
+    const alter = (config: string) =>
+      outputOf(broker.run('configs', '--alter', '--broker-defaults', '--add-config', config));
+    await alter(`klamm.deletion.hold=true,klamm.log.dir.max.bytes=${6 * MIB}`);
+    await broker.configure('small', { 'klamm.retention.max.ms': MINUTE });
+    await broker.configure('medium', { 'retention.ms': MINUTE, 'klamm.retention.groups': 'audit' });
+    await broker.commit('audit', 'medium', 5);
+    expect(await outputOf(broker.run('release'))).toMatchInlineSnapshot(`
+      "TOPIC               POLICY   RETENTION  SIZE LIMIT  MAXIMUM AGE  WAITS FOR  WOULD DELETE
+      __consumer_offsets  compact  -          -           -            -          all but each key's latest record
+      large               delete   7d         -           -            -          about 3 records by 2027-01-15T08:10:00Z (in 4m 30s)
+      medium              delete   1m         -           -            audit      5 records by 2027-01-15T08:10:00Z (in 4m 30s)
+      small               delete   7d         -           1m           -          10 records by 2027-01-15T08:10:00Z (in 4m 30s)
+      tiered              delete   7d         -           -            -          nothing yet
+      users               compact  -          -           -            -          all but each key's latest record
+
+      Broker 1: /data uses 6.68 MiB, and would give up 876 KiB at once for a budget of 6.00 MiB.
+      An idle group's offsets expire after 694d 10h, and those of unknown topics at once.
+      Deletion is on hold. Correct any config with klamm configs, and then add --execute.
+      "
+    `);
+    await outputOf(broker.run('release', '--execute'));
+    await broker.machine.clock.advance(5 * MINUTE);
+    // The budget takes less if the maximum age has made room first.
+    expect(await broker.startOffset('large')).toBeLessThanOrEqual(3);
+    expect([await broker.startOffset('medium'), await broker.startOffset('small')]).toEqual([5, 10]);
   });
 });

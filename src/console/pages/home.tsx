@@ -121,7 +121,7 @@ function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
 }
 
 function Directory({ line, nowMs }: { line: DirectoryLine; nowMs: number }) {
-  const { path, totalBytes, usableBytes, fillsAtMs, failure, isFull } = line;
+  const { path, totalBytes, usableBytes, fillsAtMs, failure, isFull, budget } = line;
   return (
     <li>
       <code>{path}</code>
@@ -129,6 +129,8 @@ function Directory({ line, nowMs }: { line: DirectoryLine; nowMs: number }) {
         <span>
           {formatBytes(usableBytes)} of {formatBytes(totalBytes)} free {isFull && <span class="chip bad">full</span>}
           {fillsAtMs !== null && `, and at today's rates it fills ${inTime(fillsAtMs, nowMs)}`}
+          {budget && `; ${formatBytes(budget.usedBytes)} of its budget of ${formatBytes(budget.maxBytes)} used `}
+          {budget?.shortage && <span class="chip bad">rejects records</span>}
         </span>
       ) : (
         <span class="bad">Offline. {failure}</span>

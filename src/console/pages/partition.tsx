@@ -22,13 +22,15 @@ interface Props {
 }
 
 function Drawing({ report, selectedOffset }: Props) {
-  const { picture, rolling, cleaning, remote, waiting, damage, segments, segmentCount } = report;
+  const { picture, rolling, cleaning, remote, waiting, budget, erasures, damage, segments, segmentCount } = report;
   const scaleBytes = useScale(picture.sizeBytes);
   const notes = [
     ['Rolling', rolling],
     ['Cleaner', cleaning && `The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`],
     ['Remote storage', remote?.why],
     ['Waiting for groups', waiting],
+    ['Budget', budget],
+    ['Erasure', erasures.join(' ')],
     ['Damage', damage.join(' ')],
   ];
   return (

@@ -9,6 +9,7 @@ import { layersOfTopic } from '../../metadata/layers.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
+import { readBudgets, trimmed } from '../budget.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type ChangeReport, propose } from '../explain/change.ts';
 import { explainTopic } from '../explain/topic.ts';
@@ -92,7 +93,7 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
   const topic = await expectTopic(source, name);
   const known: NodeSource = {
     ...source,
-    readTopic: async () => topic,
+    readTopic: async (each) => (each === name ? topic : source.readTopic(each)),
     ...(topic.partitions.length > MAX_COUNTED_PARTITIONS && {
       countRecords: async (_, all) => all.map(() => undefined),
     }),
@@ -104,9 +105,13 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
     waitMs: COUNT_WAIT_MS,
   });
   if (!change) throw new KlammError('KLAMM_BAD_USAGE', 'Name a config to change, as in retention.ms=1d.');
-  const own = new Map([...topic.settings, ...change.settings.map(({ after }) => [after.name, after.value] as const)]);
+  const own = new Map([
+    ...topic.settings,
+    ...change.settings.map((each) => [each.after.name, each.after.value] as const),
+  ]);
   const config = resolveLogConfig(own, layersOfTopic(name, source.layers));
-  const { after: changed } = await propose(source, topic, config, source.nowMs());
+  const { after, nowMs } = await propose(source, topic, config, source.nowMs());
+  const changed = await trimmed(source, after, await readBudgets(source), nowMs);
   const drawn = await drawTopic(source, changed, { from: 0, onlyTroubled: false });
   return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
 }

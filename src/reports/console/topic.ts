@@ -6,6 +6,7 @@ import { bytesOf } from '../../platform/lists.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import { holdOf } from '../../storage/policy/retention.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
+import { describeUse, readBudgets } from '../budget.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
 import {
@@ -17,6 +18,7 @@ import {
   type SegmentReport,
 } from '../explain/segments.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { describeErasures } from '../sentences.ts';
 import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
 import { type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
@@ -55,6 +57,9 @@ export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'siz
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
   readonly waiting: string | null;
+  /** These sentences are about the log directory's budget, and about erasures that are not finished. */
+  readonly budget: string | null;
+  readonly erasures: readonly string[];
   readonly damage: readonly string[];
 }
 
@@ -102,7 +107,7 @@ export async function drawTopic(
   }
   return {
     nowMs,
-    policy: describePolicy(topic.config),
+    policy: describePolicy(topic, source.layers),
     partitionCount: numbers.length,
     troubledCount: troubled.length,
     ...totalsOf(topic),
@@ -128,12 +133,13 @@ export async function partitionPage(
   const nowMs = source.nowMs();
   const explained = await (await explainerFor(source, nowMs))(view);
   const { cleaning, segments: all } = explained;
+  const use = (await readBudgets(source)).find(({ path }) => path === view.directory);
   const placed = image?.topics.get(view.topic)?.partitions[view.partition];
   const inRange = all.filter(({ baseOffset }) => baseOffset >= request.fromOffset && baseOffset < request.toOffset);
   const segments = inRange.length > 0 ? inRange : all;
   return {
     nowMs,
-    policy: describePolicy(view.config),
+    policy: describePolicy({ name: view.topic, config: view.config }, source.layers),
     placement: placed ? placementOf(source, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
@@ -143,6 +149,8 @@ export async function partitionPage(
     cleaning,
     remote: reportRemote(view, nowMs),
     waiting: reportWaiting(view, nowMs)?.why ?? null,
+    budget: use ? describeUse(use) : null,
+    erasures: describeErasures(await source.readErasures(), view.topic, nowMs),
     damage: view.damage,
     caveats: [...source.caveats],
   };

@@ -1,7 +1,10 @@
 // Disks that fill, and the limits by size that would make their topics fit.
 
+import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
 import { formatBytes, formatDuration, formatTime } from '../../config/units.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, groupBy, maxOf, sumOf } from '../../platform/lists.ts';
+import { BUDGET_MARKS, exemptionOf } from '../../storage/policy/budget.ts';
 import { reportTopicConfig } from '../configs.ts';
 import { changedView, nextSweep, unreadBelow } from '../explain/change.ts';
 import type { DiskForecast, Growth } from '../growth.ts';
@@ -11,7 +14,18 @@ import type { Leftovers } from '../source/shared.ts';
 import type { NodeSource } from '../source/source.ts';
 import { type Commit, localConfigOf, type PartitionView, type TopicView } from '../source/view.ts';
 import { counted, formatShare, listed } from '../words.ts';
-import { type CheckContext, configure, DAY_MS, type Finding, type Fix, fix, MIB, worstOf } from './finding.ts';
+import {
+  type CheckContext,
+  configure,
+  configureBrokers,
+  DAY_MS,
+  type Finding,
+  type Fix,
+  fix,
+  losing,
+  MIB,
+  worstOf,
+} from './finding.ts';
 
 const WARNING_MS = 30 * DAY_MS;
 const CRITICAL_MS = 3 * DAY_MS;
@@ -49,7 +63,7 @@ function describeGrowth({ topic, partitions, sizeBytes, bytesPerMs, headroomByte
 
 export async function diskFills(
   source: NodeSource,
-  { directory, growths, fillMs }: DiskForecast,
+  { directory, growths, budget, fillMs }: DiskForecast,
   allTopics: readonly TopicView[],
   context: CheckContext,
 ): Promise<Finding | undefined> {
@@ -79,6 +93,7 @@ export async function diskFills(
     ? [fix(`${wait}: ${formatBytes(deletedBytes + dueBytes)} will leave the disk with no change`)]
     : capsFor(topics, { directory: path, spareBytes, commitsFor }, context);
   const enlarge = fix(`Enlarge the disk, or clear other files from it${more}`);
+  const bound = isRelieved ? [] : await budgetFix(source, path, spareBytes - deletedBytes, topics);
   const isMostlyOthers = isNearlyFull && otherBytes + bytesOf(unused) > bytesOf(topics);
   return {
     kind: 'disk-fills',
@@ -93,6 +108,7 @@ export async function diskFills(
     evidence: [
       `${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} are free, and the segments here take ${formatBytes(bytesOf(topics))}.`,
       ...topics.slice(0, MAX_TOPICS_NAMED).map(describeGrowth),
+      ...when(budget !== undefined, `The disk has no room for its budget of ${formatBytes(budget?.maxBytes ?? 0)}.`),
       ...when(dueBytes > 0, `${formatBytes(dueBytes)} of the segments are due for deletion.`),
       ...when(deletedBytes > 0, `${formatBytes(deletedBytes)} more are deleted already, but still on the disk.`),
       ...when(
@@ -106,8 +122,38 @@ export async function diskFills(
         'A change of configs needs a running broker, and Kafka stops on a full disk. Give it some room first.',
       ),
     ],
-    fixes: isMostlyOthers && !isRelieved ? [enlarge, ...own] : [...own, enlarge],
+    fixes: isMostlyOthers && !isRelieved ? [enlarge, ...own] : [...own, ...bound, enlarge],
   };
+}
+
+/** A budget ends the filling for good, provided that some topic may give up records. */
+async function budgetFix(
+  source: NodeSource,
+  path: string,
+  spareBytes: number,
+  topics: readonly TopicGrowth[],
+): Promise<Fix[]> {
+  if (
+    !topics.some(
+      ({ topic }) =>
+        topic.config.tiering ?? !exemptionOf({ isInternal: isInternalTopic(topic.name), config: topic.config }),
+    )
+  )
+    return [];
+  const { usedBytes } = await source.readUsage(path);
+  const maxBytes = Math.floor((usedBytes + spareBytes) / BUDGET_MARKS.ceiling / MIB) * MIB;
+  const layers = { ...source.layers, broker: new Map([[BUDGET, `${maxBytes}`]]) };
+  if (
+    maxBytes <= 0 ||
+    budgetRejection(
+      layers,
+      sumOf(topics, ({ partitions }) => partitions.length),
+    )
+  )
+    return [];
+  const summary = `Keep every log directory within ${formatBytes(maxBytes)}, whatever is written`;
+  const effect = `\`klamm explain --set ${BUDGET}=${maxBytes}\` shows what that deletes.`;
+  return [{ ...losing(fix(summary, configureBrokers(BUDGET, maxBytes))), effect }];
 }
 
 /** Warns if the disk has no room for a fix that doubles what a topic keeps. */

@@ -1,14 +1,16 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { sumOf } from '../../platform/lists.ts';
+import { readBudgets } from '../budget.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
 import { expectTopic, type NodeSource, narrowed, readTopics } from '../source/source.ts';
 import type { TopicView } from '../source/view.ts';
+import { budgetTroubles } from './budget-checks.ts';
 import { clusterTroubles, knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';
 import { hangingTransactions, laggingGroups } from './group-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
-import { maxAgeOverdue, waitingGroups } from './promise-checks.ts';
+import { maxAgeOverdue, unfinishedErasures, waitingGroups } from './promise-checks.ts';
 import { remoteDamage, remoteStorageOff, uploadsBehind } from './remote-checks.ts';
 import {
   brokersDisagree,
@@ -87,8 +89,12 @@ export async function examine(
     growths.push(topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, nowMs)));
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
   }
-  for (const forecast of forecastDisks(directories, growths.flat()))
+  const budgets = only ? [] : await readBudgets(source);
+  for (const forecast of forecastDisks(directories, growths.flat(), budgets))
     found.push(await diskFills(source, forecast, topics, context));
+  for (const use of budgets)
+    found.push(await budgetTroubles(source, use, { topics, growths: growths.flat() }, context));
+  found.push(await unfinishedErasures(source, only?.topic, context));
   found.push(clusterTroubles(source.cluster, topics), deletionHeld(context), brokersDisagree(context));
   found.push(await hangingTransactions(source, topics, context), await laggingGroups(source, topics, context));
 

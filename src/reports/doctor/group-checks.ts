@@ -3,7 +3,6 @@
 import { brokerValue } from '../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
-import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { expiryOf } from '../../storage/policy/max-age.ts';
@@ -25,7 +24,6 @@ import {
   type CheckContext,
   configure,
   type Finding,
-  type Fix,
   fix,
   losing,
   MIB,
@@ -35,7 +33,7 @@ import {
   words,
   worstOf,
 } from './finding.ts';
-import { waitFor } from './promise-checks.ts';
+import { waitFix } from './promise-checks.ts';
 import { remoteReplay } from './remote-checks.ts';
 
 /** Each lookup reads an index and a few batches. Beyond this many, a segment's own times stand in. */
@@ -95,12 +93,6 @@ export async function laggingGroups(
 
 const resetCommand = (group: string, topic: string): string[] =>
   words`klamm consumer-groups --reset-offsets --group ${group} --topic ${topic} --to-earliest --execute`;
-
-/** `what` completes the sentence "Have ... wait for it". A name with a comma or a star cannot be in the list. */
-function waitFix(group: string, { name, config }: TopicView, what: string): Fix[] {
-  if (waitsFor(config, group) || isInternalTopic(name) || /[,*[\]]|^\s|\s$/.test(group)) return [];
-  return [fix(`Have ${what} wait for the group`, waitFor(name, [...(config.retentionGroups ?? []), group]))];
-}
 
 function lostRecords(group: string, topic: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
   const { name, config } = topic;

@@ -1,7 +1,8 @@
-// Klamm's own retention in trouble: groups that hold back too much, and a maximum age that is not kept.
+// Klamm's own retention in trouble: groups that hold back too much, and records that should be gone.
 
 import { EVERY_GROUP } from '../../config/retention-groups.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, groupBy, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { type AgedSummary, graceMsOf, planMaxAge } from '../../storage/policy/max-age.ts';
@@ -9,7 +10,7 @@ import { acrossTiers, earliestTimeOf, type SegmentSummary } from '../../storage/
 import { withTimes } from '../explain/expiry.ts';
 import { reportWaiting, type WaitingReport } from '../explain/segments.ts';
 import type { NodeSource } from '../source/source.ts';
-import { activeOf, type PartitionView, remoteOnlyCount, type TopicView } from '../source/view.ts';
+import { activeOf, type PartitionView, remoteOnlyCount, type TopicView, waitsFor } from '../source/view.ts';
 import { counted, listed } from '../words.ts';
 import { repairFix } from './cluster-checks.ts';
 import {
@@ -20,6 +21,7 @@ import {
   type Fix,
   fix,
   losing,
+  MINUTE_MS,
   NEAR_SHARE,
   roundDuration,
   words,
@@ -32,9 +34,15 @@ interface Held {
 }
 
 /** Sets `klamm.retention.groups`. */
-export function waitFor(topic: string, groups: readonly string[]): string[] {
+function waitFor(topic: string, groups: readonly string[]): string[] {
   if (groups.length === 0) return words`klamm configs --alter --topic ${topic} --delete-config klamm.retention.groups`;
   return configure(topic, { 'klamm.retention.groups': groups.length > 1 ? `[${groups.join(',')}]` : `${groups[0]}` });
+}
+
+/** `what` completes the sentence "Have ... wait for the group". A name with a comma or a star cannot be in the list. */
+export function waitFix(group: string, { name, config }: TopicView, what: string): Fix[] {
+  if (waitsFor(config, group) || isInternalTopic(name) || /[,*[\]]|^\s|\s$/.test(group)) return [];
+  return [fix(`Have ${what} wait for the group`, waitFor(name, [...(config.retentionGroups ?? []), group]))];
 }
 
 function stopWaiting({ name, config: { retentionGroups = [] } }: TopicView, group: string): Fix {
@@ -139,6 +147,38 @@ function holdsBack(
             stopWaiting(topic, group),
           ],
   };
+}
+
+export async function unfinishedErasures(
+  source: NodeSource,
+  onlyTopic: string | undefined,
+  { nowMs, origin }: CheckContext,
+): Promise<Finding[]> {
+  return (await source.readErasures()).flatMap(({ id, orderedAtMs, topics, obstacles }): Finding | [] => {
+    const isUnderWay = origin === 'broker' && obstacles.length === 0;
+    if ((onlyTopic !== undefined && !topics.includes(onlyTopic)) || (isUnderWay && nowMs - orderedAtMs < MINUTE_MS))
+      return [];
+    const causes = [...groupBy(obstacles, ({ cause }) => cause).values()].flatMap(([first]) => first?.message ?? []);
+    const state = isUnderWay
+      ? 'The broker is still at work on it.'
+      : 'Only a running Klamm carries it out. Kafka would serve the records.';
+    const receipt = words`klamm erase --receipt ${id}`;
+    return {
+      kind: 'erasure-unfinished',
+      severity: isUnderWay ? 'warning' : 'critical',
+      title: `An erasure is not finished after ${formatDuration(nowMs - orderedAtMs)}`,
+      evidence: [
+        `The order ${id} may still have records ${topics.length > 0 ? `in ${listed(topics)}` : 'on this broker'}.`,
+        ...(causes.length > 0 ? causes : [state]),
+      ],
+      fixes: [
+        fix(
+          `${origin === 'directory' ? 'Start Klamm on this directory, and then wait' : isUnderWay ? 'Wait' : 'Remove the cause, and then wait'} for its receipt`,
+          receipt,
+        ),
+      ],
+    };
+  });
 }
 
 /** Gives the segments whose bytes should be gone, and when the first should have been. */

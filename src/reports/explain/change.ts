@@ -7,7 +7,7 @@ import { EVERY_GROUP } from '../../config/retention-groups.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { graceMsOf } from '../../storage/policy/max-age.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
-import type { ConfigReport } from '../configs.ts';
+import { budgetOf, type ConfigReport } from '../configs.ts';
 import { countAcrossTiers, type NodeSource } from '../source/source.ts';
 import {
   asLeader,
@@ -30,7 +30,7 @@ interface GroupLoss {
 
 /** All that is deleted by `checkAtMs`, if nothing more is written and no group commits before then. */
 export interface Effect {
-  /** Every partition has had its next check by this time. A maximum age waits for none, so for it this is now. */
+  /** Every partition has had its next check by this time. A maximum age and a budget wait for none. */
   readonly checkAtMs: number;
   /** The check may come sooner, since a directory or another broker's clock does not tell. Then less may go. */
   readonly isLatestTime: boolean;
@@ -43,7 +43,7 @@ export interface Effect {
   /** This is null while `uncountedBytes` are still being read, and the other figures may then be too low. */
   readonly deletedRecords: number | null;
   readonly uncountedBytes: number;
-  /** A part of a segment goes whose records were not read. */
+  /** A part of a remote segment goes, which was not read; or a budget trims, which every block on the disk can tip. */
   readonly isEstimate: boolean;
   /** This much of what is freed, in either tier, goes under today's configs too. */
   readonly dueAnywayBytes: number;
@@ -64,13 +64,15 @@ export interface ChangeReport extends Effect {
   readonly settings: readonly { readonly before: ConfigReport; readonly after: ConfigReport }[];
 }
 
-/** The whole segments that one partition's next check deletes. */
+/** What one partition's next check deletes from its front. */
 interface Sweep {
   readonly checkAtMs: number;
   readonly localCheckAtMs: number;
   /** This many segments leave the front of the whole log, which then starts at `startOffset`. */
   readonly count: number;
   readonly startOffset: number;
+  /** A budget cuts about this many records off the next segment. */
+  readonly cutRecords: number;
   readonly localBytes: number;
   readonly remoteBytes: number;
 }
@@ -86,7 +88,14 @@ export function changedView(
   // A topic that would only now be tiered has nothing in the store.
   const remote = { startOffset: view.log.logStartOffset, uploadedOffset: 0, segments: [], problem: undefined };
   const log = config.tiering ? { remote, ...view.log } : view.log;
-  return { ...view, log, config, isFollower: false, checks: checksAfterChange(view, layers, nowMs) };
+  return {
+    ...view,
+    log,
+    config,
+    budgetBytes: budgetOf(layers),
+    isFollower: false,
+    checks: checksAfterChange(view, layers, nowMs),
+  };
 }
 
 const namesOtherGroups = (before: LogConfig, after: LogConfig): boolean =>
@@ -125,7 +134,9 @@ export function nextSweep(view: PartitionView, nowMs: number, isAtOnce = false):
     fate.verdict.reason === 'not-uploaded' && !isAtOnce ? { ...fate, goesAtMs: checkAtMs } : fate,
   );
   const count = fates.filter(({ goesAtMs }) => goesAtMs <= checkAtMs).length;
-  const startOffset = Math.max(whole.logStartOffset, whole.segments[count - 1]?.endOffset ?? 0);
+  const wholeEndOffset = Math.max(whole.logStartOffset, whole.segments[count - 1]?.endOffset ?? 0);
+  const startOffset = Math.max(wholeEndOffset, view.trim?.startOffset ?? 0);
+  const cutRecords = startOffset - wholeEndOffset;
   const local = fates.slice(remoteOnlyCount(log)).map(({ goesAtMs, leavesDiskAtMs }) => {
     return goesAtMs <= checkAtMs || leavesDiskAtMs <= localCheckAtMs;
   });
@@ -134,7 +145,9 @@ export function nextSweep(view: PartitionView, nowMs: number, isAtOnce = false):
     localCheckAtMs,
     count,
     startOffset,
-    localBytes: bytesOf(log.segments.filter((_, index) => local[index])),
+    cutRecords,
+    localBytes:
+      bytesOf(log.segments.filter((_, index) => local[index])) + (cutRecords > 0 ? (view.trim?.cutPosition ?? 0) : 0),
     remoteBytes: bytesOf((log.remote?.segments ?? []).filter(({ endOffset }) => endOffset <= startOffset)),
   };
 }
@@ -150,10 +163,11 @@ function withoutStore(changed: PartitionView, nowMs: number): Sweep {
   return { ...sweep, count: sweep.count + remoteOnlyCount(changed.log), remoteBytes: bytesOf(remote?.segments ?? []) };
 }
 
-/** Whether the change lowers the maximum age, and does nothing else. */
-function isOnlyLowerAge(before: LogConfig, after: LogConfig): boolean {
+/** Whether the change lowers the maximum age or the budget, which wait for no check, and does nothing else. */
+function actsAtOnce({ config: before, budgetBytes = Infinity }: PartitionView, changed: PartitionView): boolean {
   const { maxAgeMs, fileDeleteDelayMs } = before;
-  return after.maxAgeMs < maxAgeMs && isDeepStrictEqual(before, { ...after, maxAgeMs, fileDeleteDelayMs });
+  const isLower = changed.config.maxAgeMs < maxAgeMs || (changed.budgetBytes ?? Infinity) < budgetBytes;
+  return isLower && isDeepStrictEqual(before, { ...changed.config, maxAgeMs, fileDeleteDelayMs });
 }
 
 /** A group that is waited for by name has read nothing until it commits. */
@@ -174,7 +188,7 @@ async function effectIn(source: NodeSource, proposal: Proposal, index: number, w
     PartitionView,
   ];
   const { segments } = acrossTiers(view.log);
-  const isAtOnce = isOnlyLowerAge(view.config, changed.config);
+  const isAtOnce = actsAtOnce(view, changed);
   const before = nextSweep({ ...asLeader(view), checks: changed.checks }, nowMs, isAtOnce);
   const dropsRemote = view.config.tiering && !changed.config.tiering;
   const after = dropsRemote ? withoutStore(changed, nowMs) : nextSweep(changed, nowMs, isAtOnce);
@@ -190,10 +204,10 @@ async function effectIn(source: NodeSource, proposal: Proposal, index: number, w
     isLatestTime: !isAtOnce && !asLeader(view).checks,
     localBytes: after.localBytes + expired.sizeBytes,
     remoteBytes: after.remoteBytes + expired.remoteBytes,
-    count: after.count + expired.segmentCount,
-    records: sumOf(counts, (count) => count?.records ?? 0) + expired.records,
+    count: after.count + Math.max(expired.segmentCount, Math.sign(after.cutRecords)),
+    records: sumOf(counts, (count) => count?.records ?? 0) + after.cutRecords + expired.records,
     uncountedBytes: bytesOf(gone.filter((_, place) => !counts[place])) + expired.unreadBytes,
-    isEstimate: expired.isEstimate,
+    isEstimate: expired.isEstimate || (changed.trim?.startOffset ?? 0) > 0,
     dueAnywayBytes: Math.min(before.localBytes, after.localBytes) + Math.min(before.remoteBytes, after.remoteBytes),
     savedBytes: bytesOf(segments.slice(after.count, before.count)),
     losses: positions.flatMap(({ group, offset }, place): GroupLoss[] => {
@@ -233,7 +247,8 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     dueAnywayBytes: sumOf(parts, ({ dueAnywayBytes }) => dueAnywayBytes),
     savedBytes: sumOf(parts, ({ savedBytes }) => savedBytes),
     growsWithWrites: config.deletes && config.retentionBytes < Infinity,
-    startsCompacting: config.compacts && !before.config.compacts,
+    startsCompacting:
+      config.compacts && !config.isDeletionHeld && (!before.config.compacts || before.config.isDeletionHeld),
     maxAge: config.maxAgeMs < before.config.maxAgeMs ? age : null,
     waiting: longest?.why ?? null,
     losses: parts.flatMap(({ losses }) => losses),

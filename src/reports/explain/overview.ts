@@ -4,6 +4,7 @@ import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { planCleaning } from '../../storage/policy/cleaning.ts';
 import { heldBackBytes, uploadLag } from '../../storage/policy/retention.ts';
 import { acrossTiers, earliestTimeOf } from '../../storage/policy/summary.ts';
+import { type BudgetUse, readBudgets } from '../budget.ts';
 import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
@@ -37,7 +38,8 @@ export interface TopicLine extends TopicTotals {
 export interface DirectoryLine extends DirectoryView {
   /** Only segments count towards this size. */
   readonly sizeBytes: number;
-  /** The time is null if retention stops the topics' growth before the disk fills. */
+  readonly budget: BudgetUse | null;
+  /** The time is null if retention or the budget stops the topics' growth before the disk fills. */
   readonly fillsAtMs: number | null;
 }
 
@@ -80,9 +82,10 @@ export async function overview(source: NodeSource, { from = 0, limit = Infinity 
     nowMs,
     topicCount: lines.length,
     topics: lines.sort((a, b) => b.sizeBytes - a.sizeBytes).slice(from, from + limit),
-    directories: forecastDisks(source.readDirectories(), growths.flat()).map((forecast) => ({
+    directories: forecastDisks(source.readDirectories(), growths.flat(), await readBudgets(source)).map((forecast) => ({
       ...forecast.directory,
       sizeBytes: bytesOf(forecast.growths),
+      budget: forecast.budget ?? null,
       fillsAtMs: finiteOrNull(nowMs + forecast.fillMs),
     })),
     caveats: [...source.caveats],

@@ -5,11 +5,13 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
+import { trimLimitOf } from '../../storage/policy/budget.ts';
 import { describeHold, type GroupHold } from '../../storage/policy/group-hold.ts';
 import { graceMsOf, type MaxAgeVerdict } from '../../storage/policy/max-age.ts';
 import { heldBackBytes, holdOf, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
 import { planRoll } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
+import { budgetedLogOf } from '../budget.ts';
 import { bytesUntilOverSize, finiteOrNull } from '../lag.ts';
 import { activeOf, type PartitionView, type RecordCount, remoteOnlyCount, spanOf } from '../source/view.ts';
 import { checkFrom, type Fate, localCheckFrom, timetableOf } from '../timetable.ts';
@@ -33,7 +35,7 @@ export interface SegmentReport {
   readonly tier: 'local' | 'both' | 'remote';
   /** Closed segments of a compacted topic are `clean` or `dirty`. */
   readonly state: 'active' | 'closed' | 'clean' | 'dirty';
-  readonly reason: RetentionVerdict['reason'] | AgeReason;
+  readonly reason: RetentionVerdict['reason'] | AgeReason | 'over-budget';
   readonly why: string;
   /** The segment is due for deletion from this time on, if nothing more is written. It is null if time is not enough. */
   readonly dueAtMs: number | null;
@@ -45,6 +47,8 @@ export interface SegmentReport {
   readonly isDue: boolean;
   /** `retention.bytes` deletes the segment once this much more is written. */
   readonly goesAfterBytes: number | null;
+  /** `klamm.log.dir.max.bytes` may take it sooner, depending on what is written to any topic. */
+  readonly mayGoForBudget: boolean;
   /** A tiered segment's local copy is deleted at this time, provided that it is uploaded by then. */
   readonly leavesDiskAtMs: number | null;
   /** A pass of the cleaner comes before `goesAtMs`, and changes that time if it merges or empties segments. */
@@ -71,6 +75,7 @@ export function reportSegments(
   const fates = timetableOf(view, nowMs);
   const roomBytes = bytesUntilOverSize({ log, config });
   const localIndex = remoteOnlyCount(view.log);
+  const trimLimitOffset = view.budgetBytes === undefined ? 0 : trimLimitOf(budgetedLogOf(view));
   const uploadedOffset = view.log.remote?.segments.at(-1)?.endOffset ?? 0;
   return log.segments.slice(from, from + limit).map((segment, place) => {
     const index = from + place;
@@ -90,7 +95,7 @@ export function reportSegments(
       ? Math.min(localCheckFrom(view, cleaning?.rollAtMs ?? Infinity), leavesDiskAtMs)
       : Infinity;
     const goesAtMs = Math.min(fate.goesAtMs, closesAtMs);
-    const byAge = reportAge(fate, config, nowMs);
+    const sooner = fate.isTrimmed ? OVER_BUDGET : reportAge(fate, config, nowMs);
     const isWaiting =
       config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
     const onDisk = isWaiting
@@ -107,13 +112,13 @@ export function reportSegments(
       newestMs: sizeBytes === 0 ? null : Math.round(newestTimeOf(segment)),
       tier,
       state,
-      reason: byAge?.reason ?? verdict.reason,
+      reason: sooner?.reason ?? verdict.reason,
       why: isEmptied
         ? 'its records are deleted, but its files stay until it rolls'
-        : (byAge?.why ?? whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs })) + onDisk,
+        : (sooner?.why ?? whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs })) + onDisk,
       leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
       dueAtMs: finiteOrNull(
-        Math.ceil(Math.min(fate.dueAtMs, fate.passedAtMs, isEmptied ? (cleaning?.rollAtMs ?? goesAtMs) : Infinity)),
+        Math.ceil(Math.min(fate.dueAtMs, goesAtMs, isEmptied ? (cleaning?.rollAtMs ?? goesAtMs) : Infinity)),
       ),
       goesAtMs: finiteOrNull(Math.ceil(goesAtMs)),
       expiresAtMs:
@@ -121,12 +126,15 @@ export function reportSegments(
           ? finiteOrNull(Math.ceil(Math.min(fate.age.firstExpiryMs, fate.age.lastExpiryMs)))
           : null,
       isDue: goesAtMs <= checkFrom(view, nowMs),
+      mayGoForBudget: sizeBytes > 0 && endOffset <= trimLimitOffset,
       goesAfterBytes: finiteOrNull(goesAfterBytes),
       isProvisional: goesAtMs < fate.passedAtMs && (cleaning?.untouchedUntilMs ?? Infinity) < goesAtMs,
       cleanedAtMs: passAtMs < goesAtMs ? passAtMs : null,
     };
   });
 }
+
+const OVER_BUDGET = { reason: 'over-budget', why: 'the log directory is over klamm.log.dir.max.bytes' } as const;
 
 /** Gives undefined if the maximum age takes nothing of the segment before retention does. */
 function reportAge(fate: Fate, config: LogConfig, nowMs: number): { reason: AgeReason; why: string } | undefined {

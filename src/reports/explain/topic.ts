@@ -3,6 +3,7 @@ import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
+import { type BudgetUse, readBudgets, trimmed } from '../budget.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
@@ -10,6 +11,7 @@ import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from '../sou
 import {
   activeOf,
   type Commit,
+  type ErasureView,
   type OfflinePartition,
   type PartitionView,
   remoteOnlyCount,
@@ -85,6 +87,10 @@ export interface TopicReport extends TopicTotals {
   readonly change: ChangeReport | null;
   readonly partitions: readonly PartitionReport[];
   readonly offline: readonly OfflinePartition[];
+  /** These are the budgets of the log directories that the topic is in. */
+  readonly budgets: readonly BudgetUse[];
+  /** These orders to erase are not finished in the topic. */
+  readonly erasures: readonly ErasureView[];
   readonly sideCopies: SideCopies;
   readonly caveats: readonly string[];
 }
@@ -110,13 +116,21 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     return topic.areAssumed && each.source === 'topic' ? { ...each, source: 'assumed' } : each;
   };
 
+  const budgets = await readBudgets(source);
   const proposed = proposal.size > 0 ? await propose(source, topic, config, nowMs) : undefined;
-  const page = (proposed?.after ?? topic).partitions.slice(from, from + limit);
+  // A running broker has done what its budget asks for.
+  const after = await trimmed(
+    source,
+    proposed?.after ?? topic,
+    proposed || origin === 'directory' ? budgets : [],
+    nowMs,
+  );
+  const page = after.partitions.slice(from, from + limit);
   // A broker that enforces a maximum age has found its records' times already.
   const readsTimes = config.maxAgeMs < Infinity && (origin === 'directory' || proposed !== undefined);
   const [counts, effects] = await Promise.all([
     Promise.all(page.map((view) => countAcrossTiers(source, view, acrossTiers(view.log).segments, waitMs, readsTimes))),
-    proposed && effectOf(source, proposed, waitMs),
+    proposed && effectOf(source, { ...proposed, after }, waitMs),
   ]);
   const { cleaner } = resolveStorageConfig(layers);
   const partitions: PartitionReport[] = [];
@@ -147,7 +161,7 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     origin,
     nowMs,
     topic: topic.name,
-    policy: describePolicy(config),
+    policy: describePolicy(after, layers),
     partitionCount: topic.partitions.length,
     ...totalsOf({ ...topic, config }),
     records: isCounted ? sumOf(partitions, ({ records }) => records ?? 0) : null,
@@ -156,6 +170,8 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     change: effects ? { settings: changed, ...effects } : null,
     partitions,
     offline: topic.offline,
+    budgets: budgets.filter(({ path }) => topic.partitions.some(({ directory }) => directory === path)),
+    erasures: (await source.readErasures()).filter(({ topics }) => topics.includes(topic.name)),
     sideCopies: summariseSideCopies(sideCopies),
     caveats: [...source.caveats, ...(origin === 'directory' ? directoryCaveats(config) : [])],
   };

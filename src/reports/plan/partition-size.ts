@@ -1,5 +1,6 @@
 // The size of one partition in its steady state, under even writes. It grows by the byte and shrinks by the segment.
 // Records are framed, and batches have headers and index entries, so a workload takes more room than its messages.
+import { BUDGET } from '../../config/broker-config.ts';
 import type { LogConfig } from '../../config/log-config.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { OFFSET_INDEX, TIME_INDEX } from '../../storage/format/index-format.ts';
@@ -14,11 +15,19 @@ export interface Flow {
   readonly cleanerBackoffMs: number;
   /** An index gets an entry for every so many bytes of log. It is known only if the size of batches is. */
   readonly indexedEveryBytes?: number;
+  /** A budget leaves the partition's segments this much, and rolls them at `segmentBytes`. */
+  readonly share?: { readonly sizeBytes: number; readonly segmentBytes: number } | undefined;
 }
 
 /** The sizes count only segments. At the peak, the first four add up to `peakBytes`. */
 export interface PartitionSize {
-  readonly boundBy: 'retention.ms' | 'retention.bytes' | 'klamm.retention.max.ms' | 'compaction' | 'nothing';
+  readonly boundBy:
+    | 'retention.ms'
+    | 'retention.bytes'
+    | 'klamm.retention.max.ms'
+    | typeof BUDGET
+    | 'compaction'
+    | 'nothing';
   /** The configs promise to keep this much. */
   readonly keptBytes: number;
   /** This is the oldest segment, which stays until all of it is due, or what is written before the cleaner begins. */
@@ -30,7 +39,7 @@ export interface PartitionSize {
   readonly peakBytes: number;
   readonly averageBytes: number;
   readonly segmentBytes: number;
-  readonly rollsBy: 'segment.bytes' | ReturnType<typeof spanOf>[0] | 'segment.index.bytes';
+  readonly rollsBy: 'segment.bytes' | ReturnType<typeof spanOf>[0] | 'segment.index.bytes' | typeof BUDGET;
 }
 
 type Parts = Omit<PartitionSize, 'peakBytes' | 'segmentBytes' | 'rollsBy'>;
@@ -43,11 +52,13 @@ export function sizePartition(flow: Flow): PartitionSize {
   const retained = peakOf(aged) < peakOf(checked) ? aged : checked;
   const compacted = config.compacts ? byCompaction(flow, segmentBytes) : undefined;
   // With both policies, compaction sets the size only if every key is rewritten within the retention.
-  const parts = compacted && compacted.keptBytes < retained.keptBytes ? compacted : retained;
+  const own = compacted && compacted.keptBytes < retained.keptBytes ? compacted : retained;
+  const { sizeBytes: shareBytes = Infinity } = flow.share ?? {};
+  const parts = peakOf(own) > shareBytes ? byBudget(shareBytes, segmentBytes) : own;
   return { ...parts, peakBytes: peakOf(parts), segmentBytes, rollsBy };
 }
 
-function sizeSegment({ config, bytesPerMs, indexedEveryBytes }: Flow): [PartitionSize['rollsBy'], number] {
+function sizeSegment({ config, bytesPerMs, indexedEveryBytes, share }: Flow): [PartitionSize['rollsBy'], number] {
   const [ageConfig, ageMs] = spanOf(config);
   const jitterMs = ageConfig === 'klamm.retention.max.ms' ? 0 : Math.min(config.segmentJitterMs, ageMs);
   const entries = Math.floor(config.segmentIndexBytes / Math.max(OFFSET_INDEX.entryBytes, TIME_INDEX.entryBytes)) - 1;
@@ -55,6 +66,7 @@ function sizeSegment({ config, bytesPerMs, indexedEveryBytes }: Flow): [Partitio
     ['segment.bytes', config.segmentBytes],
     [ageConfig, bytesPerMs * (ageMs - jitterMs / 2)],
     ['segment.index.bytes', Math.max(1, entries) * (indexedEveryBytes ?? config.indexIntervalBytes)],
+    [BUDGET, share?.segmentBytes ?? Infinity],
   ];
   return limits.reduce((least, limit) => (limit[1] < least[1] ? limit : least));
 }
@@ -87,6 +99,13 @@ function byMaxAge({ config, bytesPerMs }: Flow, segmentBytes: number): Parts {
     copyBytes: 0,
     averageBytes,
   };
+}
+
+/** A budget removes files at once, and the segment that is being written fits within it too. */
+function byBudget(shareBytes: number, segmentBytes: number): Parts {
+  const overshootBytes = Math.min(segmentBytes, shareBytes);
+  const [keptBytes, averageBytes] = [shareBytes - overshootBytes, shareBytes - overshootBytes / 2];
+  return { boundBy: BUDGET, keptBytes, overshootBytes, delayBytes: 0, copyBytes: 0, averageBytes };
 }
 
 function byCompaction({ config, bytesPerMs, keptBytes, cleanerBackoffMs }: Flow, segmentBytes: number): Parts {

@@ -2,16 +2,28 @@ import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { brokerValue, type ConfigLayers } from '../../config/precedence.ts';
 import { formatDuration } from '../../config/units.ts';
+import { layersOfTopic } from '../../metadata/layers.ts';
+import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
+import { BUDGET_MARKS, budgetSegmentBytes, exemptionOf } from '../../storage/policy/budget.ts';
 import { firstDirtyOffsetOf } from '../../storage/policy/cleaning.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
-import { type ConfigReport, describePolicy, parseProposal, reportConfigs } from '../configs.ts';
+import {
+  budgetOf,
+  type ConfigReport,
+  describePolicy,
+  isForBrokers,
+  parseBrokerProposal,
+  parseProposal,
+  reportConfigs,
+} from '../configs.ts';
 import { lastActivityOf, measureWrites } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
 import { localConfigOf, type TopicView } from '../source/view.ts';
 import {
+  type Flow,
   indexEntryBytes,
   indexedEveryBytes,
   type PartitionSize,
@@ -56,6 +68,17 @@ export interface PartitionPlan extends PartitionSize {
   readonly memoryBytes: number;
 }
 
+/** How the topic fits a log directory that has one replica of each of its partitions, and nothing else. */
+interface BudgetFit {
+  readonly maxBytes: number;
+  /** The topic's own limits would have it take this much there. It is null if nothing limits it. */
+  readonly wantedBytes: number | null;
+  /** Under `rejects`, it may not be trimmed, so producers get an error once it has filled the budget. */
+  readonly outcome: 'fits' | 'trims' | 'rejects';
+  /** The budget holds the writes of this much time. */
+  readonly keptMs: number;
+}
+
 export interface PlanReport {
   readonly topic: string | null;
   readonly measured: Measurement | null;
@@ -76,6 +99,7 @@ export interface PlanReport {
   readonly averageBytes: number | null;
   /** The store holds a tiered topic once for all replicas. Its peak is null if nothing limits it. */
   readonly remote: { readonly peakBytes: number | null; readonly bytesPerDay: number } | null;
+  readonly budget: BudgetFit | null;
   readonly settings: readonly ConfigReport[];
   readonly caveats: readonly string[];
 }
@@ -97,30 +121,39 @@ export async function planTopic(source: NodeSource, name: string, request: PlanR
   return { ...report, caveats: [...report.caveats, ...source.caveats] };
 }
 
-export function planDisk(request: PlanRequest, { layers, topic }: PlanBasis): PlanReport {
+export function planDisk(request: PlanRequest, basis: PlanBasis): PlanReport {
+  const { topic } = basis;
+  const { set = [] } = request;
+  const wide = parseBrokerProposal(set.filter(isForBrokers), basis.layers);
+  const layers = layersOfTopic(topic?.name ?? '', wide.layers);
   const { partitions = topic?.partitions ?? 1 } = request;
   const replicationFactor = request.replicationFactor ?? Number(brokerValue('default.replication.factor', layers));
   const measured = topic?.measured;
-  const proposal = parseProposal(request.set ?? [], new Map(), layers);
+  const proposal = parseProposal(
+    set.filter((each) => !isForBrokers(each)),
+    new Map(),
+    layers,
+    topic?.name,
+  );
   const own = new Map([...(topic?.settings ?? []), ...proposal]);
   const config = resolveLogConfig(own, layers);
   const { traffic, batchRecords } = readTraffic(request, measured, partitions);
   const keys = config.compacts ? (request.keys ?? measured?.keys ?? null) : null;
   if (request.keys !== undefined && !config.compacts)
     throw missing('--keys is for a compacted topic. Add --set cleanup.policy=compact.');
-  if (keys === null && config.compacts && !config.deletes) {
+  if (keys === null && config.compacts && !config.deletes && config.maxAgeMs === Infinity) {
     throw missing("A compacted topic's size goes by how many distinct keys it has. Give --keys.");
   }
 
   const load = { config, layers, traffic, partitions, keys };
-  const plan = planPartition(load);
+  const { plan, budget } = planWithinBudget(load, isInternalTopic(topic?.name ?? ''));
   const replicas = partitions * replicationFactor;
   const isBounded = plan.peakBytes < Infinity;
   const isShort = measured && request.recordsPerSecond === undefined && measured.spanMs < SHORT_MEASUREMENT_MS;
   return {
     topic: topic?.name ?? null,
     measured: measured ?? null,
-    policy: describePolicy(config),
+    policy: describePolicy({ name: topic?.name ?? '', config }, layers),
     recordsPerSecond: traffic.recordsPerSecond,
     storedRecordBytes: traffic.storedRecordBytes,
     batchRecords,
@@ -131,11 +164,17 @@ export function planDisk(request: PlanRequest, { layers, topic }: PlanBasis): Pl
     partition: isBounded ? plan : null,
     peakBytes: finiteOrNull(replicas * plan.diskBytes),
     averageBytes: finiteOrNull(Math.round((replicas * plan.diskBytes * plan.averageBytes) / plan.peakBytes)),
+    budget,
     remote: config.tiering ? planRemote(load, plan) : null,
     settings: reportConfigs(config, own, layers).map((each) =>
-      proposal.has(each.name) ? { ...each, source: 'proposed' } : each,
+      proposal.has(each.name) || wide.proposal.has(each.givenAs) ? { ...each, source: 'proposed' } : each,
     ),
     caveats: [
+      ...(config.retentionGroups
+        ? [
+            'The groups that the topic waits for are taken to keep up. One that stops adds all that is written meanwhile.',
+          ]
+        : []),
       ...(isShort
         ? [`The rate was measured over ${formatDuration(measured.spanMs)} only. Give --rate if that was not typical.`]
         : []),
@@ -181,6 +220,7 @@ interface Load {
   traffic: Traffic;
   partitions: number;
   keys: number | null;
+  share?: Flow['share'];
 }
 
 const uploadIntervalMsOf = (layers: ConfigLayers): number =>
@@ -190,7 +230,11 @@ const uploadIntervalMsOf = (layers: ConfigLayers): number =>
 function planRemote({ config, layers, traffic, partitions }: Load, local: PartitionPlan): PlanReport['remote'] {
   const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
   const keptBytes =
-    Math.min(bytesPerMs * config.retentionMs, config.retentionBytes) + bytesPerMs * uploadIntervalMsOf(layers);
+    Math.min(
+      bytesPerMs * config.maxAgeMs,
+      config.deletes ? Math.min(bytesPerMs * config.retentionMs, config.retentionBytes) : Infinity,
+    ) +
+    bytesPerMs * uploadIntervalMsOf(layers);
   const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
   const withIndexes = partitions * (1 + indexEntryBytes(bytesPerMs / everyBytes) / everyBytes);
   return {
@@ -199,7 +243,25 @@ function planRemote({ config, layers, traffic, partitions }: Load, local: Partit
   };
 }
 
-function planPartition({ config, layers, traffic, partitions, keys }: Load): PartitionPlan {
+function planWithinBudget(load: Load, isInternal: boolean): { plan: PartitionPlan; budget: BudgetFit | null } {
+  const { config, layers, traffic, partitions } = load;
+  const maxBytes = budgetOf(layers);
+  if (maxBytes === undefined) return { plan: planPartition(load), budget: null };
+  const roomBytes = (BUDGET_MARKS.trimAbove * maxBytes - resolveStorageConfig(layers).reserveBytes) / partitions;
+  const segmentBytes = budgetSegmentBytes(maxBytes, partitions, 0);
+  const within = (sizeBytes: number): PartitionPlan => planPartition({ ...load, share: { sizeBytes, segmentBytes } });
+  const own = within(Infinity);
+  const mayTrim = config.tiering?.copies ?? !exemptionOf({ isInternal, config });
+  const outcome = own.diskBytes <= roomBytes ? 'fits' : mayTrim ? 'trims' : 'rejects';
+  // The indexes and small files count towards the budget too.
+  const full = within(roomBytes);
+  const plan = outcome === 'trims' ? within((roomBytes * full.peakBytes) / full.diskBytes) : own;
+  const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
+  const keptMs = Math.round((outcome === 'trims' ? plan.keptBytes : roomBytes) / bytesPerMs);
+  return { plan, budget: { maxBytes, wantedBytes: finiteOrNull(partitions * own.diskBytes), outcome, keptMs } };
+}
+
+function planPartition({ config, layers, traffic, partitions, keys, share }: Load): PartitionPlan {
   const storage = resolveStorageConfig(layers);
   const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
   const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
@@ -213,6 +275,7 @@ function planPartition({ config, layers, traffic, partitions, keys }: Load): Par
     checkIntervalMs: storage.retentionCheckIntervalMs,
     cleanerBackoffMs: storage.cleaner.backoffMs,
     indexedEveryBytes: everyBytes,
+    share,
   });
   // The cleaner merges by the sizes from before a pass, which leaves segments about half full.
   const mergedBytes = size.boundBy === 'compaction' ? size.keptBytes + size.copyBytes : 0;

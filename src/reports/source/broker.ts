@@ -16,8 +16,16 @@ import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import { acrossTiers, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { indexesBytesOf } from '../../storage/remote/catalog.ts';
 import { describeCorruptRanges } from '../../storage/scan/bounds.ts';
+import { budgetOf } from '../configs.ts';
 import { type CountOrder, countJob } from './segment-walk.ts';
-import { commitsOf, findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
+import {
+  commitsOf,
+  findLeftovers,
+  measureDirectory,
+  openTransactionsOf,
+  readTimestampAt,
+  viewDirectory,
+} from './shared.ts';
 import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport } from './side-copies.ts';
 import type { NodeSource } from './source.ts';
 import type { ClusterView, Commit, OfflinePartition, PartitionView, RecordCount, TopicView } from './view.ts';
@@ -141,6 +149,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     segmentsThisTurn = 0;
     await machine.clock.nextTurn();
   };
+  const budgetBytes = budgetOf(broker.layers);
   const refreshGroups = lazy(() => broker.groups.holds.refresh());
   const readCommits = async (): Promise<Commit[]> =>
     (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets));
@@ -155,7 +164,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
         if (stored.log?.config.retentionGroups) await refreshGroups();
         const view = await whenReady(() => viewPartition(stored));
         const tier = stored.log && tiers?.roundsOf(stored.log);
-        partitions.push({ ...view, checks: { ...broker.storage.checks, tier }, isFollower: !isLeader });
+        partitions.push({ ...view, checks: { ...broker.storage.checks, tier }, budgetBytes, isFollower: !isLeader });
         await pause(view.log.segments.length);
       } catch (error) {
         offline.push({
@@ -174,6 +183,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
 
   return {
     origin: 'broker',
+    nodeId: broker.config.nodeId,
     layers: broker.layers,
     image: broker.controller.image,
     cluster,
@@ -204,6 +214,36 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     },
     readDirectories: () =>
       broker.storage.directories.map(({ path, health }) => viewDirectory(machine.disk, path, health)),
+    async readUsage(path) {
+      const { directories } = broker.storage;
+      const budget = directories.find((each) => each.path === path)?.health.budget;
+      if (!budget?.isCounted)
+        return measureDirectory(
+          machine,
+          path,
+          directories.map((each) => each.path),
+        );
+      const { usage, shortage = null, isNearlyFull } = budget;
+      return {
+        usedBytes: usage.usedBytes - usage.leavingBytes,
+        shortage: isNearlyFull ? shortage : null,
+        bytesAt: (each) => usage.bytesAt(each),
+      };
+    },
+    readErasures: async () =>
+      [...broker.eraser.orders.byId.values()].flatMap((order) => {
+        const { isWorking, obstacles } = broker.eraser.statusOf(order);
+        const ordered = [...order.ends.keys()].flatMap((id) => replicas.byId.get(id) ?? []);
+        const unfinished = ordered.filter(
+          ({ name, partitions }) =>
+            obstacles.some(({ topic }) => topic === name) ||
+            partitions.some(({ stored }) => stored?.log?.erasures.some(({ id }) => id === order.id)),
+        );
+        const topics = unfinished.map(({ name }) => name);
+        return isWorking || obstacles.length > 0
+          ? { id: order.id, orderedAtMs: order.orderedAtMs, topics, obstacles }
+          : [];
+      }),
     readLeftovers: (path) => findLeftovers(machine.disk, path, pause),
     async readSideCopies(topic) {
       const parts: SideCopyReport[][] = await Promise.all([

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { isDeletionHeld, staticLayers } from '../../config/precedence.ts';
+import { ErasureOrders } from '../../metadata/erasure-orders.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
@@ -14,6 +15,7 @@ import { groupBy } from '../../platform/lists.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { inlineRunner, type Job, type JobRunner } from '../../platform/threads/jobs.ts';
 import type { Clock } from '../../platform/time/clock.ts';
+import { readErasureMarks } from '../../storage/format/erasure-marks.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
 import { readIdentityFile, readTopicId } from '../../storage/format/meta-properties.ts';
 import { readUnknownEnd } from '../../storage/format/unknown-end.ts';
@@ -23,18 +25,20 @@ import { measure } from '../../storage/manager/side-copy-sweeper.ts';
 import { type Owner, planSideCopy } from '../../storage/policy/side-copies.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { CATALOG_FILE, isPartOfLog, readCatalog, summariseCatalog } from '../../storage/remote/catalog.ts';
-import { allowingTiers } from '../configs.ts';
+import { allowingTiers, budgetOf } from '../configs.ts';
 import { listed } from '../words.ts';
 import { listDirectory, type PartitionDir } from './directory-listing.ts';
 import { commitsJob, type FoundLog, readLogJob, transactionsJob } from './directory-log.ts';
 import { fetchFromFiles, searchFilesByTime } from './directory-records.ts';
 import { countJob } from './segment-walk.ts';
-import { findLeftovers, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
+import { findLeftovers, measureDirectory, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
 import { remoteCopiesOf, reportSideCopy, type SideCopyReport } from './side-copies.ts';
 import type { NodeSource } from './source.ts';
 import {
+  activeOf,
   type Commit,
   dirOf,
+  type ErasureView,
   type OfflinePartition,
   type PartitionView,
   type RecordCount,
@@ -65,7 +69,7 @@ export interface DirectorySource extends NodeSource {
 }
 
 /** What is known of the log directories before any log is read. */
-interface Directories extends Pick<NodeSource, 'layers' | 'image' | 'runner'>, DirectoryOptions {
+interface Directories extends Pick<NodeSource, 'nodeId' | 'layers' | 'image' | 'runner'>, DirectoryOptions {
   readonly only: PartitionName | undefined;
   readonly paths: readonly string[];
   readonly dirsByTopic: ReadonlyMap<string, readonly PartitionDir[]>;
@@ -127,6 +131,7 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
 
   return {
     origin: 'directory',
+    nodeId: directories.nodeId,
     only,
     layers,
     image,
@@ -141,6 +146,8 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
     readGroupStates: async () => new Map(),
     readTransactions: () => fold('__transaction_state', transactionsJob, 'transactional ids'),
     readDirectories: () => paths.map((path) => viewDirectory(disk, path)),
+    readUsage: (path) => measureDirectory(options, path, paths),
+    readErasures: () => findErasures(directories, readTopic),
     readLeftovers: (path) => findLeftovers(disk, path, pause),
     readSideCopies: (topic) => judgeSideCopies(directories, readTopic, topic),
     bytesWrittenTo: () => null,
@@ -166,8 +173,9 @@ function findDirectories(options: DirectoryOptions): Directories {
   const paths = listings.map(({ directory }) => directory);
   const image = findImage(disk, paths, file.get('metadata.log.dir'), caveats);
   const stored = (name: string): ReadonlyMap<string, string> => image?.configs(ResourceType.broker, name) ?? NO_CONFIGS;
+  const nodeId = Number(readNodeId(disk, given.directory) ?? -1);
   const layers = {
-    broker: stored(readNodeId(disk, given.directory) ?? '-1'),
+    broker: stored(`${nodeId}`),
     cluster: stored(''),
     file: allowingTiers(file),
   };
@@ -187,7 +195,7 @@ function findDirectories(options: DirectoryOptions): Directories {
   if (leftovers.length > 0)
     caveats.add(`These directories belong to no topic, and are left out: ${listed(leftovers)}.`);
   const runner = inlineRunner(disk, clock);
-  return { ...options, only: given.only, layers, image, runner, paths, dirsByTopic, caveats };
+  return { ...options, only: given.only, nodeId, layers, image, runner, paths, dirsByTopic, caveats };
 }
 
 function findImage(
@@ -250,6 +258,7 @@ async function viewTopic(directories: Directories, name: string, dirs: readonly 
     );
   }
   const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
+  const budgetBytes = budgetOf(layers);
   for (const found of dirs.toSorted((a, b) => a.partition - b.partition)) {
     const { topic, partition, directory } = found;
     try {
@@ -258,7 +267,7 @@ async function viewTopic(directories: Directories, name: string, dirs: readonly 
       const cleaner = { firstDirtyOffset: found.firstDirtyOffset, tombstonesDueAtMs: undefined };
       const state = { cleaner, cleaningFailure: undefined, openTransactions: openTransactionsOf(producers), damage };
       const unknownEnd = readUnknownEnd(disk, found.dir);
-      partitions.push({ topic, partition, directory, config, log, swapPaths, unknownEnd, ...state });
+      partitions.push({ topic, partition, directory, config, log, swapPaths, unknownEnd, budgetBytes, ...state });
       onProgress?.(log.segments.at(-1)?.sizeBytes ?? 0);
     } catch (error) {
       offline.push({ partition, directory, cause: messageOf(error) });
@@ -289,6 +298,26 @@ function withRemoteTier(
   if (!isTiered && !(catalog && isPartOfLog(catalog))) return local;
   const unknown = { startOffset: logStartOffset, uploadedOffset: 0, segments: [], problem: undefined };
   return { ...local, remote: catalog ? summariseCatalog(catalog, local.logStartOffset) : unknown };
+}
+
+/** Each partition's directory says how far it has been erased. */
+async function findErasures({ disk, image }: Directories, readTopic: NodeSource['readTopic']): Promise<ErasureView[]> {
+  const unfinished: ErasureView[] = [];
+  for (const { id, orderedAtMs, ends } of image ? new ErasureOrders(image).byId.values() : []) {
+    const topics: string[] = [];
+    for (const [topicId, own] of ends) {
+      const topic = await readTopic(image?.topicsById.get(topicId)?.name ?? '');
+      const isLeft = (view: PartitionView): boolean => {
+        const { offset = 0, isStoreDone = false } = readErasureMarks(disk, dirOf(view)).orders[id] ?? {};
+        const endOffset = Math.min(own[view.partition]?.endOffset ?? 0, activeOf(view.log).endOffset);
+        const hasRemote = (view.log.remote?.segments[0]?.baseOffset ?? Infinity) < endOffset;
+        return Math.max(offset, view.log.segments[0]?.baseOffset ?? 0) < endOffset || (hasRemote && !isStoreDone);
+      };
+      if (topic?.partitions.some(isLeft)) topics.push(topic.name);
+    }
+    if (topics.length > 0) unfinished.push({ id, orderedAtMs, topics, obstacles: [] });
+  }
+  return unfinished;
 }
 
 /** Judges the copies as a broker would that had just started on these directories. */

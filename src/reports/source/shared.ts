@@ -1,12 +1,15 @@
 // What the broker's source and the directory's source both use.
 
+import { basename } from 'node:path';
 import type { GroupOffsets } from '../../coordinator/group/offsets.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../platform/errors.ts';
 import { sumOf } from '../../platform/lists.ts';
+import type { Machine } from '../../platform/machine.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
 import { parseDirName, parseFileName } from '../../storage/format/file-names.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
+import { DirectoryUsage } from '../../storage/health/directory-usage.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { setAsideDir } from '../../storage/recovery/set-aside.ts';
 import { timestampJob } from './segment-walk.ts';
@@ -65,6 +68,19 @@ export function viewDirectory(disk: Disk, path: string, health?: { isFull: boole
   } catch (error) {
     return { path, totalBytes: 0, usableBytes: 0, isFull, failure: failure ?? messageOf(error) };
   }
+}
+
+/** Leaves out what only waits for its removal, since a budget removes that first. */
+export async function measureDirectory(
+  { disk, clock }: Pick<Machine, 'disk' | 'clock'>,
+  path: string,
+  allPaths: readonly string[],
+) {
+  const isOwn = (each: string): boolean =>
+    !each.endsWith('.deleted') && parseDirName(basename(each))?.fate !== 'delete' && !allPaths.includes(each);
+  const usage = new DirectoryUsage(path, { disk, clock, isOwn, onGrowth() {} });
+  await usage.survey(new AbortController().signal);
+  return { usedBytes: usage.usedBytes, shortage: null, bytesAt: (each: string) => usage.bytesAt(each) };
 }
 
 /** Listing a directory takes about as long as looking at this many segments. */

@@ -10,11 +10,22 @@ import type { PartitionName } from '../../storage/format/file-names.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import type { Leftovers } from './shared.ts';
 import type { SideCopyReport } from './side-copies.ts';
-import type { ClusterView, Commit, DirectoryView, PartitionView, RecordCount, SegmentFile, TopicView } from './view.ts';
+import type {
+  ClusterView,
+  Commit,
+  DirectoryView,
+  ErasureView,
+  PartitionView,
+  RecordCount,
+  SegmentFile,
+  TopicView,
+  Usage,
+} from './view.ts';
 
 /** A source is a plain object whose methods need no `this`, so a caller may copy it and replace some of them. */
 export interface NodeSource {
   readonly origin: 'broker' | 'directory';
+  readonly nodeId: number;
   readonly layers: ConfigLayers;
   /** A directory without a metadata log has no image. */
   readonly image: MetadataImage | undefined;
@@ -38,6 +49,9 @@ export interface NodeSource {
   /** Gives the coordinator's unfinished transactions, by transactional id. */
   readTransactions(): Promise<[id: string, transaction: Transaction][]>;
   readDirectories(): DirectoryView[];
+  /** Measures a log directory as its budget does. That is slow, unless a running broker has one. */
+  readUsage(path: string): Promise<Usage>;
+  readErasures(): Promise<ErasureView[]>;
   /** This is slow, since it lists every partition directory of that log directory. */
   readLeftovers(path: string): Promise<Leftovers>;
   /** Gives the copies of one topic, or of all topics. */

@@ -9,6 +9,7 @@ import type { Cadence } from '../../platform/time/cadence.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
+import type { BudgetVerdict } from '../../storage/policy/budget.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';
 import { groupHoldOf } from '../../storage/policy/group-hold.ts';
 import { ageSpanMsOf } from '../../storage/policy/max-age.ts';
@@ -41,6 +42,10 @@ export interface PartitionView {
   readonly log: LogSummary;
   /** Only a running broker knows these. */
   readonly checks?: Checks | undefined;
+  /** This is `klamm.log.dir.max.bytes`, if it is set. */
+  readonly budgetBytes?: number | undefined;
+  /** What a budget that is exceeded takes at once. A running broker has done that, so only its previews have this. */
+  readonly trim?: Omit<BudgetVerdict, 'log'> | undefined;
   /** Another broker leads the partition. */
   readonly isFollower?: boolean;
   /** Set by a directory, in which a stop may have interrupted a swap. */
@@ -105,6 +110,25 @@ export interface DirectoryView {
   readonly isFull: boolean;
   /** This says why the directory is offline. */
   readonly failure: string | undefined;
+}
+
+export interface Usage {
+  /** This is what `du` finds, without the files that only wait for their removal. */
+  readonly usedBytes: number;
+  /** A running broker says here why it rejects records, while it does. */
+  readonly shortage: string | null;
+  /** Gives the part that one file takes. JSON lacks this. */
+  readonly bytesAt?: (path: string) => number;
+}
+
+/** An order to erase that this broker, or this directory, has not finished. */
+export interface ErasureView {
+  readonly id: string;
+  readonly orderedAtMs: number;
+  /** These topics may still have its records. */
+  readonly topics: readonly string[];
+  /** An order that has no obstacle is being carried out, or waits for a broker to start. */
+  readonly obstacles: readonly { readonly topic: string | null; readonly cause: string; readonly message: string }[];
 }
 
 export interface SegmentFile {

@@ -130,10 +130,14 @@ function isOversized(segment: SegmentSummary, { maxMessageBytes }: LogConfig, se
 }
 
 /** Why the budget deletes none of a log's records, if it does not. */
-function exemptionOf({ isInternal, summary, config }: BudgetedLog): BudgetReason | undefined {
+export function exemptionOf({
+  isInternal,
+  summary,
+  config,
+}: Pick<BudgetedLog, 'isInternal' | 'config'> & Partial<BudgetedLog>): BudgetReason | undefined {
   if (isInternal) return 'internal-topic';
   // Moving the start past a segment that is not uploaded would delete all that the store has before it.
-  if (config.tiering || summary.remote) return 'not-uploaded';
+  if (config.tiering || summary?.remote) return 'not-uploaded';
   // Under `compact,delete` too, the oldest records are the latest values of the keys that change least.
   if (config.compacts) return 'compacted';
   if (!config.deletes) return 'policy-does-not-delete';

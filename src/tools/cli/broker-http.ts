@@ -151,15 +151,18 @@ export async function findByDirectory(
   }
 }
 
-/** Finds the HTTP listener of the broker that --bootstrap-server names, with the same user and the same TLS stores. */
-export function findBrokerHttp(flags: ConnectFlags): Promise<HttpTarget> {
+/** Finds the HTTP listener of the broker with this id, or else of the one that --bootstrap-server names, with the same user and the same TLS stores. */
+export function findBrokerHttp(flags: ConnectFlags, brokerId?: number): Promise<HttpTarget> {
   const properties = propertiesOf(flags);
   const given = { get: (name: string) => properties.text(name) };
   const [credentials, tls] = [credentialsOf(given), clientTlsOf(given)];
   return withCluster(properties, async (cluster) => {
-    const { usesTls, ...target } = await cluster.onAny((connection) =>
-      findByClient({ send: (api, _version, body) => connection.call(api, body) }, connection.address.host),
-    );
+    const find = (connection: OutboundConnection) =>
+      findByClient({ send: (api, _version, body) => connection.call(api, body) }, connection.address.host);
+    if (brokerId !== undefined) await cluster.describe([]);
+    const { usesTls, ...target } = await (brokerId === undefined
+      ? cluster.onAny(find)
+      : cluster.onBroker(brokerId, find));
     const { security } = cluster.config;
     const isPasswordGuarded = security.tls !== undefined || (security.sasl?.mechanism ?? 'PLAIN') !== 'PLAIN';
     if (credentials && isPasswordGuarded && !usesTls && !isLoopback(target.host)) {

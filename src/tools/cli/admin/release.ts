@@ -1,21 +1,29 @@
-import { describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
+import { type ConfigEntry, describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
 import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
 import { listOrders } from '../../../client/erasure.ts';
 import { flatten, nameOf, offsetsAt, Position, partitionsOf } from '../../../client/leaders.ts';
+import { BUDGET } from '../../../config/broker-config.ts';
 import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
-import { sumOf } from '../../../platform/lists.ts';
+import { groupBy, maxOf, sumOf } from '../../../platform/lists.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
-import { counted, listed } from '../../../reports/words.ts';
+import { isOver } from '../../../reports/budget.ts';
+import type { BrokerChangeReport } from '../../../reports/explain/broker-change.ts';
+import { describeLosses } from '../../../reports/sentences.ts';
+import { counted, formatMoment, listed } from '../../../reports/words.ts';
+import { findBrokerHttp } from '../broker-http.ts';
 import { withCluster } from '../connect.ts';
 import type { ConnectFlags } from '../flags.ts';
-import { formatTable, printLines } from '../output.ts';
+import { type Column, formatTable, printLines, showProgress } from '../output.ts';
+import { askUntilCounted } from '../reports/scope.ts';
 import { alterResource } from './configs.ts';
 
 interface ReleaseFlags extends ConnectFlags {
   execute?: boolean;
 }
+
+const COMPACTS = "all but each key's latest record";
 
 const limitText = (limit: number, format: (limit: number) => string): string =>
   limit === Infinity ? '-' : format(limit);
@@ -32,58 +40,144 @@ async function localSizes(cluster: Cluster): Promise<Map<string, number>> {
   return sizes;
 }
 
-/** The count is an upper bound, since retention deletes only whole segments. */
-async function describeExpired(cluster: Cluster, topic: TopicMetadata, retentionMs: number): Promise<string[]> {
-  if (retentionMs === Infinity) return [];
-  if (topic.partitions.some(({ leaderId }) => leaderId < 0)) return ['unknown, as a partition has no leader'];
-  const partitions = partitionsOf(topic);
-  const starts = await offsetsAt(cluster, partitions, Position.earliest);
-  const kept = await offsetsAt(cluster, partitions, Math.max(0, Math.floor(cluster.clock.wallMs() - retentionMs)));
-  const count = kept.reduce((sum, offset, index) => sum + Math.max(0, offset - (starts[index] ?? 0)), 0);
-  return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
-}
+type Limits = Awaited<ReturnType<typeof limitsOf>>;
 
 /** A limit is Infinity if it is not set, or if the policy does not delete. */
-async function rowOf(cluster: Cluster, topic: TopicMetadata, sizes: ReadonlyMap<string, number>) {
+async function limitsOf(cluster: Cluster, topic: TopicMetadata) {
   const configs = await describeConfigs(cluster, Resource.topic, topic.name);
   const policy = valueIn(configs, 'cleanup.policy') ?? '';
   const isTiered = valueIn(configs, 'remote.storage.enable') === 'true';
   const deletes = policy.includes('delete') || (isTiered && policy === '');
-  const limitOf = (name: string): number => {
-    const limit = Number(valueIn(configs, name));
-    return deletes && limit >= 0 && limit <= Number.MAX_SAFE_INTEGER ? limit : Infinity;
+  return {
+    topic,
+    policy,
+    isTiered,
+    retentionMs: deletes ? limitIn(configs, 'retention.ms') : Infinity,
+    retentionBytes: deletes ? limitIn(configs, 'retention.bytes') : Infinity,
+    maxAgeMs: limitIn(configs, 'klamm.retention.max.ms'),
+    groups: valueIn(configs, 'klamm.retention.groups') ?? '',
   };
-  const [retentionMs, retentionBytes] = [limitOf('retention.ms'), limitOf('retention.bytes')];
-  const excessBytes = sumOf(partitionsOf(topic), (each) =>
-    Math.max(0, (sizes.get(nameOf(each)) ?? 0) - retentionBytes),
-  );
-  const expired = await describeExpired(cluster, topic, retentionMs).catch((error: unknown) => {
-    if (error instanceof KlammError) return [`unknown (${error.message})`];
-    throw error;
-  });
-  const deletions = [
-    ...expired,
-    ...(excessBytes > 0 ? [`up to ${formatBytes(excessBytes)} beyond retention.bytes`] : []),
-    ...(isTiered && retentionBytes < Infinity ? ['the remote segments beyond retention.bytes'] : []),
-    ...(policy.includes('compact') && !isTiered ? ["all but each key's latest record"] : []),
-  ];
-  return { topic: topic.name, policy, retentionMs, retentionBytes, deletions };
 }
 
-async function describeTopics(cluster: Cluster): Promise<string[]> {
+function limitIn(configs: readonly ConfigEntry[], name: string): number {
+  const limit = Number(valueIn(configs, name) ?? -1);
+  return limit >= 0 && limit <= Number.MAX_SAFE_INTEGER ? limit : Infinity;
+}
+
+/** What the release would delete of each topic, and sentences that go below the table. */
+interface Outlook {
+  deletionsOf(limits: Limits): Promise<string[]>;
+  notes: string[];
+}
+
+/** Each broker runs its own policies on the partitions that it leads. */
+async function askBrokers(cluster: Cluster, flags: ConnectFlags): Promise<Outlook> {
+  const progress = showProgress('Reading', formatBytes);
+  const reports: BrokerChangeReport[] = [];
+  for (const id of cluster.brokers.keys()) {
+    const scope = { source: await findBrokerHttp(flags, id), progress };
+    reports.push(await askUntilCounted(scope, 'change', { set: [`${DELETION_HOLD}=false`], onlyLed: 'true' }));
+  }
+  const byTopic = groupBy(
+    reports.flatMap(({ topics }) => topics),
+    ({ topic }) => topic,
+  );
+  const nowMs = maxOf(reports, (report) => report.nowMs);
+  const deletionsOf = async ({ topic }: Limits): Promise<string[]> => {
+    const effects = byTopic.get(topic.name) ?? [];
+    const deleting = effects.filter(({ deletedSegments }) => deletedSegments > 0);
+    const isCounted = effects.every(({ deletedRecords }) => deletedRecords !== null);
+    const records = counted(
+      sumOf(effects, ({ deletedRecords }) => deletedRecords ?? 0),
+      'record',
+    );
+    const about = isCounted ? (effects.some(({ isEstimate }) => isEstimate) ? 'about ' : '') : 'at least ';
+    const byMs = maxOf(deleting, ({ checkAtMs }) => checkAtMs);
+    return [
+      ...(topic.partitions.some(({ leaderId }) => leaderId < 0) ? ['unknown, as a partition has no leader'] : []),
+      ...(deleting.length > 0 || !isCounted
+        ? [`${about}${records} ${byMs > nowMs ? `by ${formatMoment(byMs, nowMs)}` : 'at once'}`]
+        : []),
+      ...(effects.some(({ startsCompacting }) => startsCompacting) ? [COMPACTS] : []),
+    ];
+  };
+  const losses = [...byTopic].flatMap(([topic, effects]) =>
+    describeLosses({ losses: effects.flatMap((effect) => effect.losses) }).map((line) => `${topic}: ${line}`),
+  );
+  const budgets = [...cluster.brokers.keys()].flatMap((id, index) =>
+    (reports[index]?.budgets ?? []).filter(isOver).map(({ why }) => `Broker ${id}: ${why}`),
+  );
+  return { deletionsOf, notes: [...losses, ...budgets] };
+}
+
+/** Without the brokers' reports, the offsets and sizes that any client gets give an upper bound. */
+async function guess(cluster: Cluster, brokers: readonly ConfigEntry[][], cause: string): Promise<Outlook> {
   const sizes = await localSizes(cluster);
-  const rows = [];
-  for (const topic of await cluster.describe()) rows.push(await rowOf(cluster, topic, sizes));
-  return formatTable(
+  const intervalMs = maxOf(brokers, (configs) => limitIn(configs, 'log.retention.check.interval.ms'));
+  const budgetBytes = maxOf(brokers, (configs) => limitIn(configs, BUDGET));
+  const deletionsOf = async ({
+    topic,
+    policy,
+    isTiered,
+    retentionMs,
+    retentionBytes,
+    maxAgeMs,
+  }: Limits): Promise<string[]> => {
+    const excessBytes = sumOf(partitionsOf(topic), (each) =>
+      Math.max(0, (sizes.get(nameOf(each)) ?? 0) - retentionBytes),
+    );
+    const expired = await describeExpired(cluster, topic, retentionMs - intervalMs).catch((error: unknown) => {
+      if (error instanceof KlammError) return [`unknown (${error.message})`];
+      throw error;
+    });
+    return [
+      ...expired,
+      ...(maxAgeMs < Infinity ? ['every record past the maximum age'] : []),
+      ...(excessBytes > 0 ? [`up to ${formatBytes(excessBytes)} beyond retention.bytes`] : []),
+      ...(isTiered && retentionBytes < Infinity ? ['the remote segments beyond retention.bytes'] : []),
+      ...(policy.includes('compact') ? [COMPACTS] : []),
+    ];
+  };
+  const budget = `The largest topics are trimmed too, wherever a log directory is over ${formatBytes(budgetBytes)}.`;
+  const notes = [
+    `These are upper bounds, up to the next check, since a broker gave no report. ${cause}`,
+    ...(budgetBytes < Infinity ? [budget] : []),
+  ];
+  return { deletionsOf, notes };
+}
+
+async function describeExpired(cluster: Cluster, topic: TopicMetadata, ageMs: number): Promise<string[]> {
+  if (!(ageMs < Infinity)) return [];
+  if (topic.partitions.some(({ leaderId }) => leaderId < 0)) return ['unknown, as a partition has no leader'];
+  const partitions = partitionsOf(topic);
+  const starts = await offsetsAt(cluster, partitions, Position.earliest);
+  const kept = await offsetsAt(cluster, partitions, Math.max(0, Math.floor(cluster.clock.wallMs() - ageMs)));
+  const count = kept.reduce((sum, offset, index) => sum + Math.max(0, offset - (starts[index] ?? 0)), 0);
+  return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
+}
+
+async function describeTopics(cluster: Cluster, { deletionsOf, notes }: Outlook): Promise<string[]> {
+  type Row = Limits & { deletions: string[] };
+  const rows: Row[] = [];
+  for (const topic of await cluster.describe()) {
+    const limits = await limitsOf(cluster, topic);
+    rows.push({ ...limits, deletions: await deletionsOf(limits) });
+  }
+  const ages: Column<Row> = { title: 'MAXIMUM AGE', cell: ({ maxAgeMs }) => limitText(maxAgeMs, formatDuration) };
+  const groups: Column<Row> = { title: 'WAITS FOR', cell: (row) => row.groups || '-' };
+  const table = formatTable<Row>(
     [
-      { title: 'TOPIC', cell: ({ topic }) => topic },
+      { title: 'TOPIC', cell: ({ topic }) => topic.name },
       { title: 'POLICY', cell: ({ policy }) => policy || '-' },
       { title: 'RETENTION', cell: ({ retentionMs }) => limitText(retentionMs, formatDuration) },
       { title: 'SIZE LIMIT', cell: ({ retentionBytes }) => limitText(retentionBytes, formatBytes) },
+      ...(rows.some(({ maxAgeMs }) => maxAgeMs < Infinity) ? [ages] : []),
+      ...(rows.some((row) => row.groups) ? [groups] : []),
       { title: 'WOULD DELETE', cell: ({ deletions }) => deletions.join('; ') || 'nothing yet' },
     ],
-    rows,
+    rows.sort((a, b) => (a.topic.name < b.topic.name ? -1 : 1)),
   );
+  return [...table, '', ...notes];
 }
 
 /** Kafka and earlier releases have no orders. */
@@ -105,9 +199,12 @@ export function release(flags: ReleaseFlags): Promise<void> {
     const holding = brokers.find((configs) => valueIn(configs, DELETION_HOLD) === 'true');
     if (!holding) return printLines(['Deletion is not on hold.']);
     const offsetsMs = Math.max(...brokers.map((each) => 60_000 * Number(valueIn(each, 'offsets.retention.minutes'))));
+    const outlook = await askBrokers(cluster, flags).catch((error: unknown) => {
+      if (error instanceof KlammError) return guess(cluster, brokers, error.message);
+      throw error;
+    });
     await printLines([
-      ...(await describeTopics(cluster)),
-      '',
+      ...(await describeTopics(cluster, outlook)),
       `An idle group's offsets expire after ${formatDuration(offsetsMs)}, and those of unknown topics at once.`,
       ...(await describeOrders(cluster)),
     ]);

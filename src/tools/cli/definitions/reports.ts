@@ -15,6 +15,7 @@ ${ON_PATHS}
 Examples:
   klamm explain orders
   klamm explain orders --set retention.ms=1d
+  klamm explain --set klamm.log.dir.max.bytes=100GB
   klamm explain /var/lib/kafka/orders-0 --config /etc/kafka/server.properties`;
 
 const DOCTOR_NOTES = `
@@ -58,7 +59,11 @@ export function defineReports(program: Command): void {
     .command('explain')
     .description('say why each segment is still on disk, and when it will be deleted')
     .argument('[topic|path]', SCOPE)
-    .option('--set <key=value>', 'show what a topic config would do, without setting it; can be repeated', repeated)
+    .option(
+      '--set <key=value>',
+      'show what a topic config would do, or with no topic a broker config; can be repeated',
+      repeated,
+    )
     .option('--partition <number>', 'only this partition', whole(0, MAX_INT))
     .option('--all', 'list every partition, segment and internal topic, however many')
     .option('--summary', 'for a log directory, only the table of its topics');

@@ -1,6 +1,9 @@
+import { TOPIC_CONFIGS } from '../../../config/definitions/topic.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { bytesOf, sumOf } from '../../../platform/lists.ts';
+import { describeUse } from '../../../reports/budget.ts';
 import { configure } from '../../../reports/doctor/finding.ts';
+import type { BrokerChangeReport } from '../../../reports/explain/broker-change.ts';
 import type { ChangeReport } from '../../../reports/explain/change.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
@@ -9,6 +12,7 @@ import {
   addressed,
   deletionTimeOf,
   describeEffect,
+  describeErasures,
   describeLag,
   describePremise,
   offsetsOf,
@@ -21,7 +25,7 @@ import { counted, formatCount, formatMoment, formatShare } from '../../../report
 import { mistake } from '../flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
-import { askReport, type ReportScope, resolveScope, type ScopeFlags } from './scope.ts';
+import { askReport, askUntilCounted, type ReportScope, resolveScope, type ScopeFlags } from './scope.ts';
 
 interface ExplainFlags extends ScopeFlags {
   set?: string[];
@@ -30,40 +34,41 @@ interface ExplainFlags extends ScopeFlags {
 }
 
 const NO_LIMIT = 2 ** 31;
-/** A broker counts on in the background, and is asked again this often for the progress line. */
-const POLL_MS = 2000;
-/** A count that gets no further in this many responses is given up, and shown as unknown. */
-const MAX_IDLE_POLLS = 60;
 
-async function askUntilCounted(scope: ReportScope, topic: string, set: string[] | undefined): Promise<TopicReport> {
-  const request = {
-    topic,
-    partition: scope.partition,
-    set,
-    limit: NO_LIMIT,
-    segmentsLimit: MAX_SEGMENT_ROWS,
-    waitMs: POLL_MS,
-  };
-  for (let [leastBytes, idlePolls] = [Infinity, 0]; ; ) {
-    const report = await askReport(scope, 'explain', request);
-    const { uncountedBytes, sizeBytes } = report;
-    idlePolls = uncountedBytes < leastBytes ? 0 : idlePolls + 1;
-    leastBytes = Math.min(leastBytes, uncountedBytes);
-    if (uncountedBytes === 0 || idlePolls === MAX_IDLE_POLLS) {
-      scope.progress.clear();
-      return report;
-    }
-    scope.progress.update(sizeBytes - uncountedBytes, sizeBytes);
-  }
+function explainTopic(scope: ReportScope, topic: string, set: string[] | undefined): Promise<TopicReport> {
+  const request = { topic, partition: scope.partition, set, limit: NO_LIMIT, segmentsLimit: MAX_SEGMENT_ROWS };
+  return askUntilCounted(scope, 'explain', request);
 }
+
+const bracketed = (value: string): string => (/,|^$/.test(value) ? `[${value}]` : value);
 
 /** `klamm configs` takes only plain numbers, as Kafka's tool does. */
 function howToChange({ topic, change }: TopicReport, { broker = {} }: ReportScope): string[] {
   if (!change) return [];
-  const pairs = change.settings.map(({ after: { name, value } }) => [name, /,|^$/.test(value) ? `[${value}]` : value]);
+  const pairs = change.settings.map(({ after: { name, value } }) => [name, bracketed(value)]);
   return [
     'To make the change, for the whole topic:',
     commandLine(addressed(configure(topic, Object.fromEntries(pairs)), broker)),
+  ];
+}
+
+function brokerChangeText(
+  { settings, budgets, topics, nowMs, forBrokerId }: BrokerChangeReport,
+  { broker = {} }: ReportScope,
+): string[][] {
+  const pairs = settings.map(({ after: { name, value } }) => `${name}=${bracketed(value)}`);
+  const whose = forBrokerId === null ? ['--broker-defaults'] : ['--broker', `${forBrokerId}`];
+  return [
+    [
+      ...wrap(`${describePremise(settings)}:`),
+      ...budgets.flatMap(({ why }) => wrap(why, '  ')),
+      ...(topics.length === 0 ? ['  No topic would lose anything yet.'] : []),
+    ],
+    ...topics.map((effect) => [effect.topic, ...describeEffect(effect, nowMs).flatMap((line) => wrap(line, '  '))]),
+    [
+      'Nothing has been changed. To make the change:',
+      commandLine(addressed(['klamm', 'configs', '--alter', ...whose, '--add-config', pairs.join(',')], broker)),
+    ],
   ];
 }
 
@@ -72,14 +77,24 @@ export async function explain(argument: string | undefined, flags: ExplainFlags)
   const scope = await resolveScope(argument, flags);
   if (scope.topic !== undefined) {
     if (summary) throw mistake('--summary is for a whole log directory. Leave it or the topic out.');
-    const report = await askUntilCounted(scope, scope.topic, set);
+    const report = await explainTopic(scope, scope.topic, set);
     if (json) return printJson(report);
     const caveats = [...report.caveats, ...(set && !scope.broker ? [ADDRESS_CAVEAT] : [])];
     return printLines(paragraphs(topicText(report, all), howToChange(report, scope), notes(caveats)));
   }
-  if (set || scope.partition !== undefined) {
-    throw mistake(
-      `${set ? '--set' : '--partition'} is about one topic. Name it${scope.directory ? ' with --topic' : ''}.`,
+  const narrow = set?.find((each) => TOPIC_CONFIGS.has(each.split('=')[0]?.trim() ?? ''));
+  if (narrow !== undefined || scope.partition !== undefined) {
+    const flag = narrow === undefined ? '--partition' : `--set ${narrow}`;
+    throw mistake(`${flag} is about one topic. Name it${scope.directory ? ' with --topic' : ''}.`);
+  }
+  if (set) {
+    const report = await askUntilCounted(scope, 'change', { set });
+    if (json) return printJson(report);
+    return printLines(
+      paragraphs(
+        ...brokerChangeText(report, scope),
+        notes([...report.caveats, ...(scope.broker ? [] : [ADDRESS_CAVEAT])]),
+      ),
     );
   }
 
@@ -92,7 +107,7 @@ export async function explain(argument: string | undefined, flags: ExplainFlags)
   const reports: TopicReport[] = [];
   if (!json) await printLines(paragraphs(overviewText(whole), sideCopiesText(whole.sideCopies, all)));
   for (const name of names) {
-    const report = await askUntilCounted(scope, name, undefined);
+    const report = await explainTopic(scope, name, undefined);
     for (const caveat of report.caveats) caveats.add(caveat);
     if (json) reports.push(report);
     else await printLines(['', '-'.repeat(80), '', ...topicText(report, all)]);
@@ -223,7 +238,8 @@ function changeText(change: ChangeReport, nowMs: number): string[] {
 }
 
 function topicText(report: TopicReport, showsAll: boolean): string[] {
-  const { topic, partitions, change } = report;
+  // A broker of an earlier release reports neither of the last two.
+  const { topic, partitions, change, budgets = [], erasures = [] } = report;
   const sizes = [
     counted(report.partitionCount, 'partition'),
     counted(report.segmentCount, 'segment'),
@@ -235,20 +251,22 @@ function topicText(report: TopicReport, showsAll: boolean): string[] {
     [`${topic}: ${sizes.join(', ')}, ${sizesOf(report.sizeBytes, report.remoteBytes)}`, ...wrap(report.policy)],
     ...(isInFull ? partitions.map((each) => partitionText(each, report, showsAll)) : [partitionTable(report)]),
     report.offline.flatMap(({ partition, cause }) => wrap(cause, `${topic}-${partition} cannot be read: `)),
+    budgets.flatMap((use) => wrap(describeUse(use), 'Budget: ')),
+    describeErasures(erasures, topic, report.nowMs).flatMap((line) => wrap(line, 'Erasure: ')),
     sideCopiesText(report.sideCopies, showsAll),
     configsTable(report.settings),
   );
 }
 
 function directoryText(
-  { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure }: DirectoryLine,
+  { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure, budget }: DirectoryLine,
   nowMs: number,
 ): string[] {
   if (failure !== undefined) return wrap(`${path} is offline. ${failure}`);
   const fills = fillsAtMs === null ? '' : ` At today's rates it fills at ${formatMoment(fillsAtMs, nowMs)}.`;
   return wrap(
     `${path} holds ${formatBytes(sizeBytes)} in segments. Its disk has ${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} free.${fills}`,
-  );
+  ).concat(budget ? wrap(describeUse(budget)) : []);
 }
 
 function overviewText({ topics, directories, nowMs }: Overview): string[] {

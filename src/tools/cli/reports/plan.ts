@@ -54,7 +54,9 @@ function partsOf(plan: PartitionPlan, isTiered: boolean): [what: string, sizeByt
   const isCompacted = plan.boundBy === 'compaction';
   const parts: [string, number][] = [
     [
-      isCompacted ? "Each key's latest record" : `Records within ${isTiered ? 'local.' : ''}${plan.boundBy}`,
+      isCompacted
+        ? "Each key's latest record"
+        : `Records within ${isTiered && plan.boundBy.startsWith('retention.') ? 'local.' : ''}${plan.boundBy}`,
       plan.keptBytes,
     ],
     [
@@ -96,12 +98,25 @@ function remoteText({ remote }: PlanReport): string[] {
   return [`Remote storage: ${size}, in one copy`];
 }
 
+function budgetText({ budget, partitions }: PlanReport): string[] {
+  if (!budget) return [];
+  const { maxBytes, wantedBytes, outcome, keptMs } = budget;
+  const wanted = wantedBytes === null ? 'would grow for ever' : `would take ${formatBytes(wantedBytes)}`;
+  const verdict = {
+    fits: 'That fits',
+    trims: `It keeps about ${formatDuration(keptMs)} on the disk under`,
+    rejects: `It is never trimmed, so producers are rejected once it has filled`,
+  }[outcome];
+  const place = `Alone in a log directory with ${partitions > 1 ? `all ${formatCount(partitions)} partitions` : 'its partition'}`;
+  return wrap(`${place}, the topic ${wanted}. ${verdict} the budget of ${formatBytes(maxBytes)}.`);
+}
+
 function planText(report: PlanReport): string[] {
   const { partition: plan, peakBytes, averageBytes, bytesPerDay } = report;
   const rest = [configsTable(report.settings), notes(report.caveats)];
   if (!plan || peakBytes === null) {
     const growth = `Nothing limits this topic: it needs ${formatBytes(30 * bytesPerDay)} in 30 days, and ${formatBytes(365 * bytesPerDay)} in a year.`;
-    return paragraphs([...wrap(growth), ...remoteText(report)], workloadText(report), ...rest);
+    return paragraphs([...wrap(growth), ...remoteText(report), ...budgetText(report)], workloadText(report), ...rest);
   }
   const replicas = report.partitions * report.replicationFactor;
   const total: Column<[string, number]> = numeric(`ALL ${formatCount(replicas)}`, ([, sizeBytes]) =>
@@ -124,6 +139,7 @@ function planText(report: PlanReport): string[] {
     [
       `Disk needed: ${formatBytes(peakBytes)} at the peak, ${formatBytes(averageBytes ?? 0)} on average`,
       ...remoteText(report),
+      ...budgetText(report),
     ],
     workloadText(report),
     table,

@@ -91,7 +91,7 @@ export async function resolveScope(argument: string | undefined, flags: ScopeFla
 
 /** The same route makes the report in both cases: on the broker, or here on the directory. */
 export function askReport<Name extends keyof Reports>(
-  { source, progress }: ReportScope,
+  { source, progress }: Pick<ReportScope, 'source' | 'progress'>,
   name: Name,
   args: Query,
 ): Promise<Reports[Name]> {
@@ -101,4 +101,27 @@ export function askReport<Name extends keyof Reports>(
   if ('origin' in source) return makeReport(name, source, searchParamsOf(query)).finally(progress.clear);
   // The first report after a start may wait for every segment to be inspected.
   return callForJson(source, `/api/${name}`, { query, timeoutMs: 600_000 });
+}
+
+/** A broker counts on in the background, and is asked again this often for the progress line. */
+const POLL_MS = 2000;
+/** A count that gets no further in this many responses is given up, and shown as unknown. */
+const MAX_IDLE_POLLS = 60;
+
+export async function askUntilCounted<Name extends 'explain' | 'change'>(
+  scope: Pick<ReportScope, 'source' | 'progress'>,
+  name: Name,
+  args: Query,
+): Promise<Reports[Name]> {
+  for (let [mostBytes, leastBytes, idlePolls] = [0, Infinity, 0]; ; ) {
+    const report = await askReport(scope, name, { ...args, waitMs: POLL_MS });
+    const { uncountedBytes } = report;
+    idlePolls = uncountedBytes < leastBytes ? 0 : idlePolls + 1;
+    [mostBytes, leastBytes] = [Math.max(mostBytes, uncountedBytes), Math.min(leastBytes, uncountedBytes)];
+    if (uncountedBytes === 0 || idlePolls === MAX_IDLE_POLLS) {
+      scope.progress.clear();
+      return report;
+    }
+    scope.progress.update(mostBytes - uncountedBytes, mostBytes);
+  }
 }
