@@ -96,6 +96,8 @@ const ROWS = [
     'With remote storage, stops further uploads.'],
   ['remote.log.delete.on.disable', 'boolean', 'false', null, '',
     'Whether turning remote storage off deletes what it holds.'],
+  ['errors.deadletterqueue.group.enable', 'boolean', 'false', null, '',
+    "Whether share groups may write their dead letters to this topic."],
   ['klamm.write.caching', 'boolean', 'false', null, '~',
     'Whether records are acknowledged and read before they are synced to disk, as in Kafka.'],
   ['klamm.retention.max.ms', 'long', '-1', MAX_AGE, 'klamm.log.retention.max.ms',
