@@ -8,6 +8,9 @@ import { retentionGroupsOf } from './retention-groups.ts';
 export interface TieringConfig {
   /** `remote.log.copy.disable` is not set. */
   readonly copies: boolean;
+  /** A closed segment goes up once either lag is reached. Neither is beyond local retention. */
+  readonly copyLagBytes: number;
+  readonly copyLagMs: number;
   readonly localRetentionBytes: number;
   readonly localRetentionMs: number;
 }
@@ -80,6 +83,8 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     ...(isTiered && {
       tiering: {
         copies: value('remote.log.copy.disable') !== true,
+        copyLagBytes: Math.min(unlimitedIfNegative(number('remote.copy.lag.bytes')), localLimit('retention.bytes')),
+        copyLagMs: Math.min(unlimitedIfNegative(number('remote.copy.lag.ms')), localLimit('retention.ms')),
         localRetentionBytes: localLimit('retention.bytes'),
         localRetentionMs: localLimit('retention.ms'),
       },

@@ -1,4 +1,4 @@
-// The brokers keep some state of the remote tier in the metadata, mostly as configs.
+// The brokers keep some state of the remote tier in the metadata, as configs.
 
 import { type Configs, parseValue } from './definition.ts';
 import type { ConfigEntry } from './validate.ts';
@@ -36,13 +36,3 @@ export function withGeneration(current: Configs, changes: readonly ConfigEntry[]
   if (isDiscarded || !remoteModeOf(next).isDiscarded) return own;
   return [...own, { name: REMOTE_GENERATION, value: String(Math.max(generation + 1, Math.floor(nowMs))) }];
 }
-
-/**
- * A broker that can follow the split of a remote segment begins its incarnation id with this. The id is the one part of
- * a registration that a controller of an earlier release keeps and does not interpret.
- */
-const SPLITS_MARK = 'klm1';
-
-export const markedIncarnationId = (id: string): string => SPLITS_MARK + id.slice(SPLITS_MARK.length);
-export const followsSplits = (broker: { incarnationId: string }): boolean =>
-  broker.incarnationId.startsWith(SPLITS_MARK);

@@ -101,6 +101,19 @@ function localLimitRejection(name: string, topic: Configs, layers: ConfigLayers,
   return invalidValue(`${prefix}local.${name}`, String(local), reason);
 }
 
+/** Returns a message if an upload would wait beyond the local retention limit `name`. */
+function copyLagRejection(name: string, topic: Configs, layers: ConfigLayers, prefix = ''): string | undefined {
+  const { local, total } = limitsOf(name, topic, layers);
+  const lagName = name.replace('retention', 'remote.copy.lag');
+  const [lag, limit] = [BigInt(String(topicValue(lagName, topic, layers))), local === -2n ? total : local];
+  if (limit < 0n || lag <= limit) return undefined;
+  return invalidValue(
+    prefix + lagName,
+    String(lag),
+    `Value must not exceed ${prefix}local.${name} (effective value: ${limit})`,
+  );
+}
+
 /** Returns a message if a topic may not go from the configs `before` to `topic`. */
 function tieringRejection(before: Configs, topic: Configs, layers: ConfigLayers): string | undefined {
   const isOn = (name: string, configs = topic): boolean => topicValue(name, configs, layers) === true;
@@ -114,7 +127,9 @@ function tieringRejection(before: Configs, topic: Configs, layers: ConfigLayers)
   if (!topic.has('cleanup.policy') && toList(topicValue('cleanup.policy', topic, layers)).includes('compact')) {
     return "The broker's log.cleanup.policy does not compact a tiered topic. Set cleanup.policy on the topic itself, to compact or to delete.";
   }
-  const misfit = LIMITS.map((name) => localLimitRejection(name, topic, layers)).find(Boolean);
+  const misfit = [localLimitRejection, copyLagRejection]
+    .flatMap((check) => LIMITS.map((name) => check(name, topic, layers)))
+    .find(Boolean);
   if (misfit || !isOn('remote.log.copy.disable')) return misfit;
   const differing = LIMITS.find((name) => {
     const { local, total } = limitsOf(name, topic, layers);
@@ -191,8 +206,8 @@ function threadRejections({ before, after }: BrokerChange): string[] {
 }
 
 function localRetentionRejections(layers: ConfigLayers): string[] {
-  return ['retention.ms', 'retention.bytes'].flatMap(
-    (name) => localLimitRejection(name, NO_TOPIC, layers, 'log.') ?? [],
+  return [localLimitRejection, copyLagRejection].flatMap((check) =>
+    LIMITS.toReversed().flatMap((name) => check(name, NO_TOPIC, layers, 'log.') ?? []),
   );
 }
 

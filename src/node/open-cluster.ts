@@ -1,6 +1,5 @@
 import type { ClusterConfig } from '../config/cluster-config.ts';
 import { brokerValue, staticLayers } from '../config/precedence.ts';
-import { markedIncarnationId } from '../config/remote-marks.ts';
 import { BrokerLifecycle } from '../metadata/etcd/broker-lifecycle.ts';
 import { EtcdMetadataLog } from '../metadata/etcd/etcd-metadata-log.ts';
 import { isSameDirectory, nodeIdTaken, readSession, Session } from '../metadata/etcd/session.ts';
@@ -65,7 +64,7 @@ export async function openCluster(
   const marked = usable.find((path) => isMember(disk, path));
   if (!marked) await markMember(disk, location.directory);
 
-  const incarnationId = markedIncarnationId(randomUuid(random));
+  const incarnationId = randomUuid(random);
   const owner = { ...location, directoryId: (claim.directories[0] as ClaimedDirectory).id, incarnationId };
   const session = new Session({ store, machine, config, nodeId, owner });
   const metadataLog = new EtcdMetadataLog(store);

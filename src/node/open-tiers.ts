@@ -1,7 +1,7 @@
 import { resolveStorageConfig } from '../config/broker-config.ts';
 import { brokerValue, isDeletionHeld, topicValue } from '../config/precedence.ts';
 import { type RemoteConfig, resolveRemoteConfig } from '../config/remote-config.ts';
-import { followsSplits, remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
+import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -102,7 +102,7 @@ export async function openTiers({
         result: undefined,
       })),
     cleanerConfig: () => resolveStorageConfig(broker.layers).cleaner,
-    maySplit: () => [...image.brokers.values()].every(followsSplits),
+    maySplit: () => !broker.layers.earlierBrokerIds?.length,
     describeNode: () => ({ nodeId: broker.config.nodeId, nextProducerId: image.nextProducerId }),
   });
   const update = (): Promise<void> => tiers.update(resolveRemoteConfig(broker.layers) ?? config);

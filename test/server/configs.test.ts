@@ -51,10 +51,12 @@ async function shown(resource: Resource, key: string) {
 
 describe('describing', () => {
   test("lists a topic's configs in Kafka's order, which kafka-topics shows", async () => {
-    const names = `compression.type remote.log.delete.on.disable leader.replication.throttled.replicas
-      remote.storage.enable min.insync.replicas segment.jitter.ms remote.log.copy.disable local.retention.ms
+    // The two lags have the places that Kafka 4.4 gives them.
+    const names = `compression.type remote.copy.lag.bytes remote.log.delete.on.disable
+      leader.replication.throttled.replicas remote.storage.enable min.insync.replicas segment.jitter.ms remote.log.copy.disable local.retention.ms
       cleanup.policy flush.ms follower.replication.throttled.replicas compression.lz4.level segment.bytes retention.ms
-      compression.gzip.level flush.messages compression.zstd.level max.compaction.lag.ms file.delete.delay.ms
+      compression.gzip.level remote.copy.lag.ms
+      flush.messages compression.zstd.level max.compaction.lag.ms file.delete.delay.ms
       max.message.bytes min.compaction.lag.ms message.timestamp.type local.retention.bytes preallocate
       index.interval.bytes min.cleanable.dirty.ratio unclean.leader.election.enable retention.bytes delete.retention.ms
       message.timestamp.after.max.ms max.decompressed.message.bytes message.timestamp.before.max.ms segment.ms
@@ -67,6 +69,8 @@ describe('describing', () => {
 
   test.each([
     [topic('plain'), 'retention.ms', '6000000 from 5 []'],
+    [topic('plain'), 'remote.copy.lag.ms', '0 from 5 [5:log.remote.copy.lag.ms=0]'],
+    [topic('plain'), 'remote.copy.lag.bytes', '-1 from 5 [5:log.remote.copy.lag.bytes=-1]'],
     [topic('plain'), 'flush.ms', '9223372036854775807 from 5 []'],
     [topic('plain'), 'min.insync.replicas', '1 from 3 [3:min.insync.replicas=1 5:min.insync.replicas=1]'],
     [
@@ -151,6 +155,10 @@ describe('rejections', () => {
       dynamic('Log cleaner threads cannot be increased to more than double the current value 1')],
     [BROKER, 'log.retention.bytes=5;log.local.retention.bytes=7',
       dynamic(`${invalid('7', 'log.local.retention.bytes')} Value must not be more than log.retention.bytes property value: 5`)],
+    // The next two are Kafka 4.4's.
+    [BROKER, 'log.remote.copy.lag.ms=-2', `42 ${invalid('-2', 'log.remote.copy.lag.ms')} Value must be at least -1`],
+    [CLUSTER, 'log.remote.copy.lag.bytes=6;log.retention.bytes=5',
+      dynamic(`${invalid('6', 'log.remote.copy.lag.bytes')} Value must not exceed log.local.retention.bytes (effective value: 5)`)],
     [BROKER, 'cordoned.log.dirs=/x',
       '42 requirement failed: All entries in cordoned.log.dirs must be present in log.dirs or log.dir. Missing entries : /x'],
     [BROKER, 'min.insync.replicas=2', '40 Broker-level min.insync.replicas cannot be altered while ELR is enabled.'],

@@ -268,9 +268,33 @@ test.each([
     'Invalid value 6 for configuration local.retention.ms: Value must not be more than retention.ms property value: 5',
   ],
   [{ 'retention.bytes': 5, 'local.retention.bytes': -1 }, 'Value must not be -1 as retention.bytes value is set as 5.'],
+  [{ 'remote.copy.lag.ms': -2 }, 'Invalid value -2 for configuration remote.copy.lag.ms: Value must be at least -1'],
+  [
+    { 'remote.copy.lag.ms': 6, 'local.retention.ms': 5 },
+    'Invalid value 6 for configuration remote.copy.lag.ms: Value must not exceed local.retention.ms .effective value: 5.',
+  ],
+  [{ 'remote.copy.lag.bytes': 2 }, 'Value must not exceed local.retention.bytes .effective value: 1.'],
   [{ 'remote.log.copy.disable': true }, 'must be set to the identical value'],
   [{ 'remote.storage.enable': false }, 'It is invalid to disable remote storage without deleting remote data.'],
 ])('rejects %o', async (change, message) => {
   const { broker } = await Rig.withTopic();
   await expect(broker.configure('t', change)).rejects.toThrow(new RegExp(`error 40: .*${message}`));
+});
+
+test.each([
+  [{ 'remote.copy.lag.ms': 10_000 }, [], [0, 5, 10]],
+  [{ 'remote.copy.lag.ms': 10_000, 'remote.copy.lag.bytes': 1200 }, [0, 5], [0, 5, 10]],
+  [{ 'remote.copy.lag.ms': 10_000, 'remote.copy.lag.bytes': 0 }, [0, 5, 10], [0, 5, 10]],
+  [{ 'remote.copy.lag.ms': -1, 'local.retention.bytes': 1201 }, [0], [0]],
+  [{ 'remote.copy.lag.ms': -1 }, [], []],
+  [{ 'remote.copy.lag.bytes': 100_000 }, [0, 5, 10], [0, 5, 10]],
+])('with %o uploads %j at once and %j in time', async (configs, atOnce, inTime) => {
+  const rig = await Rig.withTopic({ 'local.retention.bytes': -2, ...configs });
+  await rig.fill(16);
+  await rig.rounds(9);
+  expect(rig.uploaded).toEqual(atOnce);
+  await rig.rounds(3);
+  expect(rig.uploaded).toEqual(inTime);
+  await rig.until(rig.broker.node.broker.tiers.uploadNow(rig.broker.stored('t').log));
+  expect(rig.uploaded).toEqual([0, 5, 10]);
 });

@@ -36,8 +36,6 @@ export interface RemoteTier {
   readonly cleanedOffset: number;
   /** Uploads the closed segments and compacts the store. Gives the plan for what is left, unless this is a follower. */
   compact(signal: AbortSignal): Promise<CleaningPlan | undefined>;
-  /** The segments that are closed now go up with the next round, whatever `remote.copy.lag.*` says. */
-  hurryUploads(): void;
   /** Runs a compacted log's purge once the store has no earlier record of a key whose record it removes. */
   aroundPurge<T>(input: PurgeInput, signal: AbortSignal, purge: () => Promise<T>): Promise<T>;
 }

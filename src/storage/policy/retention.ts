@@ -1,7 +1,7 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { type GroupHold, unknownHold } from './group-hold.ts';
-import { acrossTiers, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
+import { acrossTiers, earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } from './summary.ts';
 
 export type DeletionReason = 'below-start-offset' | 'over-size' | 'expired';
 
@@ -113,13 +113,31 @@ type UploadVerdict = { segment: SegmentSummary } & (
   | { action: 'upload' }
   | { action: 'roll'; reason: 'past-local-retention' }
   | { action: 'none'; reason: 'uploaded' | 'below-start-offset' | 'copy-disabled' | 'active' | 'open-transaction' }
+  /** At `dueAtMs` it goes up, unless more records or an earlier segment decide first. */
+  | { action: 'none'; reason: 'copy-lag'; dueAtMs: number }
 );
 
-/** Gives one verdict for each local segment. Segments are uploaded in order, once no transaction in them is open. */
-export function planUploads(log: LogSummary, config: LogConfig, nowMs: number): UploadVerdict[] {
+/**
+ * When `remote.copy.lag.ms` lets a segment go up. As in Kafka, a timestamp in the future delays nothing. Nor is
+ * `max.compaction.lag.ms` overrun, since only what is in the store supersedes what is there.
+ */
+function copyTimeOf(segment: SegmentSummary, config: LogConfig, nowMs: number): number {
+  const newestMs = newestTimeOf(segment);
+  const overdueAtMs = config.compacts ? earliestTimeOf(segment) + config.maxCompactionLagMs : Infinity;
+  return newestMs > nowMs ? nowMs : Math.min(newestMs + (config.tiering?.copyLagMs ?? 0), overdueAtMs);
+}
+
+/**
+ * Gives one verdict for each local segment. Segments are uploaded in order, once no transaction in them is open. Those
+ * that end at or below `hurriedOffset` do not wait for `remote.copy.lag.*`.
+ */
+export function planUploads(log: LogSummary, config: LogConfig, nowMs: number, hurriedOffset = 0): UploadVerdict[] {
+  let laterBytes = bytesOf(log.segments);
+  let lagEndsAtMs = -Infinity;
   const remoteEndOffset = log.remote?.segments.at(-1)?.endOffset ?? 0;
   const active = log.segments.at(-1);
   return log.segments.map((segment): UploadVerdict => {
+    laterBytes -= segment.sizeBytes;
     if (!config.tiering?.copies && segment.endOffset > remoteEndOffset) {
       return { segment, action: 'none', reason: 'copy-disabled' };
     }
@@ -134,6 +152,9 @@ export function planUploads(log: LogSummary, config: LogConfig, nowMs: number): 
     if (segment.endOffset <= remoteEndOffset) return { segment, action: 'none', reason: 'uploaded' };
     if (segment.endOffset <= log.logStartOffset) return { segment, action: 'none', reason: 'below-start-offset' };
     if (segment.endOffset > log.lastStableOffset) return { segment, action: 'none', reason: 'open-transaction' };
+    const mayLag = segment.endOffset > hurriedOffset && laterBytes < (config.tiering?.copyLagBytes ?? 0);
+    if (mayLag) lagEndsAtMs = Math.max(lagEndsAtMs, copyTimeOf(segment, config, nowMs));
+    if (lagEndsAtMs > nowMs) return { segment, action: 'none', reason: 'copy-lag', dueAtMs: lagEndsAtMs };
     return { segment, action: 'upload' };
   });
 }

@@ -73,7 +73,7 @@ export interface RemoteLogManagerParts {
   termOf?: ((stored: StoredLog) => unknown) | undefined;
   describeNode(): Omit<OwnerNote, 'beat'>;
   cleanerConfig(): CleanerConfig;
-  /** Whether every broker can follow the replacement of one remote segment by several. */
+  /** A broker of an earlier release would take a segment that several have replaced for lost. */
   maySplit(): boolean;
 }
 
@@ -549,6 +549,11 @@ export class RemoteLogManager {
       prefixes.map((prefix) => remoteStorage.removeTemporaries(prefix, nowMs - orphanGraceMs)),
     );
     this.#cleanupDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : CLEANUP_INTERVAL_MS);
+  }
+
+  /** Uploads a log's closed segments, whatever `remote.copy.lag.*` says. */
+  async uploadNow(log: Log): Promise<void> {
+    await this.#tiered.get(log)?.upkeep.uploadNow();
   }
 
   /** Does all that is due for one log now. Resolves to whether that was anything. */

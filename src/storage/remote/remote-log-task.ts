@@ -10,7 +10,13 @@ import { expectAudited } from '../log/checks.ts';
 import { summariseForRetention } from '../log/groups.ts';
 import type { Log } from '../log/log.ts';
 import { ageSpanMsOf } from '../policy/max-age.ts';
-import { type DeletionReason, planTotalRetention, planUploads, type RetentionVerdict } from '../policy/retention.ts';
+import {
+  type DeletionReason,
+  planTotalRetention,
+  planUploads,
+  type RetentionVerdict,
+  uploadLag,
+} from '../policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
 import {
   endOffsetOf,
@@ -291,7 +297,12 @@ export class RemoteLogTask {
       log.config.tiering?.copies &&
       log.segments.active.baseOffset > Math.max(endOffsetOf(catalog), log.localLogStartOffset);
     const isDue = this.#remote.isServed && clock.wallMs() >= this.#inventoryDueAtMs;
-    if (!awaitsUpload && !isDue) return this.#applyStart();
+    // The leader is in no hurry with a segment that waits for its lag.
+    const lags =
+      awaitsUpload &&
+      log.config.tiering?.copyLagMs !== 0 &&
+      (await this.#summarise((summary, nowMs) => uploadLag(summary, log.config, nowMs).segments === 0));
+    if ((!awaitsUpload || lags) && !isDue) return this.#applyStart();
     await this.listAsFollower(remoteStorage);
     await this.#applyStart();
     if (!this.#term) this.#inventoryDueAtMs = clock.wallMs() + ROUNDS_BETWEEN_LOOKS * config.taskIntervalMs;
@@ -461,7 +472,9 @@ export class RemoteLogTask {
   async #uploadNext(remoteStorage: RemoteStorage, mayRoll: boolean): Promise<boolean> {
     const { log } = this.#remote;
     const next = await this.#summarise((summary, nowMs) => {
-      const verdict = planUploads(summary, log.config, nowMs).find(({ action }) => action !== 'none');
+      const verdict = planUploads(summary, log.config, nowMs, this.hurriedOffset).find(
+        ({ action }) => action !== 'none',
+      );
       if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
       return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
     });

@@ -174,9 +174,8 @@ export class RemoteUpkeep implements RemoteTier {
 
   async compact(signal: AbortSignal): Promise<CleaningPlan | undefined> {
     if (!this.#mayWork || !this.#remote.isServed) return undefined;
-    this.hurryUploads();
     try {
-      await untilAborted(this.#parts.runRound(), signal);
+      await untilAborted(this.uploadNow(), signal);
       return await untilAborted(this.#cleanEagerly(signal), signal);
     } catch (error) {
       if (!signal.aborted) throw error;
@@ -196,8 +195,9 @@ export class RemoteUpkeep implements RemoteTier {
     return plan;
   }
 
-  hurryUploads(): void {
+  uploadNow(): Promise<void> {
     this.#task.hurriedOffset = this.#remote.log.segments.active.baseOffset;
+    return this.#parts.runRound();
   }
 
   /** Does what is due now. In a test broker's jump, compaction disregards the dirty ratio, as it does on the disk. */
