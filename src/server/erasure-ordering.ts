@@ -84,7 +84,9 @@ function hasRoom({ eraser: { orders } }: BrokerContext, sizeBytes: number): bool
   return ids.length < MAX_ORDERS && sumOf(ids, (id) => orders.sizeOf(id)) + sizeBytes <= MAX_STORED_BYTES;
 }
 
-/** An order outlives its work, so that an old copy of a directory is erased too. The oldest go when there is no room. */
+/**
+ * An order outlives its work, so that an old copy of a directory is erased too. The oldest go when there is no room.
+ */
 async function makeRoom(sizeBytes: number, broker: BrokerContext): Promise<Uuid[]> {
   const forgotten: Uuid[] = [];
   for (const order of broker.eraser.orders.byId.values()) {

@@ -138,6 +138,18 @@ test.each(['in the place of', 'over'])('erases an old copy that is put back %s t
   expect([await readShorthand(again, 't'), filesWith(disk, SECRET)]).toEqual([KEPT, []]);
 });
 
+test('spares later writes when the history of leader epochs has lost its beginning', async () => {
+  const broker = await startFilled();
+  const id = await order(broker);
+  await broker.append('t', batchOf(`${SECRET}=new`));
+  await outcomeOf(broker, id);
+  const disk = await stop(broker);
+  writeFile(disk, '/data/t-0/leader-epoch-checkpoint', '0\n1\n0 6\n');
+  const again = await startOn(disk);
+  await outcomeOf(again, id);
+  expect(await readShorthand(again, 't')).toBe(`${KEPT} 5:${SECRET}=new`);
+});
+
 test('covers records from a higher epoch than the partition has', async () => {
   const disk = await stop(await startFilled());
   withFile(disk, fileOf(0, '.log'), 'write', (file) => file.write([Buffer.from([0, 0, 0, 9])], At.leaderEpoch));

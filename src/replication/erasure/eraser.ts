@@ -44,7 +44,9 @@ function ordersFor(orders: readonly ErasureOrder[], topicId: Uuid, partition: nu
   });
 }
 
-/** Carries out the stored orders on one broker: on each of its replicas, and on the copies that lie outside the logs. */
+/**
+ * Carries out the stored orders on one broker: on each of its replicas, and on the copies that lie outside the logs.
+ */
 export class Eraser implements EraserContext {
   readonly orders: ErasureOrders;
   readonly clock: Clock;

@@ -1,8 +1,8 @@
 // Applies the stored orders to one replica: to its own segments, and as the leader to the remote store.
 //
 // For each order the replica keeps a mark, below which its segments have none of the order's records. A mark rises only
-// once the new files are in place, and falls before those offsets can get other bytes, as by a truncation or a repair. So
-// records that come back from a slower replica are erased again. Until then consumers' fetches leave them out.
+// once the new files are in place, and falls before those offsets can get other bytes, as by a truncation or a repair.
+// So records that come back from a slower replica are erased again. Until then consumers' fetches leave them out.
 
 import type { ErasureOrder, OrderedEnd } from '../../metadata/erasure-orders.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
@@ -41,6 +41,8 @@ const FETCH_PAUSE_MS = 300;
 const UNDECIDED_POLL_MS = 500;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 30_000;
+/** While someone waits for a receipt, a failure is retried this often. */
+const WATCHED_RETRY_MS = 2000;
 
 /** What all of a broker's replicas share. */
 export interface EraserContext {
@@ -94,7 +96,7 @@ export class ReplicaEraser implements ErasureWatcher {
   #isRunning = false;
   /** While this is set the broker has no role in the partition. */
   #withheld: Latch | undefined;
-  #failure: (Obstacle & { count: number }) | undefined;
+  #failure: (Obstacle & { count: number; atMs: number }) | undefined;
   /** A record here has a header that is to be erased, and may yet be aborted or truncated. */
   #undecidedOffset = Infinity;
   #fetchedAtMs = -Infinity;
@@ -183,10 +185,8 @@ export class ReplicaEraser implements ErasureWatcher {
   }
 
   #taskOf({ order, end }: PartitionOrder, log: Log, epochs: LeaderEpochs): Task {
-    const erasure = erasureOf(order, {
-      endOffset: coveredEndOf(end, epochs, log.logEndOffset),
-      leaderEpoch: ANY_EPOCH,
-    });
+    const endOffset = coveredEndOf(end, epochs, log.logEndOffset);
+    const erasure = { ...erasureOf(order, { endOffset, leaderEpoch: ANY_EPOCH }), ordered: end };
     return { erasure, mark: this.#marks.orders[order.id] as ErasureMark };
   }
 
@@ -293,7 +293,7 @@ export class ReplicaEraser implements ErasureWatcher {
   #noteFailure(log: Log, cause: string, error: unknown): void {
     const count = this.#failure?.count ?? 0;
     const message = `The erasure has failed, and is tried again: ${messageOf(error)}`;
-    this.#failure = { cause, message, isRetriable: true, count: count + 1 };
+    this.#failure = { cause, message, isRetriable: true, count: count + 1, atMs: this.#context.clock.monotonicMs() };
     log.warn(message);
     this.#retry.set(backoffMs(FIRST_RETRY_MS, count, MAX_RETRY_MS));
   }
@@ -347,6 +347,7 @@ export class ReplicaEraser implements ErasureWatcher {
   #notePurged(log: Log, tasks: readonly Task[], segment: PurgedSegment): void {
     const { rewrittenSizes } = this.#marks;
     const { baseOffset, isRewritten } = segment;
+    if (isRewritten) this.#failure = undefined;
     if (isRewritten || baseOffset in rewrittenSizes)
       rewrittenSizes[baseOffset] = log.segments.sizeOf(log.segments.at(baseOffset));
     if (!isRewritten) return;
@@ -390,6 +391,7 @@ export class ReplicaEraser implements ErasureWatcher {
     const erasures = tasks.map(({ erasure }) => erasure);
     const onProgress = (readBytes: number, totalBytes: number): void => {
       this.#unreadStoreBytes = totalBytes - readBytes;
+      if (readBytes > 0) this.#failure = undefined;
     };
     const result = await turns.store
       .run(() => tiers.erase(log, { erasures, signal: log.closing, onProgress }))
@@ -442,7 +444,11 @@ export class ReplicaEraser implements ErasureWatcher {
     const task = this.#localTasks(log).find((each) => each.mark === mark);
     if (!task && !this.#inTrash.has(id) && !this.#owesStore(log, id)) return undefined;
     const obstacle = log.config.isDeletionHeld ? HELD : task && this.#isUndecided(task, log) ? UNDECIDED : undefined;
-    // A retry that is under way counts as work only once, or a store that hangs would be waited for without end.
+    if (this.#failure && this.#context.clock.monotonicMs() - this.#failure.atMs >= WATCHED_RETRY_MS) {
+      this.#retry.clear();
+      this.review();
+    }
+    // Later retries count as work only once they make progress, or a store that hangs would be waited for without end.
     const failure = this.#isRunning && this.#failure?.count === 1 ? undefined : this.#failure;
     if (obstacle ?? failure) return void findings.addObstacle(partition, (obstacle ?? failure) as Obstacle);
     const { segments } = log;

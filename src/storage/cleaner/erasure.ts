@@ -1,5 +1,5 @@
-// An erasure names keys and headers by digest, so that what is stored in order to erase a key does not hold it. A digest
-// is 4 bytes of a hash that is cheap enough to take of every record, and 16 of an HMAC-SHA-256, which decides.
+// An erasure names keys and headers by digest, so that what is stored in order to erase a key does not hold it. A
+// digest is 4 bytes of a hash that is cheap enough to take of every record, and 16 of an HMAC-SHA-256, which decides.
 
 import { createHmac } from 'node:crypto';
 import { asBuffer } from '../../platform/bytes.ts';
@@ -24,6 +24,8 @@ export interface Erasure {
   /** The log end offset and the leader epoch when it was ordered. */
   readonly endOffset: number;
   readonly leaderEpoch: number;
+  /** With ANY_EPOCH, the end is what one log's history of epochs makes of this pair, which is the order's own. */
+  readonly ordered?: { readonly endOffset: number; readonly leaderEpoch: number };
   readonly salt: Uint8Array;
   /** The digests of the keys, one after another. */
   readonly keys: Uint8Array;
@@ -144,9 +146,12 @@ function tablesOf(erasures: readonly Erasure[], kind: 'keys' | 'headers'): Diges
  * a later epoch. A replica's divergent tail can lie beyond the end, but in an earlier one.
  */
 export function covers(
-  order: Pick<Erasure, 'endOffset' | 'leaderEpoch'>,
+  order: Pick<Erasure, 'endOffset' | 'leaderEpoch' | 'ordered'>,
   { baseOffset, leaderEpoch }: Pick<BatchHeader, 'baseOffset' | 'leaderEpoch'>,
 ): boolean {
+  const { ordered } = order;
+  // A history that has lost its beginning must not make later writes pass for earlier ones.
+  if (ordered && baseOffset >= ordered.endOffset && leaderEpoch >= ordered.leaderEpoch) return false;
   if (baseOffset < order.endOffset) return order.leaderEpoch === ANY_EPOCH || leaderEpoch <= order.leaderEpoch;
   return leaderEpoch >= 0 && leaderEpoch < order.leaderEpoch;
 }
