@@ -13,7 +13,6 @@ import type { Log } from '../storage/log/log.ts';
 import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';
-import { remoteFrontOf } from '../storage/remote/front.ts';
 import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
 import type { IsrContext } from './isr.ts';
 import { deletedOffsetIn, type LeaderContext, LeaderState } from './leader-state.ts';
@@ -185,7 +184,7 @@ export class Partition {
         ? {
             leads: this.isLeader,
             leaderWallMs: () => context.replication?.wallMsOf(this.#image.leader),
-            remoteFront: (log) => context.tiers && remoteFrontOf(context.tiers, log),
+            remoteFront: (log) => context.tiers?.frontOf(log),
             onStartMoved: (log) => context.tiers?.noteStartMoved(log),
           }
         : undefined,

@@ -232,8 +232,7 @@ test('transactions and producers carry on when the start passes their records', 
     one.kill();
     await one.start();
     expect(await readCommitted(one, 't')).toBe('4:d=kept');
-    // A marker stays until its own time, or until a later record expires.
-    await expectStart(world, one, 2, atMs + MINUTE);
+    await expectStart(world, one, 4, atMs + MINUTE);
     await world.sleepUntil(atMs + GRACE_MS + MINUTE + GRACE_MS);
     expect(one.log.segments.all.map(({ sizeBytes }) => sizeBytes)).toEqual([0]);
   }));

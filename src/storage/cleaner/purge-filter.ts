@@ -99,7 +99,11 @@ export class PurgeFilter {
       }
     }
     if (survivors.count === header.recordCount) return batch;
-    return survivors.rebuild(header, header.attributes & Attribute.deleteHorizon ? header.baseTimestamp : undefined);
+    return survivors.rebuild(
+      header,
+      header.attributes & Attribute.deleteHorizon ? header.baseTimestamp : undefined,
+      true,
+    );
   }
 
   /** Maps the keys whose earlier records must go. Returns the offset of the first that did not fit, if the map fills. */

@@ -21,18 +21,18 @@ const STEP_MS = 100;
 /** A store that takes longer does not keep the start from passing whole segments. */
 const STORE_WAIT_MS = 300;
 
-/** Batches from the one that reaches `offset`. All records from where the read was to begin up to there are older. */
 export interface FrontRead {
-  readonly offset: number;
+  /** The records below this offset have been passed over, since they are older than was asked for. */
+  readonly olderOffset: number;
+  /** These are all the batches from there up to `endOffset`. The first may begin earlier. */
   readonly batches: Buffer;
+  readonly endOffset: number;
 }
 
 /** The remote tier, as far as the search needs it. */
 export interface RemoteFront {
   /** The first segment that ends above `offset`. Throws while the store's contents are not known. */
-  segmentFrom(
-    offset: number,
-  ): (RemoteSegmentSummary & { readonly hasUntimed?: boolean; readonly oldestMs?: number }) | undefined;
+  segmentFrom(offset: number): (RemoteSegmentSummary & { readonly hasUntimed?: boolean }) | undefined;
   /** Reads a part of that segment, and passes over the parts whose timestamps are all before `timestamp`. */
   read(offset: number, timestamp: number): Promise<FrontRead>;
 }
@@ -148,6 +148,11 @@ export class ExpiredFront {
     const isTimed = hasUntimed === false && maxTimestamp >= 0;
     const newestMs = Math.min(isTimed ? maxTimestamp : Infinity, arrivalBoundOf(segment, log.config));
     if (newestMs < stampedBeforeMs) return void this.#passTo(endOffset);
+    if (segment.recordCount === 0) {
+      this.#steps.add(endOffset, Math.max(this.#newestMs, newestMs - this.#agedByMs(endOffset - 1)));
+      this.#readOffset = endOffset;
+      return undefined;
+    }
     const arrivedMs = Math.min(this.#ages.arrivals.timeOf(offset), arrivalBoundOf(segment, log.config));
     const oldestMs = Math.min(segment.oldestMs ?? -Infinity, arrivedMs) - this.#agedByMs(offset);
     if (oldestMs >= cutoffMs && segment.recordCount === endOffset - segment.baseOffset) return oldestMs;
@@ -161,8 +166,10 @@ export class ExpiredFront {
     });
     if (!read) return cutoffMs;
     this.#download = undefined;
-    if (read.offset > offset) this.#passTo(read.offset);
+    if (read.olderOffset > offset) this.#passTo(read.olderOffset);
     this.#noteBatches(read.batches, cutoffMs, isTimed, arrivalBoundOf(segment, log.config));
+    if (this.#readOffset <= Math.max(offset, read.olderOffset) && this.#newestMs < cutoffMs)
+      this.#readOffset = read.endOffset;
     return undefined;
   }
 

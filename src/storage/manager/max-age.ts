@@ -418,7 +418,7 @@ class AgeWatch implements LogObserver {
     const dueTimes = planMaxAge({ ...summary, segments: shifted }, config, nowMs).map(
       ({ baseOffset, firstExpiryMs, purgeAtMs }, index) => {
         const segment = segments.at(baseOffset);
-        const isKnown = segment.baseOffset === baseOffset && 'oldestMs' in (summary.segments[index] ?? {});
+        const isKnown = segment.baseOffset === baseOffset && summary.segments[index]?.oldestMs !== undefined;
         // A segment below the start is about to be deleted whole.
         if (!isKnown || segments.spanOf(segment).endOffset <= log.localLogStartOffset) return Infinity;
         return Math.max(hurries ? firstExpiryMs : purgeAtMs, this.#stuck.get(segment) ?? -Infinity);

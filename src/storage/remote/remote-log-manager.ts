@@ -13,11 +13,13 @@ import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Erasure } from '../cleaner/erasure.ts';
 import { lookForDamage } from '../log/checks.ts';
+import type { RemoteFront } from '../log/expired-front.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { StoredLog } from '../manager/stored-log.ts';
 import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
 import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './contents.ts';
+import { remoteFrontOf } from './front.ts';
 import type { RemoteIo } from './io/remote-io.ts';
 import { ownersPrefix, partitionPrefix, progressPrefix, type SegmentName, topicPrefix, topicsPrefix } from './keys.ts';
 import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
@@ -97,6 +99,8 @@ export class RemoteLogManager {
   readonly #closing = new AbortController();
   readonly #tiered = new Map<Log, Tiered>();
   readonly #searches = new Semaphore(MAX_SEARCHES);
+  /** A log's start must not wait behind clients' searches. */
+  readonly #frontReads = new Semaphore(MAX_SEARCHES);
   readonly #updates = new Semaphore(1);
   readonly #taskSlots: Semaphore;
   readonly #rewriteSlots = new Semaphore(MAX_REWRITES);
@@ -320,6 +324,11 @@ export class RemoteLogManager {
       }
     }
     return undefined;
+  }
+
+  frontOf(log: Log): RemoteFront | undefined {
+    const remote = this.of(log);
+    return remote && remoteFrontOf(remote, new RemoteStorage(this.#parts.io, this.#closing.signal), this.#frontReads);
   }
 
   /** Gives the log's remote part if its catalog must be saved at once. */
