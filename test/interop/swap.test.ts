@@ -184,6 +184,18 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   await kafka.untilLeading('after-the-mistake');
   await expectAccess(kafka);
   expect(readdirSync(directory).filter((name) => name.endsWith('-stray'))).toEqual([]);
+
+  await kafka.stop();
+  const copy = join(kafka.scratch, 'imported');
+  for (const args of [
+    ['verify', directory],
+    ['explain', directory],
+    ['import', directory, '--to', copy],
+  ])
+    expect(await runKlamm(...args), args[0]).toMatchObject({ exitCode: 0 });
+  expect(JSON.parse((await runKlamm('doctor', directory, '--json')).stdout)).toHaveProperty('findings');
+  // The denied range has come along, and Kafka would ignore it at a lower level.
+  expect(readMetadataImage(nodeDisk, copy).level).toBe(33);
 }, 600_000);
 
 test("Klamm's own configs outlast a snapshot of Kafka's, but not their topic", async () => {
