@@ -15,6 +15,7 @@ export const CONFIG = {
   compacts: true,
   deleteRetentionMs: 1000,
   indexIntervalBytes: 4096,
+  maxAgeMs: Infinity,
   maxCompactionLagMs: Infinity,
   minCleanableDirtyRatio: 0,
   minCompactionLagMs: 0,

@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { EtcdMetadataLog } from '../../src/metadata/etcd/etcd-metadata-log.ts';
 import { readCluster, readClusterId, seedCluster } from '../../src/metadata/etcd/transfer.ts';
-import { firstRecords } from '../../src/metadata/local/format.ts';
+import { firstRecords } from '../../src/metadata/features.ts';
 import { configRecord } from '../../src/metadata/records.ts';
 import { systemRandom } from '../../src/platform/random.ts';
 import type { Condition, MetadataStore } from '../../src/platform/stores/metadata-store.ts';

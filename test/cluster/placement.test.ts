@@ -15,7 +15,9 @@ function clusterOf(racks: readonly (string | null)[], down: readonly number[] = 
   const image = new MetadataImage();
   const fixed = { epoch: 0, incarnationId: ZERO_UUID, endpoints: [], logDirs: [], inControlledShutdown: false };
   for (const [at, rack] of racks.entries()) {
-    image.apply(brokerRecord({ ...fixed, id: at + 1, rack, fenced: down.includes(at + 1), isCordoned: false }));
+    image.apply(
+      brokerRecord({ ...fixed, id: at + 1, rack, fenced: down.includes(at + 1), isCordoned: false, features: [] }),
+    );
   }
   const rules = { ...RULES, cluster: { brokers: image.brokers, spread: () => new Spread(image) } };
   const create = (name: string, count: number, replicationFactor: number, more = {}) => {

@@ -166,7 +166,7 @@ test.each([
     '1, 3',
   ],
   ['another voter', (disk) => appendLeaderChange(disk, [1, 4], 2), 'KLAMM_NOT_SINGLE_NODE', '1, 4'],
-  ['a newer level', (disk) => appendRecords(disk, [level(31)]), 'KLAMM_METADATA_UNSUPPORTED', 'level 31'],
+  ['a newer level', (disk) => appendRecords(disk, [level(34)]), 'KLAMM_METADATA_UNSUPPORTED', 'level 34'],
   ...['transaction.version', 'later.version'].map((name) => [
     `${name} at a newer level`,
     (disk) => appendRecords(disk, [{ type: 'FeatureLevel', name, featureLevel: 3 }]),

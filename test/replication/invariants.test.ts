@@ -62,7 +62,7 @@ describe('a broken invariant takes that log offline, and names the invariant', (
 test('the controller stores no broken partition, but still elects for one that was stored broken', () => {
   const image = new MetadataImage();
   const broker = { epoch: 5, incarnationId: ZERO_UUID, endpoints: [], logDirs: [], rack: null };
-  const flags = { fenced: false, inControlledShutdown: false, isCordoned: false };
+  const flags = { fenced: false, inControlledShutdown: false, isCordoned: false, features: [] };
   for (const id of [1, 2, 3]) image.apply(brokerRecord({ ...broker, ...flags, id }));
   const sound = { leader: 1, leaderEpoch: 0, partitionEpoch: 0, replicas: [1, 2], isr: [1, 2], directories: [] };
   const broken = { ...sound, isr: [1, 2, 3] };

@@ -29,7 +29,10 @@ export async function observe(broker: MemoryBroker, topic: string, partition: nu
 
   for (let count = 0; count < LOOKUPS && records.length > 0; count++) {
     const offset = startOffset + random.below(headers.at(-1).lastOffset + 1 - startOffset);
-    const holder = headers.findIndex(({ lastOffset }) => lastOffset >= offset);
+    // A fetch passes over empty batches that would fill its response, as far as the log's last.
+    const holder = headers.findIndex(
+      (header) => header.lastOffset >= offset && (header.recordCount > 0 || header === headers.at(-1)),
+    );
     const fetched = await broker.fetch(topic, offset, { partition, maxBytes: 1 });
     assert(fetched.records.equals(batches[holder]), `a fetch at ${offset} gave another batch`);
 

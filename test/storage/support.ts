@@ -62,6 +62,11 @@ export const offsetMarkIn = (disk: MemoryDisk) =>
   `/data/t-0/${namesIn(disk, '/data/t-0').find((name) => name.startsWith('klamm-start'))}`;
 
 export function age(broker: MemoryBroker, byMs: number, tiers?: { catchUp(): Promise<boolean> }): Promise<void> {
-  const { cleaner } = broker.node.broker.config.storage;
-  return ageLog(broker.stored('t'), byMs, { cleaner, tiers, turns: new Semaphore(1) });
+  const { config, storage } = broker.node.broker;
+  return ageLog(broker.stored('t'), byMs, {
+    cleaner: config.storage.cleaner,
+    maxAge: storage.maxAge,
+    tiers,
+    turns: new Semaphore(1),
+  });
 }

@@ -59,8 +59,8 @@ test.each([
   ],
   [
     'at a newer level',
-    (disk) => appendMetadata(disk, { type: 'FeatureLevel', name: 'metadata.version', featureLevel: 31 }),
-    /level 31/,
+    (disk) => appendMetadata(disk, { type: 'FeatureLevel', name: 'metadata.version', featureLevel: 34 }),
+    /level 34/,
   ],
 ])('a directory %s is rejected with nothing but reads, and no lock', async (_, change, message) => {
   const disk = await stoppedWithRecord();
