@@ -4,8 +4,9 @@ import { sumOf } from '../platform/lists.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Compaction } from '../storage/manager/clean-pass.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
+import { acrossTiers } from '../storage/policy/summary.ts';
 import { brokerSource, viewPartition } from './source/broker.ts';
-import { expectTopic, type NodeSource, narrowed } from './source/source.ts';
+import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from './source/source.ts';
 import { activeOf, type OfflinePartition } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
@@ -78,7 +79,7 @@ const MAX_COUNTS = 10;
 async function countLog(source: NodeSource, stored: StoredLog): Promise<{ records: number; endOffset: number }> {
   for (let attempt = 1; ; attempt++) {
     const view = await whenReady(() => viewPartition(stored));
-    const counts = await source.countRecords(view, view.log.segments, Infinity);
+    const counts = await countAcrossTiers(source, view, acrossTiers(view.log).segments, Infinity);
     if (counts.includes(undefined) && attempt < MAX_COUNTS) continue;
     return { records: sumOf(counts, (count) => count?.records ?? 0), endOffset: activeOf(view.log).endOffset };
   }

@@ -30,6 +30,7 @@ export interface ConfigReport {
 export function meaningOf(name: string, value: Value): string {
   if (!/\.(ms|bytes)$/.test(name)) return printValue(value) || 'empty';
   const amount = toNumber(value);
+  if (amount === -1 && name.includes('copy.lag.')) return `as local.retention.${name.split('.').at(-1)}`;
   if (amount === -2) return `as ${name.replace('local.', '')}`;
   if (amount < 0 || amount === Infinity) return 'no limit';
   if (amount === 0) return '0';
@@ -72,6 +73,7 @@ export function reportConfigs(config: LogConfig, own: Configs, layers: ConfigLay
     ...when(own.has('klamm.retention.groups'), 'klamm.retention.groups'),
     ...when(isTiered, 'remote.storage.enable', 'local.retention.ms', 'local.retention.bytes'),
     ...when(isTiered && own.has('remote.log.copy.disable'), 'remote.log.copy.disable'),
+    ...when((config.tiering?.copyLagMs ?? 0) > 0, 'remote.copy.lag.ms', 'remote.copy.lag.bytes'),
     own.has('internal.segment.bytes') ? 'internal.segment.bytes' : 'segment.bytes',
     'segment.ms',
     ...when(config.segmentJitterMs > 0, 'segment.jitter.ms'),
@@ -222,9 +224,8 @@ function describeMaxAge(config: LogConfig): string {
 function describeLimits({ deletes, compacts, retentionMs, retentionBytes, tiering, maxAgeMs }: LogConfig): string {
   const forEver = maxAgeMs < Infinity ? ' up to the maximum age' : ' for ever';
   const limits = deletes ? limitsOf(retentionMs, retentionBytes) : '';
-  if (compacts)
-    return `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : forEver}.`;
-  const whole = limits ? `A segment is deleted once ${limits}.` : `Records are kept${forEver}.`;
+  const latest = `Each key's latest record is kept${limits ? `, but a segment is deleted once ${limits}` : forEver}.`;
+  const whole = compacts ? latest : limits ? `A segment is deleted once ${limits}.` : `Records are kept${forEver}.`;
   if (!tiering?.copies) return whole;
   const local = limitsOf(tiering.localRetentionMs, tiering.localRetentionBytes);
   return `${whole} A closed segment is uploaded, and its local copy ${local && local !== limits ? `is deleted once ${local}` : 'stays as long'}.`;

@@ -35,7 +35,7 @@ const CLEANER_WAITS: Record<CleaningReport['waitsFor'], string> = {
 };
 
 export function deletionTimeOf(
-  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, mayGoForBudget, state, reason }: SegmentReport,
+  { goesAtMs, goesAfterBytes, cleanedAtMs, isProvisional, mayGoForBudget, tier, state, reason }: SegmentReport,
   cleaning: CleaningReport | null,
   nowMs: number,
   spell = formatMoment,
@@ -50,6 +50,7 @@ export function deletionTimeOf(
   if (state === 'clean' && goesAfterBytes === null) return 'as keys change';
   if (goesAfterBytes !== null) return 'after writes';
   if (mayGoForBudget) return 'when the budget needs room';
+  if (tier === 'remote' && state === 'dirty') return 'in a later pass';
   return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
 }
 

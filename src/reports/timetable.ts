@@ -7,7 +7,7 @@ import type { LogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers } from '../config/precedence.ts';
 import { type Cadence, firstRunFrom } from '../platform/time/cadence.ts';
 import { type MaxAgeVerdict, planMaxAge } from '../storage/policy/max-age.ts';
-import { planRetention, planTotalRetention, type RetentionVerdict } from '../storage/policy/retention.ts';
+import { planRetention, planTotalRetention, planUploads, type RetentionVerdict } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../storage/policy/summary.ts';
 import { activeOf, type Checks, type PartitionView, planLocalCopies, remoteOnlyCount } from './source/view.ts';
 
@@ -60,6 +60,7 @@ export function timetableOf(view: Timed, nowMs: number): Fate[] {
   const whole = acrossTiers(log);
   const localIndex = remoteOnlyCount(log);
   const copies = config.tiering ? planLocalCopies(log, config, nowMs) : [];
+  const uploads = config.tiering && view.checks ? planUploads(log, config, nowMs) : [];
   const ages = config.maxAgeMs < Infinity ? planMaxAge(whole, config, nowMs) : [];
   let [frontMs, goesAtMs] = [nowMs, nowMs];
   return planTotalRetention(log, config, nowMs).map((verdict, index): Fate => {
@@ -91,9 +92,10 @@ export function timetableOf(view: Timed, nowMs: number): Fate[] {
 
   /** A round must upload a segment before its copy can go, and rolls the active one for that only once it is due. */
   function uploadTimeOf(index: number): number {
-    const segment = log.segments[index] as SegmentSummary;
-    if (!view.checks || segment.endOffset <= (log.remote?.segments.at(-1)?.endOffset ?? 0)) return nowMs;
-    return checkFrom(view, segment === activeOf(log) ? dueTimeOf(copies[index] as RetentionVerdict, nowMs) : nowMs) + 1;
+    const upload = uploads[index];
+    if (!upload || upload.segment.endOffset <= (log.remote?.segments.at(-1)?.endOffset ?? 0)) return nowMs;
+    const rollAtMs = upload.segment === activeOf(log) ? dueTimeOf(copies[index] as RetentionVerdict, nowMs) : nowMs;
+    return checkFrom(view, 'dueAtMs' in upload ? upload.dueAtMs : rollAtMs) + 1;
   }
 }
 

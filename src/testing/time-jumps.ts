@@ -11,7 +11,7 @@ import { cleanClosed } from '../storage/manager/clean-pass.ts';
 import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import type { AgedSummary } from '../storage/policy/max-age.ts';
-import { planRetention } from '../storage/policy/retention.ts';
+import { planRetention, planUploads } from '../storage/policy/retention.ts';
 import { type Ageing, type LogSummary, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 
 class TimeJumps implements Ageing {
@@ -112,8 +112,16 @@ async function catchUp(stored: StoredLog, { cleaner, maxAge, tiers }: AgeingTool
       return cleaner.enabled ? cleanClosed(stored, log, cleaner, signal) : undefined;
     });
     const hasWorked = stored.log && (await tiers?.catchUp(stored.log));
-    if (!hasWorked || round === MAX_ROUNDS_OF_DUE_WORK) return (plan?.action === 'wait' && plan.dueAtMs) || Infinity;
+    if (hasWorked && round < MAX_ROUNDS_OF_DUE_WORK) continue;
+    return Math.min((plan?.action === 'wait' && plan.dueAtMs) || Infinity, await nextUploadOf(stored.expectLog()));
   }
+}
+
+/** In the store, a tombstone's time starts only after its upload, which `remote.copy.lag.ms` can put off. */
+async function nextUploadOf(log: Log): Promise<number> {
+  if (!log.config.compacts || !log.remote) return Infinity;
+  const verdicts = await whenReady(() => planUploads(log.summarise(), log.config, log.context.clock.wallMs()));
+  return verdicts.find((verdict) => verdict.action === 'none' && verdict.reason === 'copy-lag')?.dueAtMs ?? Infinity;
 }
 
 /**

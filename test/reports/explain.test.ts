@@ -89,6 +89,43 @@ test('a tiered topic shows where each segment lies', async () => {
   `);
 });
 
+test('a compacted topic in two tiers says how far each is clean, and what the lag keeps back', async () => {
+  const broker = await Clinic.start(TIERED);
+  const tiered = { 'remote.storage.enable': true, 'local.retention.ms': 1.5 * DAY, 'remote.copy.lag.ms': 1.5 * DAY };
+  await broker.createTopic('t', {
+    ...tiered,
+    'cleanup.policy': 'compact',
+    'min.cleanable.dirty.ratio': 0.9,
+    'segment.ms': HOUR,
+  });
+  for (let day = 0; day < 5; day++) {
+    await broker.write('t', { count: 10, key: (index) => `${index}` });
+    await broker.pass(day < 4 ? DAY : MINUTE);
+  }
+  expect((await outputOf(broker.run('explain', 't'))).split('CONFIG')[0]).toMatchInlineSnapshot(`
+    "t: 1 partition, 5 segments, 50 records, 2.27 KiB local, 3.40 KiB remote
+    Each key's latest record is kept for ever. A closed segment is uploaded, and its local copy is deleted once its newest record is 1d 12h old.
+
+    t-0: 50 records, 2.27 KiB local, 3.40 KiB remote, offsets 0-49
+      OFFSETS  RECORDS      SIZE  AGE  TIER    STATE   DELETED AT       REASON
+      0-9           10  1.13 KiB   4d  remote  clean   as keys change   it holds keys' latest records
+      10-19         10  1.13 KiB   3d  remote  dirty   in a later pass  not compacted yet
+      20-29         10  1.13 KiB   2d  remote  dirty   in a later pass  not compacted yet
+      30-39         10  1.13 KiB   1d  local   clean   as keys change   it holds keys' latest records; not uploaded yet
+      40-49         10  1.13 KiB   1m  local   active  after writes     the cleaner never cleans the active segment
+      The active segment rolls after 1.00 GiB more, or with the first write from 2027-01-19T09:00:00Z (in 59m) on.
+      Cleaner: The dirty ratio is 0%. It waits for writes: 10.2 KiB more in closed segments would pass min.cleanable.dirty.ratio (90%). Remote storage is compacted up to offset 10, and 66.7% dirty.
+      Remote: Remote storage holds 3.40 KiB in 3 segments, and the local log starts at offset 30. Uploads are up to date. remote.copy.lag.ms keeps 1 closed segment back, the first until 2027-01-19T20:00:00Z (in 11h 59m).
+
+    "
+  `);
+  const compacting = compactTopic(broker.node.broker, { topic: 't' });
+  await broker.pass();
+  expect((await compacting).partitions).toMatchObject([{ recordsBefore: 50, recordsAfter: 10 }]);
+  const { records, partitions } = await broker.explain('t');
+  expect([records, partitions[0].cleaning?.remote?.firstDirtyOffset]).toEqual([10, 50]);
+});
+
 describe('--set', () => {
   test('changes nothing, and foretells what the change then frees and who loses by it', async () => {
     const broker = await startWithFiveDays();

@@ -4,6 +4,7 @@
 import { expect, test } from 'vitest';
 import { sumOf } from '../../src/platform/lists.ts';
 import { buildBatch } from '../../src/record/build.ts';
+import { allowingTiers } from '../../src/reports/configs.ts';
 import { type PlanRequest, planDisk, planTopic } from '../../src/reports/plan/plan.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { seededRandom } from '../support/random.ts';
@@ -146,6 +147,15 @@ test('plans a maximum age and a budget', () => {
   expect(Number(trimmed.budget?.keptMs) / ((1e11 / bytesPerDay) * 86_400_000)).toBeCloseTo(0.94, 1);
   expect(plan(BUDGET, 'retention.ms=1h').budget?.outcome).toBe('fits');
   expect(plan(BUDGET, 'cleanup.policy=compact,delete').budget?.outcome).toBe('rejects');
+});
+
+test("sizes a compacted topic's remote tier by its keys, and its disk by local retention", () => {
+  const set = ['cleanup.policy=compact', 'remote.storage.enable=true', 'local.retention.ms=1h', 'segment.bytes=64MiB'];
+  const layers = { ...DEFAULTS.layers, file: allowingTiers(new Map()) };
+  const { remote, partition } = planDisk({ messageBytes: 1000, recordsPerSecond: 100, keys: 1e7, set }, { layers });
+  expect(partition?.boundBy).toBe('retention.ms');
+  // The clean part, as much again that is dirty, and the copy of a pass.
+  expect(Number(remote?.peakBytes) / 1.07e10).toBeCloseTo(3, 0);
 });
 
 const DEFAULTS = { layers: { broker: new Map(), cluster: new Map(), file: new Map() } };

@@ -127,6 +127,46 @@ test('a jump waits for groups, with segments and tombstones, but not beyond a ma
   expect(await contents()).toEqual(['', '', '']);
 });
 
+test.each([{}, { 'min.compaction.lag.ms': DAY_MS }, { 'remote.copy.lag.ms': DAY_MS, 'local.retention.ms': DAY_MS }])(
+  'one jump compacts the remote tier and removes its tombstones, with %j',
+  async (more) => {
+    const store = temporaryDir();
+    const config = { 'remote.log.storage.system.enable': true, 'klamm.remote.url': `file://${store}` };
+    const tiered = { 'remote.storage.enable': true, 'local.retention.ms': 1000, 'cleanup.policy': 'compact', ...more };
+    const broker = await start({ config, topics: { t: { config: tiered, records: recordsOf('a=<1> b=<2> c=<3>') } } });
+    const inStore = () =>
+      readdirSync(store, { recursive: true, encoding: 'utf8' })
+        .filter((name) => name.endsWith('.log'))
+        .flatMap((name) => readFileSync(`${store}/${name}`, 'latin1').match(/<\d>/g) ?? []);
+    await broker.advanceTime('2d');
+    expect(inStore()).toEqual(['<1>', '<2>', '<3>']);
+    await broker.produce('t', recordsOf('a=<4> b'));
+    await broker.advanceTime('3d');
+    expect(await shorthandIn(broker, 't')).toBe('c=<3> a=<4>');
+    expect(inStore().sort()).toEqual(['<3>', '<4>']);
+  },
+);
+
+test('a jump applies a maximum age in the remote tier', async () => {
+  const store = temporaryDir();
+  const config = { 'remote.log.storage.system.enable': true, 'klamm.remote.url': `file://${store}` };
+  const tiered = { 'remote.storage.enable': true, 'local.retention.ms': 1000, 'klamm.retention.max.ms': 5 * DAY_MS };
+  const records = [{ value: '<young>' }, { value: '<old>', timestamp: Date.now() - 3 * DAY_MS }];
+  const broker = await start({ config, topics: { t: { config: tiered, records } } });
+  const inStore = () =>
+    readdirSync(store, { recursive: true, encoding: 'utf8' })
+      .filter((name) => name.endsWith('.log'))
+      .flatMap((name) => readFileSync(`${store}/${name}`, 'latin1').match(/<\w+>/g) ?? []);
+  await broker.advanceTime('1d');
+  expect(inStore()).toEqual(['<young>', '<old>']);
+  await broker.advanceTime('1d');
+  expect(await broker.read('t')).toHaveLength(1);
+  await broker.advanceTime('72m');
+  expect(inStore()).toEqual(['<young>']);
+  await broker.advanceTime('3d');
+  expect([inStore(), await broker.read('t')]).toEqual([[], []]);
+});
+
 test('with the cleaner turned off, only compacting on request cleans', async () => {
   const topics = { c: { ...COMPACTED, records: recordsOf('a=1 a=2') } };
   const broker = await start({ topics, config: { 'log.cleaner.enable': false } });

@@ -5,7 +5,7 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import { bytesOf, groupBy, maxOf, sumOf } from '../../platform/lists.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
-import { type AgedSummary, graceMsOf, planMaxAge } from '../../storage/policy/max-age.ts';
+import { graceMsOf, planMaxAge } from '../../storage/policy/max-age.ts';
 import { acrossTiers, earliestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { withTimes } from '../explain/expiry.ts';
 import { reportWaiting, type WaitingReport } from '../explain/segments.ts';
@@ -182,10 +182,14 @@ export async function unfinishedErasures(
 }
 
 /** Gives the segments whose bytes should be gone, and when the first should have been. */
-function overdueIn({ log, config, checks }: PartitionView, nowMs: number, isSure: (segment: AgedSummary) => boolean) {
+function overdueIn(
+  { log, config, checks }: PartitionView,
+  nowMs: number,
+  isSure: (segment: SegmentSummary) => boolean,
+) {
   const whole = acrossTiers(log);
   return planMaxAge(whole, config, nowMs).flatMap(({ firstExpiryMs, lastExpiryMs }, index) => {
-    const segment = whole.segments[index] as AgedSummary;
+    const segment = whole.segments[index] as SegmentSummary;
     const hasRecords = segment.sizeBytes > 0 && segment.oldestMs !== Infinity;
     const expiredAtMs = Math.min(isSure(segment) ? firstExpiryMs : Infinity, lastExpiryMs);
     // A running broker has the grace period for a record that arrived expired, too.

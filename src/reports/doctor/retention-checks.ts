@@ -66,7 +66,8 @@ export function sizeOnlyRetention(
 }
 
 export function retentionOnCompacted({ name, config, settings }: TopicView): Finding | undefined {
-  if (config.deletes || !config.compacts) return undefined;
+  // A tiered topic's local retention goes by them.
+  if (config.deletes || !config.compacts || config.tiering) return undefined;
   const idle = [
     ...(settings.has('retention.ms') && config.retentionMs < Infinity ? ['retention.ms'] : []),
     ...(settings.has('retention.bytes') && config.retentionBytes < Infinity ? ['retention.bytes'] : []),

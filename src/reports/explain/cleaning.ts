@@ -7,6 +7,7 @@ import { bytesOf } from '../../platform/lists.ts';
 import { emptyFacts } from '../../storage/format/segment-list.ts';
 import { type CleaningPlan, firstDirtyOffsetOf, planCleaning } from '../../storage/policy/cleaning.ts';
 import { describeHold } from '../../storage/policy/group-hold.ts';
+import { planRemoteCleaning, remoteCleanedOffsetOf } from '../../storage/policy/remote-cleaning.ts';
 import { holdOf, planRetention } from '../../storage/policy/retention.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
 import { activeOf, type PartitionView } from '../source/view.ts';
@@ -29,7 +30,45 @@ export interface CleaningReport {
   readonly tombstonePassAtMs: number | null;
   /** Until then, no pass of any kind touches a segment. */
   readonly untouchedUntilMs: number | null;
+  /** Only a tiered log has this. The fields above are then about its local segments. */
+  readonly remote: RemoteCleaning | null;
   readonly why: string;
+}
+
+/** The remote segments have a checkpoint and passes of their own. */
+interface RemoteCleaning {
+  readonly firstDirtyOffset: number;
+  readonly dirtyRatio: number;
+  /** The next pass is due at this time, unless more is uploaded first. */
+  readonly passAtMs: number | null;
+  readonly why: string;
+}
+
+function reportRemoteCleaning(view: PartitionView, isOn: boolean, nowMs: number): RemoteCleaning | null {
+  const { log, config } = view;
+  if (!log.remote) return null;
+  const horizonLimitOffset = Math.max(view.cleaner.firstDirtyOffset ?? -1, log.logStartOffset);
+  const { tombstoneLimitOffset = holdOf(log, config)?.offset ?? Infinity } = view;
+  const limits = { horizonLimitOffset, tombstoneLimitOffset: Math.min(horizonLimitOffset, tombstoneLimitOffset) };
+  const planAt = (atMs: number): CleaningPlan => planRemoteCleaning(log, config, limits, atMs);
+  const plan = planAt(nowMs);
+  let [atMs, next] = [nowMs, plan];
+  for (let steps = 0; steps < MIN_STEPS && next.action === 'wait' && next.dueAtMs; steps++) {
+    atMs = Math.max(atMs + 1, next.dueAtMs);
+    next = planAt(atMs);
+  }
+  const passAtMs = isOn && next.action === 'clean' ? atMs : null;
+  const firstDirtyOffset = remoteCleanedOffsetOf(log.remote.segments, log.remote.startOffset);
+  const isClean = firstDirtyOffset >= (log.remote.segments.at(-1)?.endOffset ?? 0);
+  const state = isClean
+    ? 'has no superseded values'
+    : `is compacted up to offset ${firstDirtyOffset}, and ${formatShare(plan.dirtyRatio)} dirty`;
+  const work = next.reason === 'tombstones-due' ? 'for its tombstones ' : '';
+  const pass =
+    passAtMs === null
+      ? ''
+      : ` A pass ${work}there is due ${passAtMs > nowMs ? `at ${formatMoment(passAtMs, nowMs)}` : 'now'}.`;
+  return { firstDirtyOffset, dirtyRatio: plan.dirtyRatio, passAtMs, why: `Remote storage ${state}.${pass}` };
 }
 
 export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowMs: number): CleaningReport | null {
@@ -41,6 +80,7 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
   const [waitsFor, why] = isOn
     ? describeWait(view, forecast, nowMs)
     : (['cleaner-enabled', 'It is turned off, by log.cleaner.enable or log.cleaner.threads.'] as const);
+  const remote = reportRemoteCleaning(view, isOn, nowMs);
   return {
     firstDirtyOffset: firstDirtyOffsetOf(log, view.cleaner),
     dirtyRatio,
@@ -50,7 +90,13 @@ export function reportCleaning(view: PartitionView, cleaner: CleanerConfig, nowM
     rollAtMs: forecast.rollAtMs ?? null,
     tombstonePassAtMs: forecast.tombstonePassAtMs ?? null,
     untouchedUntilMs: forecast.rewriteAtMs ?? cleaningFailure?.retryAtMs ?? null,
-    why: [why, ...describeTombstones(view, forecast, nowMs), ...describeHeld(view)].join(' '),
+    remote,
+    why: [
+      why,
+      ...describeTombstones(view, forecast, nowMs),
+      ...describeHeld(view, remote),
+      ...(remote ? [remote.why] : []),
+    ].join(' '),
   };
 }
 
@@ -114,11 +160,15 @@ function describeTombstones({ cleaner }: PartitionView, forecast: CleaningForeca
   return [`The oldest tombstones are removed in the first pass after ${formatMoment(tombstonesDueAtMs, nowMs)}.`];
 }
 
-function describeHeld({ heldOffset, log, config }: PartitionView): string[] {
+function describeHeld({ heldOffset, log, config }: PartitionView, remote: RemoteCleaning | null): string[] {
   if (heldOffset === undefined) return [];
   const hold = holdOf(log, config);
   if (hold && hold.offset <= heldOffset)
     return [`Tombstones from offset ${heldOffset} on are due, but stay, since ${describeHold(hold)}.`];
+  if (remote && remote.firstDirtyOffset <= heldOffset)
+    return [
+      `Tombstones from offset ${heldOffset} on are due, but stay until remote storage has been compacted past them.`,
+    ];
   return [
     `Tombstones and markers from offset ${heldOffset} on are due, but stay until every replica has been compacted past them. A broker that is down holds them up.`,
   ];

@@ -1,7 +1,7 @@
 // What a maximum age takes of segments that do not expire whole. Only their records' own timestamps tell.
 
 import { sumOf } from '../../platform/lists.ts';
-import { type AgedSummary, expiryOf, planMaxAge } from '../../storage/policy/max-age.ts';
+import { expiryOf, planMaxAge } from '../../storage/policy/max-age.ts';
 import { acrossTiers, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { type ExpiredPart, expiredJob } from '../source/segment-walk.ts';
 import type { NodeSource } from '../source/source.ts';
@@ -9,7 +9,7 @@ import { dirOf, type PartitionView, type RecordCount, remoteOnlyCount } from '..
 
 /** Gives local segments the times of their oldest records, where only a count has found those. */
 export function withTimes(view: PartitionView, localCounts: readonly (RecordCount | undefined)[]): PartitionView {
-  const segments = view.log.segments.map((segment: AgedSummary, index) => {
+  const segments = view.log.segments.map((segment, index) => {
     const { oldestTimestamp, records = 0 } = localCounts[index] ?? {};
     if (segment.oldestMs !== undefined || oldestTimestamp === undefined) return segment;
     // Records without a timestamp go by their arrival.

@@ -8,7 +8,13 @@ import { dirNameOf } from '../../storage/format/file-names.ts';
 import { trimLimitOf } from '../../storage/policy/budget.ts';
 import { describeHold, type GroupHold } from '../../storage/policy/group-hold.ts';
 import { graceMsOf, type MaxAgeVerdict } from '../../storage/policy/max-age.ts';
-import { heldBackBytes, holdOf, type RetentionVerdict, uploadLag } from '../../storage/policy/retention.ts';
+import {
+  heldBackBytes,
+  holdOf,
+  planUploads,
+  type RetentionVerdict,
+  uploadLag,
+} from '../../storage/policy/retention.ts';
 import { planRoll } from '../../storage/policy/roll.ts';
 import { acrossTiers, earliestTimeOf, newestTimeOf, type SegmentSummary } from '../../storage/policy/summary.ts';
 import { budgetedLogOf } from '../budget.ts';
@@ -82,11 +88,11 @@ export function reportSegments(
     const { baseOffset, endOffset, sizeBytes } = segment;
     const fate = fates[index] as Fate;
     const { verdict, leavesDiskAtMs } = fate;
-    const state = segment === activeOf(log) ? 'active' : stateOf(segment, cleaning);
+    const cleaned = index < localIndex ? (cleaning?.remote ?? null) : cleaning;
+    const state = segment === activeOf(log) ? 'active' : stateOf(segment, cleaned);
     const goesAfterBytes = verdict.reason === 'empty-active-segment' ? Infinity : (roomBytes[index] as number);
-    const isInPass = baseOffset < (cleaning?.passLimitOffset ?? -1);
-
-    const passAtMs = isInPass ? (cleaning?.passAtMs ?? Infinity) : Infinity;
+    const isInPass = index < localIndex ? state === 'dirty' : baseOffset < (cleaning?.passLimitOffset ?? -1);
+    const passAtMs = isInPass ? (cleaned?.passAtMs ?? Infinity) : Infinity;
     const localTier = sizeBytes > 0 && endOffset <= uploadedOffset ? 'both' : 'local';
     const tier = index < localIndex ? 'remote' : localTier;
     // DeleteRecords has emptied the segment, so it is deleted as soon as it rolls.
@@ -160,7 +166,7 @@ function describeCopy(leavesDiskAtMs: number, goesAtMs: number, nowMs: number): 
   return `; its local copy is deleted ${leavesDiskAtMs <= nowMs ? 'at the next check' : `in ${formatDuration(leavesDiskAtMs - nowMs)}`}`;
 }
 
-function stateOf({ endOffset }: SegmentSummary, cleaning: CleaningReport | null): SegmentReport['state'] {
+function stateOf({ endOffset }: SegmentSummary, cleaning: { firstDirtyOffset: number } | null): SegmentReport['state'] {
   if (!cleaning) return 'closed';
   return endOffset <= cleaning.firstDirtyOffset ? 'clean' : 'dirty';
 }
@@ -204,8 +210,9 @@ function whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs }: Case)
     case 'no-time-limit':
       return bySize ? `within retention.bytes${bySize}` : 'retention has no limit';
     case 'policy-does-not-delete':
-      if (config.tiering) return "the broker's cleanup.policy is compact, and a tiered topic is never compacted";
-      return config.compacts ? COMPACTED[state] : 'cleanup.policy is empty, so nothing is deleted';
+      if (config.compacts) return COMPACTED[state];
+      if (config.tiering) return "the broker's cleanup.policy is compact, and only its own compacts a tiered topic";
+      return 'cleanup.policy is empty, so nothing is deleted';
     case 'deletion-held':
       return 'deletion is on hold until klamm release';
     case 'not-below-high-watermark':
@@ -306,7 +313,8 @@ export interface RemoteReport {
 }
 
 /** Gives null for a log that is not tiered. */
-export function reportRemote({ log, config }: PartitionView, nowMs: number): RemoteReport | null {
+export function reportRemote(view: PartitionView, nowMs: number): RemoteReport | null {
+  const { log, config } = view;
   if (!config.tiering) return null;
   const { segments = [], problem } = log.remote ?? {};
   const lag = uploadLag(log, config, nowMs);
@@ -314,9 +322,16 @@ export function reportRemote({ log, config }: PartitionView, nowMs: number): Rem
     lag.segments > 0
       ? `Waiting for upload: ${counted(lag.segments, 'segment')} of ${formatBytes(lag.sizeBytes)}.`
       : 'Uploads are up to date.';
+  const lagging = planUploads(log, config, nowMs).flatMap((verdict) => ('dueAtMs' in verdict ? verdict.dueAtMs : []));
   const sentences = [
     `Remote storage holds ${formatBytes(bytesOf(segments))} in ${counted(segments.length, 'segment')}, and the local log starts at offset ${log.logStartOffset}.`,
     config.tiering.copies ? backlog : 'remote.log.copy.disable stops further uploads.',
+    ...lagging
+      .slice(0, 1)
+      .map(
+        (atMs) =>
+          `remote.copy.lag.ms keeps ${counted(lagging.length, 'closed segment')} back, the first until ${formatMoment(checkFrom(view, atMs), nowMs)}.`,
+      ),
     ...(problem === undefined ? [] : [`Remote storage is failing, so local segments are kept: ${problem}`]),
   ];
   return {

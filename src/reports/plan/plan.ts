@@ -8,6 +8,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import { BUDGET_MARKS, budgetSegmentBytes, exemptionOf } from '../../storage/policy/budget.ts';
 import { firstDirtyOffsetOf } from '../../storage/policy/cleaning.ts';
+import { remoteCleanedOffsetOf } from '../../storage/policy/remote-cleaning.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import {
   budgetOf,
@@ -20,7 +21,7 @@ import {
 } from '../configs.ts';
 import { lastActivityOf, measureWrites } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
-import { expectTopic, type NodeSource } from '../source/source.ts';
+import { countAcrossTiers, expectTopic, type NodeSource } from '../source/source.ts';
 import { localConfigOf, type TopicView } from '../source/view.ts';
 import {
   type Flow,
@@ -227,14 +228,22 @@ const uploadIntervalMsOf = (layers: ConfigLayers): number =>
   Number(brokerValue('remote.log.manager.task.interval.ms', layers));
 
 /** The store holds whole segments, with their indexes, and never the active one. */
-function planRemote({ config, layers, traffic, partitions }: Load, local: PartitionPlan): PlanReport['remote'] {
+function planRemote({ config, layers, traffic, partitions, keys }: Load, local: PartitionPlan): PlanReport['remote'] {
   const bytesPerMs = (traffic.recordsPerSecond * traffic.storedRecordBytes) / 1000 / partitions;
-  const keptBytes =
-    Math.min(
-      bytesPerMs * config.maxAgeMs,
-      config.deletes ? Math.min(bytesPerMs * config.retentionMs, config.retentionBytes) : Infinity,
-    ) +
-    bytesPerMs * uploadIntervalMsOf(layers);
+  const roundMs = uploadIntervalMsOf(layers);
+  // Its objects go at once, and its passes follow the uploads.
+  const {
+    keptBytes: limitBytes,
+    boundBy,
+    peakBytes,
+  } = sizePartition({
+    config: { ...config, fileDeleteDelayMs: 0, segmentBytes: local.segmentBytes },
+    bytesPerMs,
+    keptBytes: ((keys ?? Infinity) * traffic.cleanRecordBytes) / partitions,
+    checkIntervalMs: roundMs,
+    cleanerBackoffMs: roundMs,
+  });
+  const keptBytes = boundBy === 'compaction' ? peakBytes : limitBytes + bytesPerMs * roundMs;
   const everyBytes = indexedEveryBytes(traffic, config.indexIntervalBytes);
   const withIndexes = partitions * (1 + indexEntryBytes(bytesPerMs / everyBytes) / everyBytes);
   return {
@@ -325,11 +334,15 @@ async function measureTopic(source: NodeSource, topic: TopicView): Promise<Measu
   );
 
   const parts = topic.partitions.map((view) => {
-    const firstDirtyOffset = topic.config.compacts ? firstDirtyOffsetOf(view.log, view.cleaner) : 0;
-    const clean = view.log.segments.slice(0, -1).filter(({ endOffset }) => endOffset <= firstDirtyOffset);
-    return { view, clean, dirty: acrossTiers(view.log).segments.slice(clean.length) };
+    const { log } = view;
+    const cleanedOffset = log.remote
+      ? remoteCleanedOffsetOf(log.remote.segments, log.remote.startOffset)
+      : firstDirtyOffsetOf(log, view.cleaner);
+    const { segments } = acrossTiers(log);
+    const clean = segments.slice(0, -1).filter(({ endOffset }) => topic.config.compacts && endOffset <= cleanedOffset);
+    return { view, clean, dirty: segments.slice(clean.length) };
   });
-  const counts = await Promise.all(parts.map(({ view, clean }) => source.countRecords(view, clean, Infinity)));
+  const counts = await Promise.all(parts.map(({ view, clean }) => countAcrossTiers(source, view, clean, Infinity)));
   const keys = sumOf(counts.flat(), (count) => count?.records ?? 0);
   const cleanRecordBytes = keys > 0 ? sumOf(parts, ({ clean }) => bytesOf(clean)) / keys : null;
   const dirty = parts.flatMap((part) => part.dirty);

@@ -320,6 +320,7 @@ export function viewPartition(stored: StoredLog): PartitionView {
     config: log.config,
     log: summary,
     cleaner: stored.cleanerState,
+    tombstoneLimitOffset: stored.tombstoneLimitOffset,
     unknownEnd: log.unknownEnd,
     ...(stored.heldOffset < Infinity && { heldOffset: stored.heldOffset }),
     cleaningFailure: failure && {

@@ -51,7 +51,9 @@ export interface PartitionView {
   /** Set by a directory, in which a stop may have interrupted a swap. */
   readonly swapPaths?: SwapPaths;
   readonly cleaner: CleanerState;
-  /** From this offset on, tombstones that are due wait for another replica. */
+  /** A running broker removes no tombstone from this offset on. */
+  readonly tombstoneLimitOffset?: number;
+  /** From this offset on, tombstones that are due wait for another replica, a group or the remote store. */
   readonly heldOffset?: number;
   readonly cleaningFailure: { readonly cause: string; readonly count: number; readonly retryAtMs: number } | undefined;
   readonly openTransactions: readonly OpenTransaction[];
@@ -199,7 +201,12 @@ export function spanOf(config: LogConfig): ['segment.ms' | 'max.compaction.lag.m
 export function localConfigOf(config: LogConfig): LogConfig {
   const { tiering } = config;
   return tiering
-    ? { ...config, retentionMs: tiering.localRetentionMs, retentionBytes: tiering.localRetentionBytes }
+    ? {
+        ...config,
+        deletes: config.deletes || config.compacts,
+        retentionMs: tiering.localRetentionMs,
+        retentionBytes: tiering.localRetentionBytes,
+      }
     : config;
 }
 
