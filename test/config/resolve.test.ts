@@ -29,6 +29,7 @@ test("a topic with nothing set has Kafka's defaults", () => {
     writeCaching: false,
     indexIntervalBytes: 4096,
     isDeletionHeld: false,
+    maxAgeMs: Infinity,
     maxCompactionLagMs: Infinity,
     maxDecompressedMessageBytes: 2_147_483_639,
     maxMessageBytes: 1_048_588,
