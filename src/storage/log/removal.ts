@@ -76,10 +76,14 @@ async function removeDue(log: Log, plan: () => Removal[], explanations?: Record<
   });
   if (count === 0) return;
   // The next segment must be on the disk first, or a loss of power could take the log end offset with the others.
-  const flushedOffset = segments.active.baseOffset;
-  await log.flusher.flushClosed().catch((error: unknown) => {
-    if (!isDiskFull(error)) throw error;
-  });
+  const keptOffset = segments.all[count]?.baseOffset ?? Infinity;
+  const isFlushed = keptOffset < Math.min(log.recoveryPoint, segments.active.baseOffset);
+  const flushedOffset = isFlushed ? keptOffset : segments.active.baseOffset;
+  if (!isFlushed) {
+    await log.flusher.flushClosed().catch((error: unknown) => {
+      if (!isDiskFull(error)) throw error;
+    });
+  }
   const gone = await whenReady(() => {
     const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);
     const summaries = log.summarise().segments;
