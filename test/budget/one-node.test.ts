@@ -41,6 +41,13 @@ test.each([
   }),
 );
 
+test('counts the reserve, which is written only with the first record', () =>
+  play(1, { ...LIMITED, 'klamm.log.dir.reserve.bytes': MIB }, async ([node]) => {
+    await node.create('t');
+    await node.fill('t', MAX_BYTES);
+    expectHeld(node);
+  }));
+
 test('gives each log directory a budget of its own', () =>
   play(1, { ...LIMITED, 'log.dirs': '/a,/b' }, async ([node]) => {
     await node.create('t', {}, [[1], [1]]);

@@ -49,7 +49,7 @@ export class DirectoryHealth {
     const onFailure = (error: unknown): KlammError => this.fail('a write failed', error);
     this.writeBehind = new WriteBehind(machine, path, this.queue, maxFiles, onFailure);
     this.flushes = new Semaphore(Math.min(MAX_FLUSHES, maxFiles));
-    this.#reserve = new Reserve(machine, path, reserveBytes);
+    this.#reserve = new Reserve(machine, path, reserveBytes, (file) => this.budget?.usage.recount(file));
   }
 
   fail(what: string, cause: unknown): KlammError {
@@ -130,11 +130,13 @@ class Reserve {
   readonly #machine: Pick<Machine, 'disk' | 'random'>;
   readonly #directory: string;
   readonly #wantedBytes: number;
+  readonly #onResize: (path: string) => void;
   #targetBytes: number | undefined;
   /** This is undefined until the file has been looked at. */
   #heldBytes: number | undefined;
 
-  constructor(machine: Pick<Machine, 'disk' | 'random'>, directory: string, wantedBytes: number) {
+  constructor(machine: Pick<Machine, 'disk' | 'random'>, directory: string, wantedBytes: number, onResize: (path: string) => void) {
+    this.#onResize = onResize;
     this.#machine = machine;
     this.#directory = directory;
     this.#wantedBytes = wantedBytes;
@@ -174,6 +176,7 @@ class Reserve {
         file.write(chunks, this.#heldBytes);
       }
     });
+    this.#onResize(this.#path);
   }
 
   /** Gives up to `sizeBytes` back to the disk, but keeps `keptShare`. Returns whether it gave any. */
@@ -184,6 +187,7 @@ class Reserve {
     if (leftBytes >= heldBytes) return false;
     this.#heldBytes = leftBytes;
     withFile(disk, this.#path, 'write', (file) => file.truncate(leftBytes));
+    this.#onResize(this.#path);
     return true;
   }
 }
