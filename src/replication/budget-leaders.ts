@@ -71,6 +71,16 @@ export class TrimRequester {
     this.#sender = sender;
   }
 
+  /** Whether the broker has failed its latest request, or has yet to respond to it. */
+  isAway(id: number): boolean {
+    return id < 0 || id === this.#sender.brokerId || this.failures.has(id) || this.#inFlight.has(id);
+  }
+
+  /** Lets the leaders accept records again. */
+  endShortage(): Promise<void> {
+    return this.send([], 0, undefined);
+  }
+
   /** Sends each leader its part, and adopts the starts that come back. With a shortage, `trims` names every log. */
   async send(trims: readonly Trim[], maxBytes: number, shortage: string | undefined): Promise<void> {
     const byLeader = groupBy(trims, ({ partition }) => partition.image.leader);

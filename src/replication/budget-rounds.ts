@@ -104,7 +104,7 @@ export class BudgetRounds {
   async close(): Promise<void> {
     this.#lift();
     await this.#task.stop();
-    await this.#leaders?.send([], 0, undefined);
+    await this.#leaders?.endShortage();
   }
 
   #lift(): void {
@@ -239,9 +239,9 @@ export class BudgetRounds {
       };
       const logs = this.#replicas.flatMap((replica) => look(replica.log, () => this.#describe(replica)));
       expectAll();
-      const { maxBytes, wantedBytes, usage } = budget;
+      const { maxBytes, wantedBytes, isOverdue, usage } = budget;
       const usedBytes = usage.usedBytes - usage.leavingBytes;
-      const plan = planBudget({ maxBytes, usedBytes, wantedBytes, logs }, this.#context.clock.wallMs());
+      const plan = planBudget({ maxBytes, usedBytes, wantedBytes, isOverdue, logs }, this.#context.clock.wallMs());
       const trims = plan.verdicts
         .filter(({ startOffset, uploadOffset }) => startOffset + uploadOffset > 0)
         .flatMap((verdict) => look(verdict.log.log, () => ({ ...trimOf(verdict), isCut: verdict.rewrites })));
@@ -266,18 +266,19 @@ export class BudgetRounds {
         partition.isLeader || !log.config.retentionGroups
           ? undefined
           : (this.#leaders?.heldFromOffsets.get(log) ?? Infinity),
+      isLeaderAway: !partition.isLeader && (this.#leaders?.isAway(partition.image.leader) ?? true),
       isUncuttable: this.#uncuttable.has(log.segments.at(log.localLogStartOffset)),
     };
   }
 
-  /** A log that groups hold is always named, so that its leader says how far they are. */
+  /** Some logs are always named: to learn how far their groups are, or whether their leader is back. */
   async #askLeaders(trims: readonly Trim[], namesAll: boolean): Promise<void> {
     if (!this.#leaders) return;
     const { maxBytes, shortage, description } = this.budget;
     const wishes = new Map(trims.map((trim) => [trim.log, trim]));
     const named = this.#replicas.flatMap(({ partition, log }) => {
       if (partition.isAssignedLeader) return [];
-      const isNamed = namesAll || log.config.retentionGroups;
+      const isNamed = namesAll || log.config.retentionGroups || this.#leaders?.isAway(partition.image.leader);
       return wishes.get(log) ?? (isNamed ? { partition, log, startOffset: 0, uploadOffset: 0 } : []);
     });
     const isFull = shortage !== undefined && this.budget.isNearlyFull;
@@ -292,13 +293,13 @@ export class BudgetRounds {
   #hurry({ log: planned, uploadOffset, waitingBytes }: BudgetVerdict<Planned>, isStuck: boolean): void {
     const { stored, log, summary, config, cleanerState } = planned;
     if (uploadOffset > 0) this.#makers.hurryUploads(log);
-    if (!config.compacts || !cleanerState) return;
+    if (!config.compacts || config.tiering || !cleanerState) return;
     const firstDirtyOffset = firstDirtyOffsetOf(summary, cleanerState);
     const dirtyBytes = bytesOf(summary.segments.filter(({ endOffset }) => endOffset > firstDirtyOffset));
     const hasTombstones = (cleanerState.tombstonesDueAtMs ?? 0) <= this.#context.clock.wallMs();
     // With producers rejected, the dirty ratio would never be reached.
     const mayHelp = dirtyBytes > MIN_DIRTY_SHARE * this.budget.maxBytes || (hasTombstones && firstDirtyOffset > 0);
-    if ((waitingBytes > 0 && uploadOffset === 0) || (isStuck && mayHelp)) this.#makers.hurryCompaction(stored);
+    if (waitingBytes > 0 || (isStuck && mayHelp)) this.#makers.hurryCompaction(stored);
   }
 
   async #remove({ log: { stored, log }, dueBytes, evictOffset }: BudgetVerdict<Planned>): Promise<void> {
@@ -371,7 +372,7 @@ export class BudgetRounds {
   #noteShortage(plan: BudgetPlan<Planned>): void {
     const { budget } = this;
     const silent = [...(this.#leaders?.failures ?? [])].flatMap(([id, { cause }]) =>
-      plan.verdicts.some(({ log, startOffset }) => startOffset > 0 && log.partition.image.leader === id)
+      plan.verdicts.some(({ log, reason }) => reason === 'leader-away' && log.partition.image.leader === id)
         ? ` Broker ${id} does not trim the partitions that it leads, as one of an earlier release would not. ${cause}`
         : [],
     );
@@ -385,7 +386,7 @@ export class BudgetRounds {
     if (this.#warning.stands) this.#context.logger.info(`${this.#directory.path} has room in its budget again.`);
     this.#warning.stands = false;
     this.budget.shortage = undefined;
-    await this.#leaders?.send([], this.budget.maxBytes, undefined);
+    await this.#leaders?.endShortage();
   }
 
   /** Returns whether the warning was logged. */
@@ -414,6 +415,7 @@ const KEPT: Record<BudgetReason, string> = {
   'deletion-held': 'waits for klamm release',
   'waiting-for-group': 'waits for klamm.retention.groups',
   uncommitted: 'is behind an open transaction or uncommitted',
+  'leader-away': 'waits for its leader',
   'not-uploaded': 'is not uploaded',
 };
 

@@ -405,6 +405,7 @@ class ProducedBatch implements Write {
   #rejectUnverified(error: unknown): void {
     const errorCode = this.partition.errorCodeFor(error);
     const { version } = this.#pending.call;
+    if (errorCode === ErrorCode.KAFKA_STORAGE_ERROR) this.partition.traffic.failedProduceRequests++;
     const isTooNew = errorCode === ErrorCode.TRANSACTION_ABORTABLE && version < FIRST_VERSION_WITH_ABORTABLE;
     this.#response.errorCode = isTooNew ? ErrorCode.INVALID_TXN_STATE : errorCode;
     this.#response.errorMessage = messageOf(error);

@@ -9,6 +9,7 @@ import { DirectoryUsage, type UsageParts } from './directory-usage.ts';
 
 /** Producers are held back for at most this long, and then get an error. */
 const MAX_HOLD_MS = 5000;
+const OVERDUE_MS = 2000;
 /** Checkpoints and their like are written whether or not there is room. */
 const SMALL_FILES_BYTES = 16 * BLOCK_BYTES;
 /** A larger batch would push out most other records. */
@@ -39,7 +40,7 @@ export class DirectoryBudget {
   /** The bytes that have been let in during this turn, and may not have been written yet. */
   #stagedBytes = 0;
   #roundEnd: Latch | undefined;
-  #holdLimit: Timer | undefined;
+  #hold: { sinceMs: number; limit: Timer } | undefined;
 
   constructor(path: string, maxBytes: number, parts: Omit<UsageParts, 'onGrowth'>) {
     this.#path = path;
@@ -58,6 +59,10 @@ export class DirectoryBudget {
 
   get needsRoom(): boolean {
     return this.isNearlyFull || this.usage.usedBytes + this.wantedBytes > this.maxBytes;
+  }
+
+  get isOverdue(): boolean {
+    return this.shortage !== undefined || this.#clock.monotonicMs() - (this.#hold?.sinceMs ?? Infinity) > OVERDUE_MS;
   }
 
   /** Completes the sentence "The directory ...". */
@@ -114,11 +119,14 @@ export class DirectoryBudget {
   #awaitRound(writer: 'producer' | 'follower', sizeBytes: number): Promise<void> {
     this.#wantedBytes[writer] = Math.max(this.#wantedBytes[writer], sizeBytes);
     this.#roundEnd ??= createLatch();
-    this.#holdLimit ??= this.#clock.after(MAX_HOLD_MS, () => {
-      this.shortage ??= `Making room has taken more than ${formatDuration(MAX_HOLD_MS)}.`;
-      this.#holdLimit = undefined;
-      this.#wakeWriters();
-    });
+    this.#hold ??= {
+      sinceMs: this.#clock.monotonicMs(),
+      limit: this.#clock.after(MAX_HOLD_MS, () => {
+        this.shortage ??= `Making room has taken more than ${formatDuration(MAX_HOLD_MS)}.`;
+        this.#hold = undefined;
+        this.#wakeWriters();
+      }),
+    };
     this.onPressure();
     return this.#roundEnd.opened;
   }
@@ -130,8 +138,8 @@ export class DirectoryBudget {
     this.#promisedBytes = hasFreed && !fits ? producer : 0;
     // Followers that got on have made no producer wait.
     if (fits || (hasFreed && producer === 0)) {
-      this.#holdLimit?.cancel();
-      this.#holdLimit = undefined;
+      this.#hold?.limit.cancel();
+      this.#hold = undefined;
     }
     this.#wakeWriters();
   }

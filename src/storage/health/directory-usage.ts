@@ -95,6 +95,7 @@ export class DirectoryUsage {
       this.recount(parentPath);
       return;
     }
+    if (!parent.children) return;
     try {
       const status = this.#parts.disk.stat(path);
       this.#countedFiles++;

@@ -44,6 +44,8 @@ export interface BudgetedLog {
   readonly cleanerState?: CleanerState | undefined;
   /** A follower gives what its leader has told it, since only a leader knows how far the waiting groups are. */
   readonly heldFromOffset?: number | undefined;
+  /** The partition has no leader that would move its start now. */
+  readonly isLeaderAway?: boolean;
   /** A segment of the log could not be rewritten, so its segments go whole. */
   readonly isUncuttable?: boolean;
 }
@@ -54,6 +56,8 @@ export interface BudgetedDirectory<L extends BudgetedLog> {
   readonly usedBytes: number;
   /** The largest batch that waits for room. */
   readonly wantedBytes?: number;
+  /** Writers have waited long, so other topics are no longer spared for the sake of uploads or the cleaner. */
+  readonly isOverdue?: boolean;
   readonly logs: readonly L[];
 }
 
@@ -67,6 +71,7 @@ export type BudgetReason =
   | 'deletion-held'
   | 'waiting-for-group'
   | 'uncommitted'
+  | 'leader-away'
   | 'not-uploaded';
 
 /** The fields are in the order in which room is made. An offset of 0 asks for nothing. */
@@ -147,7 +152,7 @@ export function exemptionOf({
 /** The budget moves the log's start no further than this now. */
 export function trimLimitOf(log: BudgetedLog): number {
   const { summary, config, heldFromOffset = heldFromOffsetOf(summary, config) } = log;
-  return exemptionOf(log) ? 0 : Math.min(heldFromOffset, summary.lastStableOffset);
+  return exemptionOf(log) || log.isLeaderAway ? 0 : Math.min(heldFromOffset, summary.lastStableOffset);
 }
 
 /** Waiting groups hold the records from here on. No other topic is trimmed for groups that merely cannot be asked. */
@@ -193,7 +198,7 @@ export function planBudget<L extends BudgetedLog>(directory: BudgetedDirectory<L
       reason: exemptionOf(log) ?? (isOver ? 'within-share' : 'within-budget'),
     }),
   );
-  const offers = isOver ? verdicts.map((verdict) => offerOf(verdict, maxBytes, logs.length, nowMs)) : [];
+  const offers = isOver ? verdicts.map((verdict) => offerOf(verdict, directory, nowMs)) : [];
   let leftBytes = excessBytes - sumOf(verdicts, ({ dueBytes }) => dueBytes);
 
   for (const { verdict, endOffset, sizeBytes, waits } of oldestFirst(offers.flatMap(({ copies }) => copies))) {
@@ -211,9 +216,7 @@ export function planBudget<L extends BudgetedLog>(directory: BudgetedDirectory<L
     shareBytes = topicBytes - 1;
     verdict[piece.waits ? 'waitingBytes' : 'trimmedBytes'] += sizeBytes;
     if (!piece.waits) Object.assign(verdict, { startOffset, cutPosition, rewrites: cutPosition !== undefined });
-    else if (verdict.reason === 'within-share') {
-      verdict.reason = startOffset > verdict.log.summary.lastStableOffset ? 'uncommitted' : 'waiting-for-group';
-    }
+    else if (verdict.reason === 'within-share') verdict.reason = reasonToWait(verdict.log, startOffset);
   }
 
   for (const { verdict, records, isHeld } of offers) {
@@ -221,6 +224,11 @@ export function planBudget<L extends BudgetedLog>(directory: BudgetedDirectory<L
   }
   const freedBytes = sumOf(verdicts, (each) => each.dueBytes + each.evictedBytes + each.trimmedBytes);
   return { excessBytes, freedBytes, waitingBytes: sumOf(verdicts, (each) => each.waitingBytes), shareBytes, verdicts };
+}
+
+function reasonToWait({ isLeaderAway, summary }: BudgetedLog, offset: number): BudgetReason {
+  if (isLeaderAway) return 'leader-away';
+  return offset > summary.lastStableOffset ? 'uncommitted' : 'waiting-for-group';
 }
 
 /** What one log could give up, from its front. */
@@ -234,7 +242,8 @@ interface Offer {
   readonly isHeld?: boolean;
 }
 
-function offerOf(verdict: BudgetVerdict, maxBytes: number, logCount: number, nowMs: number): Offer {
+function offerOf(verdict: BudgetVerdict, directory: BudgetedDirectory<BudgetedLog>, nowMs: number): Offer {
+  const { maxBytes, logs, isOverdue } = directory;
   const { summary, config, cleanerState } = verdict.log;
   const dueCount = countDeleted(summary, config, nowMs);
   const segments = summary.segments.slice(dueCount).filter(({ sizeBytes }) => sizeBytes > 0);
@@ -243,7 +252,7 @@ function offerOf(verdict: BudgetVerdict, maxBytes: number, logCount: number, now
   const whole = (segment: SegmentSummary, waits: boolean): Piece => {
     return { verdict, endOffset: segment.endOffset, sizeBytes: footprintOf(segment), timeMs: timeOf(segment), waits };
   };
-  const segmentBytes = budgetSegmentBytes(maxBytes, logCount, bytesOf(segments));
+  const segmentBytes = budgetSegmentBytes(maxBytes, logs.length, bytesOf(segments));
 
   const { tiering } = config;
   if (tiering) {
@@ -254,13 +263,13 @@ function offerOf(verdict: BudgetVerdict, maxBytes: number, logCount: number, now
       segment === summary.segments.at(-1) && segment.sizeBytes <= segmentBytes;
     const awaited = summary.segments.slice(Math.max(dueCount, count)).filter((segment) => !isGrowing(segment));
     const uploads = tiering.copies ? awaited.map((segment) => whole(segment, true)) : [];
-    // While the store fails, other topics give way to this one only down to their fair share.
-    if (summary.remote?.problem) return { ...offer, copies, records: uploads };
-    return { ...offer, copies: [...copies, ...uploads] };
+    // While the store fails or is slow, other topics give way to this one, but only down to their fair share.
+    const isLate = isOverdue || summary.remote?.problem;
+    return isLate ? { ...offer, copies, records: uploads } : { ...offer, copies: [...copies, ...uploads] };
   }
 
   const cleaning = cleanerState && planCleaning(summary, config, cleanerState, nowMs);
-  if (cleaning?.action === 'clean') {
+  if (cleaning?.action === 'clean' && !isOverdue) {
     // Compaction may free all of the dirty part, so no smaller topic is trimmed before it has been tried.
     const { firstDirtyOffset, limitOffset } = cleaning;
     const dirty = segments.filter(({ endOffset }) => endOffset > firstDirtyOffset && endOffset <= limitOffset);
