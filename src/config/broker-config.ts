@@ -51,7 +51,9 @@ export function resolveStorageConfig(layers: ConfigLayers) {
     highWatermarkCheckpointIntervalMs: number('replica.high.watermark.checkpoint.interval.ms'),
     recoveryThreadsPerDirectory: number('num.recovery.threads.per.data.dir'),
     /** This is the budget of each log directory. */
-    maxDirectoryBytes: unlimitedIfNegative(toNumber(agreedValue(BUDGET, layers))),
+    maxDirectoryBytes: budgetUpgradeWarning(layers)
+      ? Infinity
+      : unlimitedIfNegative(toNumber(agreedValue(BUDGET, layers))),
     reserveBytes: number('klamm.log.dir.reserve.bytes'),
     scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
@@ -92,6 +94,14 @@ export function resolveBrokerConfig(layers: ConfigLayers) {
 const BYTES_PER_PARTITION = 32 << 10;
 const MIN_RECORD_ROOM_BYTES = 1 << 20;
 
+/** A leader of an earlier release trims for no follower, which would then fill up and have to reject all records. */
+export function budgetUpgradeWarning(layers: ConfigLayers): string | undefined {
+  const [brokerId] = layers.earlierBrokerIds ?? [];
+  const maxBytes = brokerReader(layers).number(BUDGET);
+  if (brokerId === undefined || unlimitedIfNegative(maxBytes) === Infinity) return undefined;
+  return `${BUDGET}=${maxBytes} cannot apply while broker ${brokerId} runs an earlier release. Upgrade that broker, or unregister it if it is gone.`;
+}
+
 /** Explains why the budget in these layers is too small for a log directory with this many partitions, if it is. */
 export function budgetRejection(layers: ConfigLayers, partitionCount = 0): string | undefined {
   const { number } = brokerReader(layers);
@@ -117,8 +127,8 @@ export function storageConflicts(layers: ConfigLayers): ConfigError[] {
     reject('log.cleaner.dedupe.buffer.size', 'log.cleaner.dedupe.buffer.size must be at least 1MB per cleaner thread.');
   }
 
-  const tooSmall = budgetRejection(layers);
-  if (tooSmall) conflicts.push(new ConfigError(BUDGET, tooSmall));
+  const budgetFault = budgetRejection(layers) ?? budgetUpgradeWarning(layers);
+  if (budgetFault) conflicts.push(new ConfigError(BUDGET, budgetFault));
 
   const cordoned = toList(brokerValue('cordoned.log.dirs', layers));
   const missing = cordoned.filter((directory) => !logDirs.includes(directory)).join(', ');

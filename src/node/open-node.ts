@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { resolveBrokerConfig } from '../config/broker-config.ts';
+import { budgetUpgradeWarning, resolveBrokerConfig } from '../config/broker-config.ts';
 import { resolveClusterConfig } from '../config/cluster-config.ts';
 import {
   type ConfigLayers,
@@ -236,7 +236,11 @@ const HELD = `Deletion is on hold (${DELETION_HOLD}): retention, compaction and 
 function logHoldChanges(logger: Logger): (layers: ConfigLayers) => void {
   let before: string[] = [];
   return (layers) => {
-    const reasons = [...(isDeletionHeld(layers) ? [HELD] : []), ...disagreementWarnings(layers)];
+    const reasons = [
+      isDeletionHeld(layers) ? HELD : [],
+      budgetUpgradeWarning(layers) ?? [],
+      disagreementWarnings(layers),
+    ].flat();
     for (const reason of reasons) if (!before.includes(reason)) logger.warn(reason);
     if (before.includes(HELD) && !reasons.includes(HELD)) logger.info('The hold on deletion has ended.');
     before = reasons;

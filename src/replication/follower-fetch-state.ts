@@ -9,7 +9,6 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { FetchSpan } from '../protocol/own-messages.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import { isFiller } from '../record/build.ts';
-import { Attribute, type Batch } from '../record/header.ts';
 import type { EpochStart } from '../storage/format/epochs.ts';
 import { decodeSnapshot } from '../storage/format/producer-snapshot.ts';
 import { appendAsFollower, checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
@@ -198,7 +197,9 @@ export class FollowerFetchState {
     const deletedOffset = Math.min(logStartOffset, log.logEndOffset);
     hideRecordsBefore(log, deletedOffset);
     const fetched = records ? checkedFollowerBatches(records as Buffer, log.logEndOffset, this.leaderEpoch) : [];
-    const { batches, room } = this.#withinBudget(fetched);
+    // Room is freed through the internal topics, so they never wait for it.
+    const budget = isInternalTopic(stored.topic) ? undefined : stored.directory.health.budget;
+    const { batches = fetched, room } = budget?.admitFetched(fetched) ?? {};
     const [first] = batches;
     if (first && first.header.baseOffset < log.logEndOffset) {
       // The leader's log starts inside a batch, which only comes whole, and cannot be asked for from its base.
@@ -236,22 +237,6 @@ export class FollowerFetchState {
     const saving =
       inherits || deletedOffset !== this.#deletedOffset ? this.#saveOffsets(log, deletedOffset) : undefined;
     if (saving || room) void this.#pauseFor(Promise.all([saving, room]));
-  }
-
-  /**
-   * Gives the batches for which the directory's budget has room, and a wait if there are more. Markers and internal
-   * topics always fit, since room is freed through them.
-   */
-  #withinBudget(batches: Batch[]): { batches: Batch[]; room?: Promise<void> } {
-    const { budget } = this.#stored.directory.health;
-    if (!budget || isInternalTopic(this.partition.topic.name)) return { batches };
-    let roomBytes = budget.followerRoomBytes;
-    for (const [index, { header }] of batches.entries()) {
-      roomBytes -= budget.costOf(header.sizeBytes);
-      if (roomBytes >= 0 || header.attributes & Attribute.control) continue;
-      return { batches: batches.slice(0, index), room: budget.awaitFollowerRoom(header.sizeBytes) };
-    }
-    return { batches };
   }
 
   /** The next fetch tells the leader, which then acknowledges a DeleteRecords, so the start is saved before it. */

@@ -115,6 +115,17 @@ test('takes effect at once when it is set, and cuts large segments rather than d
     }
   }));
 
+test('holds from the start after a power cut, also to a budget that was lowered meanwhile', () =>
+  play(1, { [BUDGET]: 2 * MAX_BYTES }, async ([node]) => {
+    await node.create('t');
+    await node.fill('t', 2.2 * MAX_BYTES, { acks: -1 });
+    const endOffset = await node.endOffset('t');
+    node.broker.end('power cut');
+    await node.start(LIMITED);
+    expect(await node.append('t', node.batch())).toBe(endOffset);
+    expect(node.used() / MAX_BYTES).toBeCloseTo(0.97, 1);
+  }));
+
 test('splits a large segment while there is room for its copy', () =>
   play(1, {}, async ([node]) => {
     await node.create('t');

@@ -17,7 +17,13 @@ function logOf(topic: string, count: number, { fromMs = 0, config = {}, summary 
     return { baseOffset: 10 * index, endOffset: 10 * index + 10, sizeBytes: SEGMENT_BYTES, ...times };
   });
   const offsets = { logStartOffset: 0, lastStableOffset: 10 * count, highWatermark: 10 * count };
-  return { topic, isInternal: false, summary: { ...offsets, segments, ...summary }, config: { ...CONFIG, ...config }, ...rest };
+  return {
+    topic,
+    isInternal: false,
+    summary: { ...offsets, segments, ...summary },
+    config: { ...CONFIG, ...config },
+    ...rest,
+  };
 }
 
 /** The budget is 100 MiB, so 107 MiB are ten too many. */

@@ -4,6 +4,7 @@ import { NotReady } from '../../platform/disk/not-ready.ts';
 import { createLatch, type Latch } from '../../platform/semaphore.ts';
 import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import { Attribute, type Batch } from '../../record/header.ts';
 import { BLOCK_BYTES, BUDGET_MARKS, budgetSegmentBytes, SEGMENT_OVERHEAD_BYTES } from '../policy/budget.ts';
 import { DirectoryUsage, type UsageParts } from './directory-usage.ts';
 
@@ -25,7 +26,7 @@ export class DirectoryBudget {
   readonly usage: DirectoryUsage;
   /** Nothing is let in until the first survey has ended. */
   isCounted = false;
-  /** While a segment is being copied, producers may add only this much, so that the rest of the copy fits. */
+  /** While a segment is being copied, writers may add only this much, so that the rest of the copy fits. */
   allowanceBytes = Infinity;
   /** Why no room is being made, while that is so. */
   shortage: string | undefined;
@@ -76,7 +77,7 @@ export class DirectoryBudget {
   }
 
   /** The room that a batch takes, with its share of a segment's other files. */
-  costOf(sizeBytes: number): number {
+  #costOf(sizeBytes: number): number {
     const segmentBytes = budgetSegmentBytes(this.maxBytes, this.logCount, 0);
     return Math.ceil(sizeBytes + (SEGMENT_OVERHEAD_BYTES + BLOCK_BYTES) * Math.min(1, sizeBytes / segmentBytes));
   }
@@ -88,7 +89,7 @@ export class DirectoryBudget {
       const message = `The batch has ${sizeBytes} bytes, which is more than half of ${BUDGET} (${maxBytes}).`;
       throw new ApiError(ErrorCode.RECORD_LIST_TOO_LARGE, message);
     }
-    const neededBytes = this.costOf(sizeBytes) + BLOCK_BYTES;
+    const neededBytes = this.#costOf(sizeBytes) + BLOCK_BYTES;
     const fits =
       this.usage.usedBytes + this.#stagedBytes + neededBytes <= maxBytes && neededBytes <= this.allowanceBytes;
     if (shortage !== undefined && (!fits || this.isNearlyFull)) {
@@ -103,17 +104,25 @@ export class DirectoryBudget {
     this.allowanceBytes -= neededBytes;
   }
 
-  /** How much a follower may append now. */
-  get followerRoomBytes(): number {
+  /**
+   * Gives the fetched batches that a follower has room for. If there are more, `room` resolves once it is worth fetching
+   * them again. A marker always fits, since it frees room.
+   */
+  admitFetched(batches: Batch[]): { batches: Batch[]; room?: Promise<void> } {
     const { maxBytes } = this;
     const ceilingBytes = Math.max(maxBytes, BUDGET_MARKS.ceiling * maxBytes - SMALL_FILES_BYTES);
     const limitBytes = this.#promisedBytes > 0 ? maxBytes - this.#promisedBytes : ceilingBytes;
-    return this.isCounted ? limitBytes - this.usage.usedBytes : 0;
-  }
-
-  /** Resolves once it is worth fetching a batch again for which there was no room. */
-  awaitFollowerRoom(sizeBytes: number): Promise<void> {
-    return this.#awaitRound('follower', Math.min(this.costOf(sizeBytes), MAX_BATCH_SHARE * this.maxBytes));
+    let roomBytes = this.isCounted ? Math.min(limitBytes - this.usage.usedBytes, this.allowanceBytes) : 0;
+    for (const [index, { header }] of batches.entries()) {
+      // A batch from before the budget may be too large for it.
+      const neededBytes = Math.min(this.#costOf(header.sizeBytes), MAX_BATCH_SHARE * maxBytes);
+      if (neededBytes > roomBytes && !(header.attributes & Attribute.control)) {
+        return { batches: batches.slice(0, index), room: this.#awaitRound('follower', neededBytes) };
+      }
+      roomBytes -= neededBytes;
+      this.allowanceBytes -= neededBytes;
+    }
+    return { batches };
   }
 
   #awaitRound(writer: 'producer' | 'follower', sizeBytes: number): Promise<void> {

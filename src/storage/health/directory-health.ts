@@ -135,7 +135,12 @@ class Reserve {
   /** This is undefined until the file has been looked at. */
   #heldBytes: number | undefined;
 
-  constructor(machine: Pick<Machine, 'disk' | 'random'>, directory: string, wantedBytes: number, onResize: (path: string) => void) {
+  constructor(
+    machine: Pick<Machine, 'disk' | 'random'>,
+    directory: string,
+    wantedBytes: number,
+    onResize: (path: string) => void,
+  ) {
     this.#onResize = onResize;
     this.#machine = machine;
     this.#directory = directory;

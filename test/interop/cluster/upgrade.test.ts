@@ -100,6 +100,27 @@ test('klamm.retention.groups is rejected until the last broker of the release ha
   await until('the topic', async () => (await create()).errorCode === 0);
 });
 
+test('klamm.log.dir.max.bytes waits for the last broker of the release to be upgraded', async () => {
+  const settings = { 'klamm.log.dir.max.bytes': 50_000_000 };
+  const cluster = await startCluster({
+    brokers: 2,
+    perBroker: (id) => (id === 2 ? { program: released() } : { settings }),
+  });
+  onTestFinished(() => cluster.close());
+  const [current, old] = cluster.brokers;
+  const resources = [
+    { resourceType: 4, resourceName: '', configs: [{ name: 'klamm.log.dir.max.bytes', value: '60000000' }] },
+  ];
+  const set = async () => (await current.send(IncrementalAlterConfigs, 1, { resources })).responses[0];
+  expect((await set()).errorMessage).toContain('while broker 2 runs an earlier release');
+  await until('the warning', () => current.output().includes('=50000000 cannot apply while broker 2'));
+  await stopCleanly(old);
+  old.program = CURRENT;
+  await old.start();
+  await until('the change', async () => (await set()).errorCode === 0);
+  await until('the budget', () => current.output().includes('(klamm.log.dir.max.bytes) is 57.2 MiB'));
+});
+
 test.each(['stop', 'kill'] as const)(
   'a directory and a store that the release wrote open whole after a %s',
   async (end) => {
