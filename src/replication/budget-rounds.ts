@@ -281,12 +281,7 @@ export class BudgetRounds {
       const isNamed = namesAll || log.config.retentionGroups || this.#leaders?.isAway(partition.image.leader);
       return wishes.get(log) ?? (isNamed ? { partition, log, startOffset: 0, uploadOffset: 0 } : []);
     });
-    const isFull = shortage !== undefined && this.budget.isNearlyFull;
-    await this.#leaders.send(
-      named,
-      maxBytes,
-      isFull ? `${this.#directory.path} ${description}. ${shortage}` : undefined,
-    );
+    await this.#leaders.send(named, maxBytes, shortage && `${this.#directory.path} ${description}. ${shortage}`);
   }
 
   /** Starts the work that the plan waits for. */
@@ -377,7 +372,7 @@ export class BudgetRounds {
         : [],
     );
     budget.shortage = explainShortage(plan, budget.usage.usedBytes) + silent.join('');
-    if (!budget.isNearlyFull || this.#warning.stands) return;
+    if (this.#warning.stands) return;
     const message = `${this.#directory.path} ${budget.description}, so records are rejected. ${budget.shortage}`;
     this.#warning.stands = this.#warn(message);
   }

@@ -154,6 +154,16 @@ test.each(['compact', 'compact,delete'])('never trims %s, and rejects records un
   }),
 );
 
+test('says so when only large batches no longer fit, and lets small ones in', () =>
+  play(1, LIMITED, async ([node]) => {
+    await node.create('t', { 'cleanup.policy': '' });
+    await node.fill('t', 2.8 * MIB);
+    const large = buildBatch([{ key: null, value: Buffer.alloc(900 * KIB), timestamp: 1 }]);
+    expect(await node.produce('t', large)).toMatchObject(REJECTED);
+    expect(node.messages).toContain('so records are rejected');
+    expect(await node.fill('t', BATCH_BYTES)).toBeUndefined();
+  }));
+
 test('compacts below the dirty ratio when nothing else may go', () =>
   play(1, LIMITED, async ([node], { world }) => {
     await node.create('table', { ...COMPACT, 'min.cleanable.dirty.ratio': 1 });

@@ -11,6 +11,8 @@ import { DirectoryUsage, type UsageParts } from './directory-usage.ts';
 /** Producers are held back for at most this long, and then get an error. */
 const MAX_HOLD_MS = 5000;
 const OVERDUE_MS = 2000;
+/** A producer that was rejected is expected back within this time. */
+const RETRY_MS = 5000;
 /** Checkpoints and their like are written whether or not there is room. */
 const SMALL_FILES_BYTES = 16 * BLOCK_BYTES;
 /** A larger batch would push out most other records. */
@@ -36,6 +38,8 @@ export class DirectoryBudget {
   readonly #clock: Clock;
   /** The largest batch that has had to wait in this round, of a producer and of a follower. */
   #wantedBytes = { producer: 0, follower: 0 };
+  /** The largest batch that has been rejected lately. Its producer will try again, so it still wants room. */
+  #rejected = { sizeBytes: 0, untilMs: -Infinity };
   /** Followers leave this much free, since they took the room that the last round had made for a producer. */
   #promisedBytes = 0;
   /** The bytes that have been let in during this turn, and may not have been written yet. */
@@ -55,7 +59,11 @@ export class DirectoryBudget {
   }
 
   get wantedBytes(): number {
-    return Math.max(this.#wantedBytes.producer, this.#wantedBytes.follower);
+    return Math.max(this.#wantedBytes.producer, this.#wantedBytes.follower, this.#rejectedBytes);
+  }
+
+  get #rejectedBytes(): number {
+    return this.#clock.monotonicMs() < this.#rejected.untilMs ? this.#rejected.sizeBytes : 0;
   }
 
   get needsRoom(): boolean {
@@ -93,6 +101,9 @@ export class DirectoryBudget {
     const fits =
       this.usage.usedBytes + this.#stagedBytes + neededBytes <= maxBytes && neededBytes <= this.allowanceBytes;
     if (shortage !== undefined && (!fits || this.isNearlyFull)) {
+      if (neededBytes >= this.#rejectedBytes) {
+        this.#rejected = { sizeBytes: neededBytes, untilMs: this.#clock.monotonicMs() + RETRY_MS };
+      }
       throw new ApiError(ErrorCode.KAFKA_STORAGE_ERROR, `${this.#path} ${this.description}. ${shortage}`);
     }
     // A small batch must not overtake a large one that waits.
