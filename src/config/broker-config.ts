@@ -99,7 +99,7 @@ export function budgetUpgradeWarning(layers: ConfigLayers): string | undefined {
   const [brokerId] = layers.earlierBrokerIds ?? [];
   const maxBytes = brokerReader(layers).number(BUDGET);
   if (brokerId === undefined || unlimitedIfNegative(maxBytes) === Infinity) return undefined;
-  return `${BUDGET}=${maxBytes} cannot apply while broker ${brokerId} runs an earlier release. Upgrade that broker, or unregister it if it is gone.`;
+  return `${BUDGET}=${maxBytes} cannot apply while broker ${brokerId} runs an earlier release, or has yet to finish its first start. Upgrade that broker, or unregister it if it is gone.`;
 }
 
 /** Explains why the budget in these layers is too small for a log directory with this many partitions, if it is. */

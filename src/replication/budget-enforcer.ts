@@ -84,7 +84,7 @@ export class BudgetEnforcer implements RoomMakers {
   admit(partition: Partition, sizeBytes: number): void {
     if (this.#maxBytes === Infinity) return;
     this.#responder.expectRoomOnFollowers(partition);
-    partition.stored?.directory.health.budget?.admit(sizeBytes);
+    for (const rounds of this.#rounds) rounds.admit(partition, sizeBytes);
   }
 
   async respond(request: RequestOf<typeof TrimLogs>): Promise<ResponseOf<typeof TrimLogs>> {

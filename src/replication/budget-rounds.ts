@@ -25,6 +25,7 @@ import {
   planBudget,
 } from '../storage/policy/budget.ts';
 import { firstDirtyOffsetOf } from '../storage/policy/cleaning.ts';
+import { LagLimit } from './budget-lag.ts';
 import { budgetedLogOf, type Trim, TrimRequester, trimAsLeader } from './budget-leaders.ts';
 import type { Partition } from './partition.ts';
 import type { ReplicaManager } from './replica-manager.ts';
@@ -66,6 +67,7 @@ export class BudgetRounds {
   readonly #directory: LogDirectory<StoredLog>;
   readonly #makers: RoomMakers;
   readonly #leaders: TrimRequester | undefined;
+  readonly #lagLimit: LagLimit | undefined;
   readonly #task: ScheduledTask;
   readonly #removals = new Semaphore(MAX_CONCURRENT_REMOVALS);
   /** These segments could not be rewritten. */
@@ -92,12 +94,20 @@ export class BudgetRounds {
     this.budget = new DirectoryBudget(path, maxBytes, { disk: context.disk, clock: context.clock, isOwn });
     this.budget.onPressure = () => this.#isBusy || this.#wake();
     health.budget = this.budget;
+    this.#lagLimit = replication && new LagLimit(this.budget, context.clock, () => this.#replicas);
     const schedule = { firstDelayMs: 0, intervalMs: () => this.#restMs };
     this.#task = new ScheduledTask(context, schedule, (signal) => this.#round(signal));
   }
 
+  admit(partition: Partition, sizeBytes: number): void {
+    if (partition.stored?.directory !== this.#directory) return;
+    this.#lagLimit?.admit(partition, sizeBytes);
+    this.budget.admit(sizeBytes);
+  }
+
   configure(maxBytes: number): void {
     this.budget.maxBytes = maxBytes;
+    this.#lagLimit?.forget();
     this.#wake();
   }
 
@@ -190,7 +200,7 @@ export class BudgetRounds {
     }
     // After a pause or a restart, this broker may have much that the leaders have deleted.
     if (budget.needsRoom && clock.monotonicMs() - this.#askedAllAtMs > LEADER_NEWS_MS) {
-      await this.#askLeaders([], true);
+      await this.#askLeaders([], true, budget.shortage);
       this.#askedAllAtMs = clock.monotonicMs();
     }
     signal.throwIfAborted();
@@ -198,13 +208,15 @@ export class BudgetRounds {
 
     const { plan, trims } = await this.#planAndTrim();
     const isStuck = plan.freedBytes + plan.waitingBytes === 0 && plan.excessBytes > 0;
-    if (isStuck || budget.shortage !== undefined) this.#noteShortage(plan);
-    for (const verdict of plan.verdicts) this.#hurry(verdict, isStuck);
+    const isCompacting = plan.verdicts.map((verdict) => this.#hurry(verdict, isStuck)).includes(true);
+    const cause = isStuck || budget.shortage !== undefined ? this.#explainShortage(plan) : undefined;
+    // This broker's own producers can wait for a compaction. What other leaders accept meanwhile might not fit.
+    if (cause && (budget.shortage !== undefined || !isCompacting)) this.#noteShortage(cause);
     const due = plan.verdicts.filter((each) => each.dueBytes + each.evictedBytes + each.trimmedBytes > 0);
     const [led, followed] = [true, false].map((leads) => due.filter(({ log }) => log.partition.isLeader === leads));
     const removeAll = (verdicts: readonly BudgetVerdict<Planned>[] = []): Promise<unknown> =>
       Promise.all(verdicts.map((verdict) => this.#removals.run(() => this.#remove(verdict))));
-    const asking = this.#askLeaders(trims, budget.shortage !== undefined);
+    const asking = this.#askLeaders(trims, cause !== undefined, cause);
     await Promise.all([removeAll(led), asking.then(() => removeAll(followed))]);
     await trash.hurry(this.#directory.path);
     // A copy takes room, so it is made only once all else has gone, and one at a time.
@@ -272,9 +284,9 @@ export class BudgetRounds {
   }
 
   /** Some logs are always named: to learn how far their groups are, or whether their leader is back. */
-  async #askLeaders(trims: readonly Trim[], namesAll: boolean): Promise<void> {
+  async #askLeaders(trims: readonly Trim[], namesAll: boolean, shortage: string | undefined): Promise<void> {
     if (!this.#leaders) return;
-    const { maxBytes, shortage, description } = this.budget;
+    const { maxBytes, description } = this.budget;
     const wishes = new Map(trims.map((trim) => [trim.log, trim]));
     const named = this.#replicas.flatMap(({ partition, log }) => {
       if (partition.isAssignedLeader) return [];
@@ -284,17 +296,21 @@ export class BudgetRounds {
     await this.#leaders.send(named, maxBytes, shortage && `${this.#directory.path} ${description}. ${shortage}`);
   }
 
-  /** Starts the work that the plan waits for. */
-  #hurry({ log: planned, uploadOffset, waitingBytes }: BudgetVerdict<Planned>, isStuck: boolean): void {
+  /** Starts the work that the plan waits for. Returns whether that is a compaction. */
+  #hurry({ log: planned, uploadOffset, waitingBytes }: BudgetVerdict<Planned>, isStuck: boolean): boolean {
     const { stored, log, summary, config, cleanerState } = planned;
     if (uploadOffset > 0) this.#makers.hurryUploads(log);
-    if (!config.compacts || config.tiering || !cleanerState) return;
+    if (!config.compacts || config.tiering || !cleanerState) return false;
     const firstDirtyOffset = firstDirtyOffsetOf(summary, cleanerState);
     const dirtyBytes = bytesOf(summary.segments.filter(({ endOffset }) => endOffset > firstDirtyOffset));
     const hasTombstones = (cleanerState.tombstonesDueAtMs ?? 0) <= this.#context.clock.wallMs();
     // With producers rejected, the dirty ratio would never be reached.
-    const mayHelp = dirtyBytes > MIN_DIRTY_SHARE * this.budget.maxBytes || (hasTombstones && firstDirtyOffset > 0);
-    if (waitingBytes > 0 || (isStuck && mayHelp)) this.#makers.hurryCompaction(stored);
+    const mayHelp =
+      dirtyBytes > MIN_DIRTY_SHARE * this.budget.maxBytes ||
+      (hasTombstones && firstDirtyOffset > summary.logStartOffset);
+    if (waitingBytes === 0 && !(isStuck && mayHelp)) return false;
+    this.#makers.hurryCompaction(stored);
+    return true;
   }
 
   async #remove({ log: { stored, log }, dueBytes, evictOffset }: BudgetVerdict<Planned>): Promise<void> {
@@ -323,7 +339,7 @@ export class BudgetRounds {
         .map((segment) => ({ replica, segment, sizeBytes: segments.sizeOf(segment) }))
         .filter(({ segment, sizeBytes }) => {
           const isOneBatch = sizeBytes <= config.maxMessageBytes;
-          const fitsAnyway = sizeBytes <= (BUDGET_MARKS.ceiling - 1) * budget.maxBytes;
+          const fitsAnyway = sizeBytes <= BUDGET_MARKS.copy * budget.maxBytes;
           return !isOneBatch && !fitsAnyway && !this.#uncuttable.has(segment);
         });
     });
@@ -348,7 +364,7 @@ export class BudgetRounds {
       const { baseOffset: fromOffset, endOffset: limitOffset } = log.segments.spanOf(segment);
       const rule = { belowOffset: log.localLogStartOffset, erasures: [] };
       await stored.directory.saveMarks([stored]);
-      const sliceBytes = this.budget.segmentBytesOf(log.dir);
+      const sliceBytes = this.budget.segmentBytesOf(log.dir, log.config.compacts);
       await purgeLog(stored, { rule, fromOffset, limitOffset, sliceBytes, signal });
       await stored.workWhenIdle('retention', (current) => removeForBudget(current, 0, 'they were cut off a segment'));
       await this.#context.trash.hurry(log.dir);
@@ -364,14 +380,18 @@ export class BudgetRounds {
     }
   }
 
-  #noteShortage(plan: BudgetPlan<Planned>): void {
-    const { budget } = this;
+  #explainShortage(plan: BudgetPlan<Planned>): string {
     const silent = [...(this.#leaders?.failures ?? [])].flatMap(([id, { cause }]) =>
       plan.verdicts.some(({ log, reason }) => reason === 'leader-away' && log.partition.image.leader === id)
-        ? ` Broker ${id} does not trim the partitions that it leads, as one of an earlier release would not. ${cause}`
+        ? ` Broker ${id} does not trim the partitions that it leads. ${cause}`
         : [],
     );
-    budget.shortage = explainShortage(plan, budget.usage.usedBytes) + silent.join('');
+    return describeKept(plan, this.budget.usage.usedBytes) + silent.join('');
+  }
+
+  #noteShortage(cause: string): void {
+    const { budget } = this;
+    budget.shortage = cause;
     if (this.#warning.stands) return;
     const message = `${this.#directory.path} ${budget.description}, so records are rejected. ${budget.shortage}`;
     this.#warning.stands = this.#warn(message);
@@ -414,7 +434,7 @@ const KEPT: Record<BudgetReason, string> = {
   'not-uploaded': 'is not uploaded',
 };
 
-function explainShortage({ verdicts }: BudgetPlan, usedBytes: number): string {
+function describeKept({ verdicts }: BudgetPlan, usedBytes: number): string {
   const sizeOf = (group: readonly BudgetVerdict[]): number => sumOf(group, ({ log }) => bytesOf(log.summary.segments));
   const parts = [...groupBy(verdicts, ({ reason }) => reason)].map(([reason, group]) => {
     const [largest] = [...groupBy(group, ({ log }) => log.topic)].sort((a, b) => sizeOf(b[1]) - sizeOf(a[1]));

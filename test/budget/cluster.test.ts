@@ -36,6 +36,16 @@ test.each([1, -1])('holds on every broker while all of them lead, with acks=%i',
   }),
 );
 
+test('rejects records for a partition that cannot commit, before they take the room of the others', () =>
+  play(3, LIMITED, async ([one, two]) => {
+    await one.create('stuck', { 'min.insync.replicas': 2 }, [[1, 2]]);
+    await one.create('t');
+    await two.broker.stop();
+    expect((await one.fill('stuck', MAX_BYTES)).errorMessage).toContain('as many uncommitted records as');
+    expect(one.used() / MAX_BYTES).toBeLessThan(0.4);
+    expect(await one.fill('t', MAX_BYTES)).toBeUndefined();
+  }));
+
 test('has leaders trim for a follower, which stays in sync', () =>
   play(3, LIMITED, async (nodes) => {
     const [one, two, three] = nodes;

@@ -165,10 +165,10 @@ test('says so when only large batches no longer fit, and lets small ones in', ()
   }));
 
 test('compacts below the dirty ratio when nothing else may go', () =>
-  play(1, LIMITED, async ([node], { world }) => {
+  play(1, LIMITED, async ([node]) => {
     await node.create('table', { ...COMPACT, 'min.cleanable.dirty.ratio': 1 });
-    expect(await node.fill('table', 2 * MAX_BYTES, { key: 'same' })).toMatchObject(REJECTED);
-    await world.until('room', () => node.used() < MIB);
+    expect(await node.fill('table', 2 * MAX_BYTES, { key: 'same' })).toBeUndefined();
+    expect(node.peak() / MAX_BYTES).toBeLessThan(1.05);
   }));
 
 test('ends at once when it is removed', () =>

@@ -9,7 +9,7 @@ import { BLOCK_BYTES, BUDGET_MARKS, budgetSegmentBytes, SEGMENT_OVERHEAD_BYTES }
 import { DirectoryUsage, type UsageParts } from './directory-usage.ts';
 
 /** Producers are held back for at most this long, and then get an error. */
-const MAX_HOLD_MS = 5000;
+export const MAX_HOLD_MS = 5000;
 const OVERDUE_MS = 2000;
 /** A producer that was rejected is expected back within this time. */
 const RETRY_MS = 5000;
@@ -79,9 +79,9 @@ export class DirectoryBudget {
     return `holds ${formatBytes(this.usage.usedBytes)}, and ${BUDGET} is ${formatBytes(this.maxBytes)}`;
   }
 
-  /** The size at which the log in `dir` rolls. */
-  segmentBytesOf(dir: string): number {
-    return budgetSegmentBytes(this.maxBytes, this.logCount, this.usage.bytesAt(dir));
+  /** The size at which the log in `dir` rolls. The cleaner needs room for copies of a few segments, so its are smaller. */
+  segmentBytesOf(dir: string, compacts = false): number {
+    return budgetSegmentBytes(this.maxBytes / (compacts ? 2 : 1), this.logCount, this.usage.bytesAt(dir));
   }
 
   /** The room that a batch takes, with its share of a segment's other files. */

@@ -77,7 +77,7 @@ export class ActiveSegment {
       jitterMs: this.#jitterMs,
       offsetEntries: this.segment.offsets.count + run.length,
       timeEntries: this.segment.times.count + run.length,
-      budgetBytes: this.#health?.budget?.segmentBytesOf(this.#dir),
+      budgetBytes: this.#health?.budget?.segmentBytesOf(this.#dir, config.compacts),
     };
     return planRoll(state, batch, config, nowMs);
   }

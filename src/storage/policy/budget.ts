@@ -17,7 +17,9 @@ export const BUDGET_MARKS = {
   trimAbove: 0.98,
   trimTo: 0.97,
   /** Producers stop at the budget itself. A follower goes further, since its leader has accepted those records. */
-  ceiling: 1.035,
+  ceiling: 1.02,
+  /** A segment of this size can be copied even when the directory is full. */
+  copy: 0.03,
   /** The topics share this much equally, and none is trimmed below its part, whatever else fills the directory. */
   guaranteed: 0.05,
 } as const;
@@ -268,7 +270,9 @@ function offerOf(verdict: BudgetVerdict, directory: BudgetedDirectory<BudgetedLo
     return isLate ? { ...offer, copies, records: uploads } : { ...offer, copies: [...copies, ...uploads] };
   }
 
-  const cleaning = cleanerState && planCleaning(summary, config, cleanerState, nowMs);
+  // What is not committed yet soon will be, and can be compacted then.
+  const cleaning =
+    cleanerState && planCleaning({ ...summary, lastStableOffset: Infinity }, config, cleanerState, nowMs);
   if (cleaning?.action === 'clean' && !isOverdue) {
     // Compaction may free all of the dirty part, so no smaller topic is trimmed before it has been tried.
     const { firstDirtyOffset, limitOffset } = cleaning;
@@ -311,7 +315,7 @@ function offerOf(verdict: BudgetVerdict, directory: BudgetedDirectory<BudgetedLo
  * copy would not fit, unless that would cost its log much of what it has.
  */
 function isCut(segment: SegmentSummary, config: LogConfig, segmentBytes: number, maxBytes: number, logBytes: number) {
-  const fits = segment.sizeBytes <= (BUDGET_MARKS.ceiling - 1) * maxBytes;
+  const fits = segment.sizeBytes <= BUDGET_MARKS.copy * maxBytes;
   const isMuch = segment.sizeBytes > Math.min(logBytes, maxBytes) / SEGMENTS_PER_LOG;
   return isOversized(segment, config, segmentBytes) && (fits || isMuch);
 }
