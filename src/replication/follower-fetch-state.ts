@@ -135,7 +135,7 @@ export class FollowerFetchState {
     const producersOffset = log.hasLeadersProducers ? -1 : log.localLogStartOffset || -1;
     const fetchOffset = producersOffset > 0 ? -1 : log.logEndOffset;
     const logStartOffset = this.#deletedOffset;
-    const cleanedOffset = this.#stored.cleanerState.firstDirtyOffset ?? -1;
+    const { cleanedOffset } = this.#stored;
     const isSame = fetchOffset >= 0 && sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
     if (isSame && sent.cleanedOffset === cleanedOffset) return sent;
     return {

@@ -107,7 +107,7 @@ async function confirmAges(log: Log, { plan, signal }: Pass): Promise<void> {
 function mergeBytesOf({ config, context, dir, remote }: Log): number {
   // A merged segment would be uploaded again, and would keep old records on the disk for its youngest.
   if (remote) return 1;
-  return Math.min(config.segmentBytes, context.health.of(dir)?.budget?.segmentBytesOf(dir) ?? Infinity);
+  return Math.min(config.segmentBytes, context.health.of(dir)?.budget?.segmentBytesOf(dir, true) ?? Infinity);
 }
 
 /** The threads share the buffers and the rate equally. */
