@@ -78,6 +78,8 @@ export function describeLag(
 
 /** Gives text such as `at the next check, 2026-01-31T09:30:00Z (in 4m)`. */
 export function atCheck(atMs: number, nowMs: number, { isLatestTime = false, spell = formatMoment } = {}): string {
+  // A broker of an earlier release gives no time.
+  if (!Number.isFinite(atMs)) return 'at the next check';
   if (atMs <= nowMs) return 'at once';
   return isLatestTime
     ? `at the next check, within ${formatDuration(atMs - nowMs)}`
@@ -133,6 +135,7 @@ export function describeEffect(effect: Effect, nowMs: number, spell = formatMome
     ...when(deletedSegments > 0 && losses.length === 0 && !isUnread, 'No group would lose an unread record.'),
     ...describeLosses(effect),
     ...(maxAge ? [describeAge(maxAge)] : []),
+    ...when(maxAge?.compacts, "That includes a key's latest record, which takes its earlier ones along."),
   ];
 }
 

@@ -145,6 +145,41 @@ describe('in a seeded history, the broker acts at each time that explain gives',
   });
 });
 
+test.each(Array.from({ length: SEEDS / 4 }, (_, seed) => seed))(
+  "under a maximum age and a waiting group, the log's start passes each segment at its time (seed %i)",
+  async (seed) => {
+    const random = seededRandom(seed);
+    const broker = await Clinic.start({ ...TIERED, ...APART });
+    await broker.createTopic('t', {
+      'retention.ms': random.pick([-1, 9000, 20_000]),
+      'klamm.retention.max.ms': random.pick([25_000, 40_000]),
+      'klamm.retention.groups': random.pick(['', 'billing']),
+      'internal.segment.bytes': 400,
+      ...(seed % 3 === 2 && { 'remote.storage.enable': true }),
+    });
+    for (let count = 0; count < 20; count++) {
+      await broker.write('t', { atMs: broker.nowMs + (random.chance(0.1) ? 60_000 : 0) });
+      await broker.machine.clock.advance(random.below(800));
+    }
+    await broker.commit('billing', 't', random.below(20));
+    await broker.machine.clock.advance(2000);
+    const { segments, logStartOffset } = (await broker.explain('t')).partitions[0];
+    const { log } = broker.stored('t');
+    const left = segments.filter(({ endOffset, sizeBytes }) => sizeBytes > 0 && endOffset > logStartOffset);
+    expect(left.length).toBeGreaterThan(0);
+    for (const { endOffset, goesAtMs, reason } of left) {
+      const untilMs = Number(goesAtMs) - broker.nowMs;
+      if (untilMs > 0) await broker.machine.clock.advance(untilMs - 1);
+      if (untilMs > 0) expect(log.logStartOffset, 'not early').toBeLessThan(endOffset);
+      // The maximum age moves the start within a second, and a segment that waits for that can miss a check meanwhile.
+      const slackMs = 1000 + (reason === 'behind-older-segment' ? APART['log.retention.check.interval.ms'] : 0);
+      for (let waitedMs = 0; waitedMs < slackMs && log.logStartOffset < endOffset; waitedMs += 50)
+        await broker.machine.clock.advance(50);
+      expect(log.logStartOffset, 'on time').toBeGreaterThanOrEqual(endOffset);
+    }
+  },
+);
+
 test.each([0, 1, 2, 3, 4, 9])('the files tell the same as the broker that has written them (seed %i)', async (seed) => {
   const isTiered = seed % 5 === 4;
   const broker = await Clinic.start(isTiered ? TIERED : {});

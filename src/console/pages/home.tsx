@@ -127,7 +127,8 @@ function Directory({ line, nowMs }: { line: DirectoryLine; nowMs: number }) {
       <code>{path}</code>
       {failure === undefined ? (
         <span>
-          {formatBytes(usableBytes)} of {formatBytes(totalBytes)} free {isFull && <span class="chip bad">full</span>}
+          {formatBytes(usableBytes)} of {formatBytes(totalBytes)} free{isFull && ' '}
+          {isFull && <span class="chip bad">full</span>}
           {fillsAtMs !== null && `, and at today's rates it fills ${inTime(fillsAtMs, nowMs)}`}
           {budget && `; ${formatBytes(budget.usedBytes)} of its budget of ${formatBytes(budget.maxBytes)} used `}
           {budget?.shortage && <span class="chip bad">rejects records</span>}

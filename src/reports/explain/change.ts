@@ -54,7 +54,12 @@ export interface Effect {
   /** The topic would begin to be compacted. What that frees depends on its keys. */
   readonly startsCompacting: boolean;
   /** This is set if the maximum age would be lower than it is. Bytes leave within `graceMs` of their record's expiry. */
-  readonly maxAge: { readonly ageMs: number; readonly graceMs: number; readonly isHeld: boolean } | null;
+  readonly maxAge: {
+    readonly ageMs: number;
+    readonly graceMs: number;
+    readonly isHeld: boolean;
+    readonly compacts: boolean;
+  } | null;
   /** This sentence is set if the topic would wait for other groups than it does. */
   readonly waiting: string | null;
   readonly losses: readonly GroupLoss[];
@@ -233,7 +238,12 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     ? after.partitions.flatMap((view) => reportWaiting(view, nowMs) ?? [])
     : [];
   const longest = holds.sort((a, b) => b.heldBackBytes - a.heldBackBytes)[0];
-  const age = { ageMs: config.maxAgeMs, graceMs: graceMsOf(config), isHeld: config.isDeletionHeld };
+  const age = {
+    ageMs: config.maxAgeMs,
+    graceMs: graceMsOf(config),
+    isHeld: config.isDeletionHeld,
+    compacts: config.compacts,
+  };
   return {
     checkAtMs: maxOf(parts, ({ checkAtMs }) => checkAtMs, nowMs),
     isLatestTime: parts.some(({ isLatestTime }) => isLatestTime),
