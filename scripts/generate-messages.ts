@@ -13,6 +13,7 @@ const APIS = [
   'AlterConfigs',
   'AlterPartitionReassignments',
   'AlterShareGroupOffsets',
+  'AlterReplicaLogDirs',
   'AlterUserScramCredentials',
   'ApiVersions',
   'ConsumerGroupDescribe',

@@ -55,6 +55,7 @@ export function resolveStorageConfig(layers: ConfigLayers) {
       ? Infinity
       : unlimitedIfNegative(toNumber(agreedValue(BUDGET, layers))),
     reserveBytes: number('klamm.log.dir.reserve.bytes'),
+    moveBytesPerSecond: number('replica.alter.log.dirs.io.max.bytes.per.second'),
     scrubIntervalMs: number('klamm.log.scrub.interval.ms'),
     producerIdExpirationMs: number('producer.id.expiration.ms'),
     producerIdExpirationCheckIntervalMs: number('producer.id.expiration.check.interval.ms'),

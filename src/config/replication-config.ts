@@ -60,6 +60,7 @@ export function resolveReplicationConfig(layers: ConfigLayers) {
     listener,
     sasl: saslCredentialsOn(listener, layers),
     checksHost: checksHost(text('ssl.endpoint.identification.algorithm') ?? ''),
+    readsFromFollowers: Boolean(text('replica.selector.class')),
     maxLagMs,
     fetchWaitMs,
     fetchMinBytes: number('replica.fetch.min.bytes'),

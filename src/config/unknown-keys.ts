@@ -102,8 +102,7 @@ const NAMES = `
   remote.log.metadata.manager.class.path remote.log.metadata.manager.impl.prefix
   remote.log.metadata.manager.listener.name remote.log.reader.max.pending.tasks remote.log.reader.threads
   remote.log.storage.manager.class.name remote.log.storage.manager.class.path remote.log.storage.manager.impl.prefix
-  replica.alter.log.dirs.io.max.bytes.per.second
-  replica.selector.class replica.socket.receive.buffer.bytes replication.quota.window.num
+  replica.socket.receive.buffer.bytes replication.quota.window.num
   replication.quota.window.size.seconds request.timeout.ms sasl.client.callback.handler.class sasl.kerberos.kinit.cmd
   sasl.kerberos.min.time.before.relogin sasl.kerberos.principal.to.local.rules sasl.kerberos.service.name
   sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.callback.handler.class

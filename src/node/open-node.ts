@@ -22,6 +22,7 @@ import type { Machine } from '../platform/machine.ts';
 import { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import { linkTo } from '../replication/cluster-link.ts';
 import { Eraser } from '../replication/erasure/eraser.ts';
+import { LogMover } from '../replication/log-mover.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
@@ -33,7 +34,7 @@ import { LogManager } from '../storage/manager/log-manager.ts';
 import { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
-import { openSingle, recordDirectories } from './open-single.ts';
+import { openSingle, recordDirectories, recordDirectory } from './open-single.ts';
 
 export interface NodeOptions {
   machine: Machine;
@@ -135,7 +136,15 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       tiers: tiersOf,
       isDeletionHeld: () => isDeletionHeld(readLayers()),
     });
+    const mover = new LogMover({
+      machine,
+      tiers: tiersOf,
+      recordDirectory: async (partition, { id }) =>
+        lifecycle ? undefined : recordDirectory(controller, partition, id),
+    });
+    mover.limiter.bytesPerSecond = config.storage.moveBytesPerSecond;
     closers.push(
+      () => mover.close(),
       () => budget.close(),
       () => sideCopies.close(),
       () => copyPurger.close(),
@@ -154,6 +163,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       budget,
       sideCopies,
       copyPurger,
+      mover,
       eraser,
       groups,
       transactions,
@@ -169,6 +179,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       report(broker.layers);
       broker.config = resolveBrokerConfig(broker.layers);
       storage.configure(broker.config.storage);
+      mover.limiter.bytesPerSecond = broker.config.storage.moveBytesPerSecond;
       const updating = replicas.update(new Set([...topicNames, ...image.topics.keys()]));
       return budget.configure(broker.config.storage, updating);
     };

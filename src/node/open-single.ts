@@ -9,6 +9,8 @@ import { MetadataAdmission } from '../metadata/read-image.ts';
 import { Level, type MetadataRecord } from '../metadata/records.ts';
 import type { Disk } from '../platform/disk/disk.ts';
 import type { Machine } from '../platform/machine.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import type { TopicPartition } from '../replication/isr.ts';
 import type { ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogContext } from '../storage/log/log-context.ts';
 import { type Claim, claimDirectories } from '../storage/manager/claim.ts';
@@ -89,4 +91,16 @@ export async function recordDirectories(controller: Controller, replicas: Replic
     // The controller has logged the cause, such as a full disk. The partitions are served, and the next start retries.
     if (!(await stored.catch(() => false))) return;
   }
+}
+
+export async function recordDirectory(
+  controller: Controller,
+  { topic, index }: TopicPartition,
+  id: Uuid,
+): Promise<void> {
+  await controller.change((image) => {
+    const recorded = image.topicsById.get(topic.id)?.partitions[index]?.directories[0];
+    const isDue = image.level >= Level.withDirectories && recorded !== undefined && recorded !== id;
+    return { records: isDue ? [directoryRecord(topic.id, index, id)] : [], result: undefined };
+  });
 }

@@ -228,8 +228,9 @@ export class FollowerFetchState {
     this.#failures = 0;
     log.hasLeadersProducers = true;
     this.leaderHighWatermark = highWatermark;
-    log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
+    const hasRisen = log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
     log.producers.forgetEnded(log.highWatermark);
+    if (hasRisen) this.partition.waiters.wake(Infinity);
     stored.hasLostHighWatermark = false;
     stored.noteCleanedEverywhere(cleanedOffset);
     // A maximum age moves the start all the time. A new leader finds it again, and DeleteRecords is in the metadata.

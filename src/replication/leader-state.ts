@@ -245,8 +245,12 @@ export class LeaderState {
   #maybeIncrementHighWatermark(): void {
     const log = this.#log;
     const offset = this.#isUnderMinIsr ? -1 : this.isr.minEndOffset(this.#ownOffset);
-    if (log.maybeIncrementHighWatermark(offset))
+    if (log.maybeIncrementHighWatermark(offset)) {
       this.#context.wakeQueue.add(this.#partition.waiters, this.#uncommittedBytes);
+      // Followers that serve consumers must hear of it at once.
+      if (this.#followerWaiters && this.#context.replication?.config.readsFromFollowers)
+        this.#context.wakeQueue.add(this.#followerWaiters, Infinity);
+    }
     if (log.highWatermark === log.logEndOffset) this.#uncommittedBytes = 0;
     this.#delayedProduces?.complete(log.highWatermark);
   }

@@ -228,6 +228,16 @@ export class Partition {
     throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${this.name}.`);
   }
 
+  /** The log of a follower that may serve consumers. The metadata must have it in sync, so it is not far behind. */
+  followerLogFor(leaderEpoch: number): Log | undefined {
+    const { leader, isr, leaderEpoch: current } = this.#image;
+    const { nodeId, replication } = this.#context;
+    if (!replication?.config.readsFromFollowers || leader < 0 || leader === nodeId || !isr.includes(nodeId))
+      return undefined;
+    const isInService = !this.#isDeleted && this.#replacementCount === 0 && !this.#needsRepair;
+    return isInService && (leaderEpoch === -1 || leaderEpoch === current) ? this.#stored?.servedLog : undefined;
+  }
+
   /** Throws as `logFor` does. */
   expectLeader(): LeaderState {
     this.logFor(-1);

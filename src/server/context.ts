@@ -10,6 +10,7 @@ import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import type { Eraser } from '../replication/erasure/eraser.ts';
+import type { LogMover } from '../replication/log-mover.ts';
 import type { HostedTopic, ReplicaManager } from '../replication/replica-manager.ts';
 import type { LogManager } from '../storage/manager/log-manager.ts';
 import type { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
@@ -29,6 +30,7 @@ export interface BrokerContext {
   readonly budget: BudgetEnforcer;
   readonly sideCopies: SideCopySweeper;
   readonly copyPurger: SideCopyPurger;
+  readonly mover: LogMover;
   readonly eraser: Eraser;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;

@@ -188,18 +188,20 @@ interface Setup {
   partitionCount?: number;
   /** By broker. */
   skewsMs?: number[];
+  /** For a broker's first start. */
+  ownSettings?(id: number): Settings;
 }
 
 /** Runs a story in which every broker has the topic `t`, and the first leads it. */
 export async function withBrokers<T>(
-  { count = 1, settings = {}, topic = {}, partitionCount = 1, skewsMs = [] }: Setup,
+  { count = 1, settings = {}, topic = {}, partitionCount = 1, skewsMs = [], ownSettings }: Setup,
   story: (world: VirtualWorld, ...brokers: VirtualBroker[]) => Promise<T>,
 ): Promise<T> {
   const world = new VirtualWorld(count, settings);
   const { brokers, loop } = world;
   const run = async () => {
     for (const [index, skewMs] of skewsMs.entries()) brokers[index].skewMs = skewMs;
-    await Promise.all(brokers.map((each) => each.start()));
+    await Promise.all(brokers.map((each) => each.start(ownSettings?.(each.id))));
     const { image } = brokers[0].broker.controller;
     await world.when(
       'all brokers',

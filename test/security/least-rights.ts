@@ -6,6 +6,7 @@ import { AddPartitionsToTxn } from '../../src/protocol/messages/add-partitions-t
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
+import { AlterReplicaLogDirs } from '../../src/protocol/messages/alter-replica-log-dirs.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { ConsumerGroupDescribe } from '../../src/protocol/messages/consumer-group-describe.ts';
@@ -236,6 +237,7 @@ function clusterCases(): RightsCase[] {
     ]),
     ask(ListConfigResources, '', 'DescribeConfigs Cluster', { resourceTypes: [BROKER] }, { from: 1 }),
     ask(DescribeLogDirs, '', 'Describe Cluster', { topics: [] }, { hides: ['totalBytes', 'usableBytes'] }),
+    ask(AlterReplicaLogDirs, '', 'Alter Cluster', { dirs: [{ path: '/none', topics: [{ name: 't', partitions: [0] }] }] }),
     ask(DescribeQuorum, '', 'Describe Cluster', quorum, { hides: ['leaderEpoch', 'highWatermark', 'currentVoters', 'listeners'] }),
     ask(ElectLeaders, '', 'Alter Cluster', { timeoutMs, topicPartitions: [{ topic: 't', partitions: [0] }] }),
     ask(AlterPartitionReassignments, '', 'Alter Cluster', { topics: [{ name: 't', partitions: [{ partitionIndex: 0, replicas: null }] }] }),

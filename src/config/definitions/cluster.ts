@@ -61,6 +61,8 @@ export const CLUSTER_CONFIGS = [
     'The min.insync.replicas of __transaction_state in a cluster.'],
 ] as const satisfies readonly ConfigRow[];
 
+const RACK_AWARE_SELECTOR = 'org.apache.kafka.common.replica.RackAwareReplicaSelector';
+
 // biome-ignore format: a table
 export const REPLICATION_CONFIGS = [
   ['inter.broker.listener.name', 'string', null, null, 'nowhere',
@@ -85,6 +87,10 @@ export const REPLICATION_CONFIGS = [
     'The longest pause after a failed fetch. The first pauses are shorter.'],
   ['replica.socket.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
     'How long a broker waits for a response from another before it connects anew.'],
+  ['replica.selector.class', 'string', null, oneOf(RACK_AWARE_SELECTOR), 'nowhere',
+    "With Kafka's rack-aware selector, a consumer reads from an in-sync replica whose broker.rack is its client.rack."],
+  ['replica.alter.log.dirs.io.max.bytes.per.second', 'long', LONG_MAX, atLeast(1), 'both',
+    'Bytes a second copied for replicas that move between log directories.'],
   ['leader.replication.throttled.rate', 'long', LONG_MAX, atLeast(1), 'both',
     'Bytes a second sent to followers that are not in sync, for leader.replication.throttled.replicas.'],
   ['follower.replication.throttled.rate', 'long', LONG_MAX, atLeast(1), 'both',

@@ -16,6 +16,14 @@ export const TOPIC_RULES: RulesFor<typeof erasureApis & typeof logsApis & typeof
   DescribeErasures: IN_HANDLER,
   ForgetErasure: IN_HANDLER,
   DescribeLogDirs: onCluster('Describe', () => DENIED.Cluster),
+  AlterReplicaLogDirs: onCluster('Alter', ({ dirs }) => ({
+    results: dirs
+      .flatMap(({ topics }) => topics)
+      .map(({ name, partitions }) => ({
+        topicName: name,
+        partitions: partitions.map((partitionIndex) => ({ partitionIndex, ...DENIED.Cluster })),
+      })),
+  })),
 
   ListOffsets: async (request, { rights, proceed }) => {
     const [allowed, denied] = split(request.topics, ({ name }) => rights.allows('Describe', 'Topic', name));

@@ -6,16 +6,18 @@ import { groupBy } from '../../platform/lists.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
+import { AlterReplicaLogDirs } from '../../protocol/messages/alter-replica-log-dirs.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
 import { DescribeLogDirs } from '../../protocol/messages/describe-log-dirs.ts';
 import { DescribeProducers } from '../../protocol/messages/describe-producers.ts';
 import { ListOffsets } from '../../protocol/messages/list-offsets.ts';
 import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-epoch.ts';
 import type { Partition } from '../../replication/partition.ts';
-import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
 import type { LogDirectory } from '../../storage/manager/log-directory.ts';
+import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import { type BrokerContext, serve } from '../context.ts';
 
@@ -205,11 +207,20 @@ async function sizeOf(log: Log | undefined): Promise<number | undefined> {
   return summary?.segments.reduce((total, segment) => total + segment.sizeBytes, 0);
 }
 
-async function sizesIn(directory: LogDirectory, isWanted: (name: PartitionName) => boolean) {
+/** A log that is moving to the directory is listed there too, as a future one. */
+async function sizesIn(directory: LogDirectory, all: readonly StoredLog[]) {
   const sizes = [];
-  for (const { topic, partition: partitionIndex, log } of [...directory.logs].filter(isWanted)) {
-    const partitionSize = await sizeOf(log);
+  for (const { topic, partition: partitionIndex, log, move, directory: home } of all) {
+    const partitionSize = home === directory ? await sizeOf(log) : undefined;
     if (partitionSize !== undefined) sizes.push({ topic, partitionIndex, partitionSize });
+    else if (move?.to === directory)
+      sizes.push({
+        topic,
+        partitionIndex,
+        partitionSize: move.sizeBytes,
+        offsetLag: move.offsetLag,
+        isFutureKey: true,
+      });
   }
   return [...groupBy(sizes, ({ topic }) => topic)].map(([name, partitions]) => ({ name, partitions }));
 }
@@ -219,9 +230,10 @@ export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { s
     return partitions.map((partition) => dirNameOf({ topic, partition }));
   });
   const wanted = names && new Set(names);
+  const logs = storage.logs.filter((name) => wanted?.has(dirNameOf(name)) ?? true);
   const results = storage.directories.map(async (directory) => {
     const logDir = directory.path;
-    const topics = await sizesIn(directory, (name) => wanted?.has(dirNameOf(name)) ?? true);
+    const topics = await sizesIn(directory, logs);
     try {
       if (directory.health.failure) throw directory.health.failure;
       return { logDir, topics, ...machine.disk.space(logDir), isCordoned: storage.isCordoned(directory) };
@@ -230,4 +242,33 @@ export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { s
     }
   });
   return { results: await Promise.all(results) };
+});
+
+function moveReplica({ storage, replicas, mover }: BrokerContext, path: string, topic: string, index: number): number {
+  const to = storage.directories.find((each) => each.path === path);
+  const partition = replicas.byName.get(topic)?.partitions[index];
+  if (!to) return ErrorCode.LOG_DIR_NOT_FOUND;
+  if (!partition) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+  const { stored } = partition;
+  if (to !== stored?.directory && storage.isCordoned(to)) return ErrorCode.INVALID_REPLICA_ASSIGNMENT;
+  if (to.health.failure || (stored && !stored.servedLog)) return ErrorCode.KAFKA_STORAGE_ERROR;
+  // Kafka's tool names the directory before it assigns the replica, and asks again until that is here.
+  if (!stored) storage.preferredDirectories.set(partition.name, to);
+  else mover.move(partition, stored, to);
+  return stored ? ErrorCode.NONE : ErrorCode.REPLICA_NOT_AVAILABLE;
+}
+
+export const alterReplicaLogDirs = serve(AlterReplicaLogDirs, ({ dirs }, _call, broker) => {
+  const results = dirs.flatMap(({ path, topics }) =>
+    topics.flatMap(({ name, partitions }) =>
+      partitions.map((partitionIndex) => ({
+        name,
+        partitionIndex,
+        errorCode: moveReplica(broker, path, name, partitionIndex),
+      })),
+    ),
+  );
+  return {
+    results: [...groupBy(results, ({ name }) => name)].map(([topicName, partitions]) => ({ topicName, partitions })),
+  };
 });

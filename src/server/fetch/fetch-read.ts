@@ -28,6 +28,7 @@ import { endpointsOf } from '../nodes.ts';
 const READ_COMMITTED = 1;
 export const FIRST_VERSION_WITH_IDS = 13;
 const FIRST_VERSION_WITH_STORAGE_ERROR = 6;
+const FIRST_VERSION_WITH_RACK = 11;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** At most this many partitions of a request are read from the disk at one time, since each read pins a file. */
 const MAX_COLD_READS = 16;
@@ -53,6 +54,7 @@ export class FetchRead {
   readonly #tiers: RemoteLogManager | undefined;
   readonly #request: FetchRequest;
   readonly #version: number;
+  readonly #listenerName: string;
   readonly #failures: Map<Partition, unknown>;
   #leftBytes: number;
   readonly #replica: Replica | undefined;
@@ -72,6 +74,7 @@ export class FetchRead {
     this.#replication = broker.replicas.replication;
     this.#request = request;
     this.#version = version;
+    this.#listenerName = call.listener.name;
     this.#tiers = broker.tiers;
     this.#failures = failures;
     this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
@@ -95,7 +98,12 @@ export class FetchRead {
   #response(partition: Partition, wanted: WantedPartition): FetchResult {
     try {
       if (this.#failures.has(partition)) throw this.#failures.get(partition);
-      const response = this.#read(partition, partition.logFor(wanted.currentLeaderEpoch), wanted);
+      const mayFollow = !this.#replica && this.#version >= FIRST_VERSION_WITH_RACK;
+      const followerLog = mayFollow ? partition.followerLogFor(wanted.currentLeaderEpoch) : undefined;
+      const response = this.#read(partition, followerLog ?? partition.logFor(wanted.currentLeaderEpoch), wanted);
+      // Only the leader may have a consumer reset its offset, since a follower's log can lag at either end.
+      if (followerLog && (response.errorCode === ErrorCode.OFFSET_OUT_OF_RANGE || response.divergingEpoch))
+        throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${partition.name}.`);
       this.partitions.push(partition);
       return response;
     } catch (error) {
@@ -134,10 +142,31 @@ export class FetchRead {
       return errorResult(wanted, ErrorCode.OFFSET_NOT_AVAILABLE);
     }
 
+    const preferredReadReplica = this.#request.rackId ? this.#replicaInRack(partition, offset) : undefined;
+    if (preferredReadReplica !== undefined) {
+      this.isFinal = true;
+      const offsets = { highWatermark, lastStableOffset, logStartOffset };
+      return { partitionIndex, ...offsets, preferredReadReplica, abortedTransactions: null, records: NO_RECORDS };
+    }
+
     const mayHide = ages !== undefined || log.erasures.length > 0;
     return mayHide
       ? this.#readHiding(partition, log, wanted, offset)
       : this.#readForConsumer(partition, log, wanted, offset);
+  }
+
+  /** The in-sync follower in the consumer's rack that has come furthest, unless the leader is in that rack itself. */
+  #replicaInRack({ leaderState, image }: Partition, offset: number): number | undefined {
+    const replication = this.#replication;
+    if (!leaderState || !replication?.config.readsFromFollowers) return undefined;
+    const { link } = replication;
+    const isInRack = (id: number): boolean => link.endpointOf(id, this.#listenerName)?.rack === this.#request.rackId;
+    if (isInRack(image.leader)) return undefined;
+    const able = leaderState.isr.followers.filter(({ id, brokerEpoch, membership, logStartOffset, logEndOffset }) => {
+      const hasOffset = logStartOffset <= offset && offset <= logEndOffset;
+      return membership === 'in-sync' && hasOffset && link.isEligible(id, brokerEpoch) && isInRack(id);
+    });
+    return able.sort((a, b) => b.logEndOffset - a.logEndOffset)[0]?.id;
   }
 
   /** Reads on until it has a record that may be served, since some clients never get past a response without one. */

@@ -156,6 +156,15 @@ export class FetchSession {
     return { topics, idle };
   }
 
+  /** Whether a response has a high watermark that the client has not been told. */
+  hasNewHighWatermark({ responses = [] }: FetchResponse): boolean {
+    return responses.some(({ topic = '', topicId = '', partitions = [] }) =>
+      partitions.some(({ partitionIndex = 0, highWatermark }) => {
+        return this.#entries.get(keyOf(topic, topicId, partitionIndex))?.told?.highWatermark !== highWatermark;
+      }),
+    );
+  }
+
   /** Leaves out of a response what the client knows already, and remembers the rest. */
   trim(
     response: FetchResponse,
@@ -185,7 +194,7 @@ export class FetchSession {
       divergingEpoch,
     } = response;
     const hasRecords = records instanceof Uint8Array ? records.length > 0 : records != null;
-    const isPlain = !errorCode && !divergingEpoch && !hasRecords;
+    const isPlain = !errorCode && !divergingEpoch && !hasRecords && response.preferredReadReplica === undefined;
     entry.told = errorCode ? undefined : { highWatermark, logStartOffset, cleanedOffset };
     entry.idle = isPlain ? partition : undefined;
     if (hasRecords && this.#entries.delete(key)) this.#entries.set(key, entry);

@@ -110,7 +110,9 @@ class PendingFetch implements Waiter {
     }
     this.#missingBytes = Math.min(this.#request.minBytes, this.#broker.config.fetchMaxBytes) - read.sizeBytes;
     const holdsForRemote = read.awaitsStore && !this.#awaitRemote() && read.sizeBytes === 0;
-    const isWaitUseless = denied || read.isFinal || read.partitions.length + idle.length === 0;
+    const tellsAtOnce = this.#replica && this.#broker.replicas.replication?.config.readsFromFollowers;
+    const hasNews = tellsAtOnce && this.#session?.hasNewHighWatermark(read.response);
+    const isWaitUseless = denied || hasNews || read.isFinal || read.partitions.length + idle.length === 0;
     if (isWaitUseless || (!holdsForRemote && (this.#isDue || this.#missingBytes <= 0))) {
       const find = (name: string, id: string, index: number): Partition | undefined =>
         findTopic(this.#broker, name, id)?.partitions[index];

@@ -62,3 +62,6 @@ export function unflushedMarkOf(dir: string, baseOffset: number): string {
 export function scratchPathOf(dir: string, random: Random): string {
   return `${dir}/rewrite-${random.bytes(8).toString('hex')}.deleted`;
 }
+
+/** This file is in a `-future` directory that Klamm has made, which is then a whole copy. */
+export const MOVED_MARK = 'klamm-moved';

@@ -34,6 +34,8 @@ export class LogManager {
   /** These are in the order of `log.dirs`. */
   readonly directories: readonly LogDirectory<StoredLog>[];
   readonly maxAge: MaxAgeEnforcer;
+  /** AlterReplicaLogDirs has named these directories, by partition, for replicas that are yet to be assigned here. */
+  readonly preferredDirectories = new Map<string, LogDirectory<StoredLog>>();
   readonly #context: LogContext;
   readonly #scheduler: Scheduler;
   readonly #cleaner: LogCleaner;
@@ -301,10 +303,12 @@ export class LogManager {
   #directoryFor(spec: LogSpec): LogDirectory<StoredLog> {
     const { disk } = this.#context;
     const name = dirNameOf(spec);
+    const preferred = this.preferredDirectories.get(name);
+    this.preferredDirectories.delete(name);
     // A partition with no log directory on record may be in one that cannot be read.
     const offline = this.directories.find(({ health }) => health.failure);
     const isUnassigned = RESERVED_DIRECTORY_ID.test(spec.directoryId);
-    const id = isUnassigned ? (offline?.id ?? this.directoryChooser()()) : spec.directoryId;
+    const id = isUnassigned ? (offline?.id ?? preferred?.id ?? this.directoryChooser()()) : spec.directoryId;
     const directory =
       this.directories.find((each) => each.id === id) ??
       this.#online.find(({ path }) => disk.stat(`${path}/${name}`)) ??

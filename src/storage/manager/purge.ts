@@ -84,6 +84,7 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
       if (segments.corrupt.length === knownCount) throw error;
     }
   }
+  await stored.move?.dropStale();
   if (!purge.dryRun) result.stuckPaths.push(...(await context.trash.hurry(log.dir)));
   return result;
 }

@@ -72,11 +72,22 @@ export interface ErasureWatcher {
   noteFetched(first: BatchHeader): void;
 }
 
+/** What others need of a `LogMove`. */
+interface PendingMove {
+  readonly to: LogDirectory<StoredLog>;
+  readonly abort: AbortController;
+  readonly sizeBytes: number;
+  readonly offsetLag: number;
+  dropStale(): Promise<void>;
+}
+
 /** A log in its directory, with what the background work knows of it. */
 export class StoredLog implements SavedLog {
   readonly topic: string;
   readonly partition: number;
-  readonly directory: LogDirectory<StoredLog>;
+  directory: LogDirectory<StoredLog>;
+  /** The move to another log directory that is under way. */
+  move: PendingMove | undefined;
   /** This is undefined if the log could not be loaded. Then nothing in its directory is touched. */
   log: Log | undefined;
   /** The log's directory is gone. None is created until the loss is accepted, or another replica can make it up. */
@@ -145,6 +156,13 @@ export class StoredLog implements SavedLog {
     if (this.servedLog) return this.servedLog;
     if (this.vanished) throw new KlammError('KLAMM_UNKNOWN_END', describeUnknownEnd(dirNameOf(this), this.vanished));
     throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${dirNameOf(this)} is offline or deleted.`);
+  }
+
+  /** As `expectLog`, but waits while the log is being opened anew. */
+  async whenServed(signal: AbortSignal): Promise<Log> {
+    while (!this.servedLog && this.#work) await this.#work.ended;
+    signal.throwIfAborted();
+    return this.expectLog();
   }
 
   /** Waits for the log to be idle, for work that a user has asked for and that so must not be skipped. */
@@ -226,6 +244,7 @@ export class StoredLog implements SavedLog {
   /** Ends background work for good. */
   async retire(): Promise<void> {
     this.#isRetired = true;
+    this.move?.abort.abort();
     this.#work?.abort.abort();
     await this.#work?.ended;
   }

@@ -2,7 +2,14 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
-import { dirNameOf, fatedDirName, type PartitionName, parseDirName, parseFileName } from '../format/file-names.ts';
+import {
+  dirNameOf,
+  fatedDirName,
+  MOVED_MARK,
+  type PartitionName,
+  parseDirName,
+  parseFileName,
+} from '../format/file-names.ts';
 import { readTopicId, TOPIC_ID_FILE } from '../format/meta-properties.ts';
 import { readOffsetMark } from '../format/offset-mark.ts';
 import { Log } from '../log/log.ts';
@@ -22,7 +29,7 @@ export interface FoundDir {
   state: 'log' | 'blank' | 'unreadable';
 }
 
-/** A copy that Kafka made to move a partition between directories. */
+/** A copy that Kafka or Klamm has made to move a partition between directories. */
 interface Future {
   directory: LogDirectory<StoredLog>;
   path: string;
@@ -69,13 +76,26 @@ export function surveyDirs(
  * Kafka names the new directory in the metadata only once the copy has caught up. Such a copy takes the place of an
  * original that is gone. While the original is there, it holds all that the copy does.
  */
-function settleFuture({ disk, logger }: LogContext, future: Future, found: Map<LogSpec, FoundDir>): void {
+function settleFuture(
+  { disk, logger, random, trash }: LogContext,
+  future: Future,
+  found: Map<LogSpec, FoundDir>,
+): void {
   const { directory, path, spec } = future;
-  if (spec && !found.has(spec) && spec.directoryId === directory.id && readTopicId(disk, path) === spec.topicId) {
+  const isOwn = disk.stat(`${path}/${MOVED_MARK}`) !== undefined;
+  const isFinished = isOwn || spec?.directoryId === directory.id;
+  if (spec && !found.has(spec) && isFinished && readTopicId(disk, path) === spec.topicId) {
     disk.rename(path, `${directory.path}/${dirNameOf(spec)}`);
     disk.sync(directory.path);
+    disk.remove(`${directory.path}/${dirNameOf(spec)}/${MOVED_MARK}`);
     found.set(spec, { directory, state: 'log' });
-    logger.warn(`${path} is a copy that Kafka had finished, and its original is gone. It is served in its place.`);
+    logger.warn(`${path} is a finished copy, and its original is gone. It is served in its place.`);
+  } else if (isOwn && spec && found.get(spec)?.state === 'log') {
+    // The rename comes first, so that no crash leaves a part of the copy to be served.
+    const doomed = `${directory.path}/${fatedDirName(spec, 'delete', random)}`;
+    disk.rename(path, doomed);
+    disk.sync(directory.path);
+    trash.removeAfter(0, [doomed]);
   } else {
     logger.warn(`${path} is a copy that Kafka did not finish. It is left alone.`);
   }

@@ -143,6 +143,15 @@ export function reloadClosed(
   });
 }
 
+/** Closes a log, and opens it again in the directory that `move` has put its files in. */
+export function reloadElsewhere(stored: StoredLog, log: Log, move: () => Promise<string>): Promise<void> {
+  const next = { startOffset: log.localLogStartOffset, sizeBytes: 0 };
+  return replaceLog(stored, log, next, 'it could not be moved to another log directory', async () => {
+    await log.close();
+    return move();
+  });
+}
+
 async function forgetCleaning(stored: StoredLog, fromOffset: number): Promise<void> {
   if ((stored.cleanerState.firstDirtyOffset ?? 0) > fromOffset) {
     stored.cleanerState = { firstDirtyOffset: fromOffset, tombstonesDueAtMs: undefined };
@@ -156,13 +165,13 @@ async function replaceLog(
   old: Log,
   next: Reopening,
   fault: string,
-  closeAndChange: () => Promise<void>,
+  closeAndChange: () => Promise<string | undefined> | Promise<void>,
 ): Promise<void> {
-  const { context, dir } = old;
+  const { context } = old;
   const onWorker: JobRunner = { run: (...job) => context.checks.run(() => context.workers.run(...job)) };
   const runner = next.sizeBytes > MAX_INLINE_BYTES ? onWorker : inlineRunner(context.disk, context.clock);
   try {
-    await closeAndChange();
+    const dir = (await closeAndChange()) ?? old.dir;
     const input = {
       dir,
       stoppedCleanly: false,
