@@ -51,8 +51,8 @@ async function shown(resource: Resource, key: string) {
 
 describe('describing', () => {
   test("lists a topic's configs in Kafka's order, which kafka-topics shows", async () => {
-    // The two lags have the places that Kafka 4.4 gives them.
-    const names = `compression.type remote.copy.lag.bytes remote.log.delete.on.disable
+    const names =
+      `compression.type errors.deadletterqueue.group.enable remote.copy.lag.bytes remote.log.delete.on.disable
       leader.replication.throttled.replicas remote.storage.enable min.insync.replicas segment.jitter.ms remote.log.copy.disable local.retention.ms
       cleanup.policy flush.ms follower.replication.throttled.replicas compression.lz4.level segment.bytes retention.ms
       compression.gzip.level remote.copy.lag.ms

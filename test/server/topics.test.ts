@@ -126,7 +126,7 @@ test("CreateTopics gives a new topic's id and configs, and a rejected one's caus
   const request = { topics: [newTopic('t', 2, { 'retention.ms': '5' }), newTopic('u', 0, { nope: '1' })] };
   const [created, rejected] = (await ask(CreateTopics, 7, request)).topics;
   expect(created).toMatchObject({ topicId: idOf('t'), errorMessage: null, numPartitions: 2, replicationFactor: 1 });
-  expect([created.configs.length, created.configs[0].name]).toEqual([34, 'cleanup.policy']);
+  expect([created.configs.length, created.configs[0].name]).toEqual([37, 'cleanup.policy']);
   expect(created.configs.filter(({ configSource }) => configSource !== 5)).toMatchObject([
     { name: 'min.insync.replicas', configSource: 3 },
     { name: 'retention.ms', value: '5', configSource: 1 },
