@@ -32,7 +32,7 @@ export function addTally(
 }
 
 export function hasRemotePart(log: Log): boolean {
-  return (log.remote ?? log.config.tiering) !== undefined;
+  return log.hasRemoteCopy || (log.remote ?? log.config.tiering) !== undefined;
 }
 
 export class Findings implements Pick<Status, 'places' | 'obstacles' | 'tiered'> {

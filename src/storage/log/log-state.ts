@@ -54,6 +54,8 @@ export class LogState {
   readonly dir: string;
   /** The remote tier sets this, for a log that has a remote part. */
   remote: RemotePart | undefined;
+  /** The store still has segments that `klamm restore --local` has downloaded. */
+  hasRemoteCopy = false;
   observer: LogObserver | undefined;
   #config: LogConfig;
   #localLogStartOffset: number;

@@ -56,8 +56,8 @@ export function chooseAmong(manifests: readonly Manifest[], circumstances: Circu
       const later = admitted.filter((each) => outranks(each, manifest));
       if (isCoveredBy(manifest, later, deletedBefore)) choice.replaced.push(manifest);
       else if (withheld.has(manifest)) choice.withheld.push(manifest);
-      // Another leader may have deleted a copy that its own catalog did not need.
-      else if (!isShared || isHeld(manifest) || !isCoveredBy(manifest, admitted, deletedBefore))
+      // Another leader may have deleted a copy that it did not need, and a manifest may arrive after its objects went.
+      else if (isHeld(manifest) || !(isShared || manifest.revision) || !isCoveredBy(manifest, admitted, deletedBefore))
         choice.chosen.push(manifest);
     }
   }

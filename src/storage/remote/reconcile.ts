@@ -186,7 +186,13 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
   }
 
   let orphanDueAtMs = Infinity;
-  const [judged, finished] = [candidates, inventory.finished].map((all) => new Set(all.map(({ name }) => name)));
+  // What is left of a segment that the log does without is an orphan, even with its manifest.
+  const [placed, unwantedNames] = [new Set([...segments, ...abandoned, ...replaced]), new Set(unwanted)];
+  const isJudged = (each: Manifest): boolean =>
+    placed.has(each) || inventory.holds(each) || each.endOffset > localEnd || unwantedNames.has(each.name);
+  const [judged, finished] = [candidates.filter(isJudged), inventory.finished].map(
+    (all) => new Set(all.map(({ name }) => name)),
+  );
   const isCovered = ({ baseOffset, endOffset }: SegmentName): boolean =>
     isCoveredBy({ baseOffset, endOffset: Math.min(endOffset, localBase) }, segments, deletedBefore);
   const orphans: SegmentName[] = [];

@@ -8,6 +8,7 @@ import { formatBytes } from '../../config/units.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { bytesOf } from '../../platform/lists.ts';
+import { RateLimiter } from '../../platform/time/rate-limiter.ts';
 import { MAX_RELATIVE_OFFSET } from '../format/index-format.ts';
 import { expectFreshGroups } from '../log/groups.ts';
 import { liveProducersOf } from '../manager/clean-pass.ts';
@@ -122,7 +123,13 @@ export class RemoteCleaner {
         earlierProducerIds: new Set<number>(),
         sizes,
       };
-      for (let offset = 0; offset < mappedEndOffset; ) offset = await step(() => this.#cleanFrom(pass, offset));
+      const limiter = new RateLimiter(log.context.clock, 0, cleaner.maxBytesPerSecond);
+      for (let offset = this.#passOver(pass, 0); offset < mappedEndOffset; offset = this.#passOver(pass, offset)) {
+        await limiter.take(0, signal);
+        const spentBytes = sizes.bytesBefore + sizes.bytesAfter;
+        offset = await step(() => this.#cleanFrom(pass, offset));
+        limiter.charge(sizes.bytesBefore + sizes.bytesAfter - spentBytes);
+      }
       const { count, bytesBefore, bytesAfter } = sizes;
       const reason = isEager ? 'requested' : plan.reason;
       log.context.logger.info(
@@ -141,6 +148,19 @@ export class RemoteCleaner {
     if (this.#task.leftovers.spares.length > 0) this.#task.doubtListing();
     await remote.saveIfThereIsRoom();
     this.#stored.reviewHeldTombstones();
+  }
+
+  /** A pass for tombstones maps no keys, and spends no request on the segments without any. Gives where it goes on. */
+  #passOver({ plan, earlierProducerIds }: Pass, fromOffset: number): number {
+    const remote = this.#remote;
+    if (plan.firstDirtyOffset < plan.limitOffset) return fromOffset;
+    let offset = fromOffset;
+    for (let next = remote.segments[remote.indexOf(offset)]; next; next = remote.segments[remote.indexOf(offset)]) {
+      if (tombstoneWorkTimeOf(next, remote.log.config, this.#limits) < Infinity || this.#isForced(next)) break;
+      for (const id of next.cleaning?.openProducerIds ?? []) earlierProducerIds.add(id);
+      offset = next.endOffset;
+    }
+    return offset;
   }
 
   /** Cleans the segment that reaches beyond `offset`, with those that it can be merged with. Gives their end. */

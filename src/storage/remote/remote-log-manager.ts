@@ -423,8 +423,9 @@ export class RemoteLogManager {
       const [nowMs, isListed] = [machine.clock.monotonicMs(), task.listingDueAtMs > -Infinity && remote.isConfirmed];
       const mayBeStale = !isListed || (this.#isShared && nowMs - latest.atMs >= RECHECK_INTERVAL_MS);
       if (isOff || !leads() || !mayBeStale || nowMs - latest.atMs < RECHECK_MS) return latest.done;
-      task.doubtListing();
-      const listing = task.inTurn(new RemoteStorage(io, this.#closing.signal), async () => {}).catch(() => {});
+      const listing = task
+        .inTurn(new RemoteStorage(io, this.#closing.signal), async () => {}, { mustList: true })
+        .catch(() => {});
       latest = { atMs: nowMs, done: withTimeout(machine.clock, RECHECK_MS, listing, () => {}) };
       return latest.done;
     };

@@ -209,12 +209,15 @@ export class RemoteLogTask {
    * Runs a leader's task after any listing that is due. The check comes before the slot, so that a dead store fails all
    * partitions at once and not one after another.
    */
-  async inTurn<T>(remoteStorage: RemoteStorage, task: () => Promise<T>): Promise<T> {
+  async inTurn<T>(remoteStorage: RemoteStorage, task: () => Promise<T>, { mustList = false } = {}): Promise<T> {
     await this.#parts.mayWrite(remoteStorage.signal);
     return this.#inSlot(async () => {
       if (!this.#term) throw notCurrent();
       try {
-        if (this.#remote.log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.#takeInventory(remoteStorage);
+        const { log, pendingDeletions } = this.#remote;
+        if (mustList || log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.#takeInventory(remoteStorage);
+        // These have a deadline, which long work must not make them miss.
+        if (log.ages && pendingDeletions.length > 0) await this.#deletePending(remoteStorage);
         return await task();
       } catch (error) {
         // The failed request may have left objects behind, or may yet arrive.

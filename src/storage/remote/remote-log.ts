@@ -132,7 +132,9 @@ export class RemoteLog {
   }
 
   #publish(): void {
-    if (!this.#isClosed) this.log.remote = this.isServed ? this : undefined;
+    if (this.#isClosed) return;
+    this.log.remote = this.isServed ? this : undefined;
+    this.log.hasRemoteCopy = this.#catalog.isCopy === true && this.segments.length > 0;
   }
 
   #change(change: Partial<Catalog>): void {

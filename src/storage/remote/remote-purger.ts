@@ -68,6 +68,7 @@ export class RemotePurger {
   readonly #remote: RemoteLog;
   readonly #task: RemoteLogTask;
   readonly #maySplit: () => boolean;
+  /** Erasures run one at a time. */
   readonly #line = new Semaphore(1);
   /** The segments that could not be read, by name. */
   readonly #damaged = new Map<string, { cause: string; retryAtMs: number }>();
@@ -92,7 +93,7 @@ export class RemotePurger {
     const { log, segments } = this.#remote;
     if (log.config.isDeletionHeld || (!log.ages && this.#finishedIds.size === 0)) return Infinity;
     const { others, orphans } = this.#task.leftovers;
-    let dueAtMs = orphans.length > 0 && log.ages ? -Infinity : Infinity;
+    let dueAtMs = log.ages && (orphans.length > 0 || this.#hasPassedLeftovers) ? -Infinity : Infinity;
     for (const segment of [...segments, ...others]) {
       const atMs = this.#isLate(segment) ? -Infinity : this.#purgeTimeOf(segment);
       dueAtMs = Math.min(dueAtMs, Math.max(atMs, this.#damaged.get(segment.name)?.retryAtMs ?? -Infinity));
@@ -135,37 +136,41 @@ export class RemotePurger {
   }
 
   /** Does what the maximum age asks for by now, and applies the finished erasures to segments that came late. */
-  purgeDue(rewriter: Rewriter): Promise<void> {
-    return this.#line.run(async () => {
-      const { log } = this.#remote;
-      const nowMs = log.context.clock.wallMs();
-      if (this.dueAtMs > nowMs) return;
-      for (const [name, { retryAtMs }] of this.#damaged) if (retryAtMs <= nowMs) this.#damaged.delete(name);
-      if ([...this.#remote.segments, ...this.#task.leftovers.others].some((each) => this.#isLate(each)))
-        await this.#erase(rewriter, { erasures: this.#finished });
-      const { ages } = log;
-      if (!ages) return;
-      const isCertain = (segment: Manifest): boolean => segment.oldestMs !== undefined;
-      const isDue = (segment: Manifest): boolean => this.#purgeTimeOf(segment) <= nowMs;
-      const belowOffset = this.#remote.catalog.deletedBefore;
-      const ruleFor = ({ endOffset }: Manifest): PurgeRule => ({ ...ages.ruleAt(nowMs, endOffset - 1), belowOffset });
-      const onPurged = ({ name, baseOffset, endOffset }: Manifest, tally: PurgeTally): void => {
-        const removed = removedCountOf(tally);
-        if (removed === 0) return;
-        const offsets = `offsets ${baseOffset} to ${endOffset - 1}`;
-        log.context.logger.info(
-          `${log.dir}: removed ${removed} records from ${offsets} in the store, by klamm.retention.max.ms.`,
-        );
-        if (tally.lastOffset >= 0 && !this.#task.leftovers.others.some((each) => each.name === name))
-          noteLostRecords(log, {
-            cause: 'maximum-age',
-            fromOffset: tally.firstOffset,
-            endOffset: tally.lastOffset + 1,
-          });
-      };
-      if (!this.#remote.segments.every(isCertain)) await rewriter.survey((each) => !isCertain(each));
-      await this.#purge(rewriter, { isDue, isCertain, ruleFor, onPurged });
-    });
+  async purgeDue(rewriter: Rewriter): Promise<void> {
+    const nowMs = this.#remote.log.context.clock.wallMs();
+    if (this.dueAtMs > nowMs) return;
+    for (const [name, { retryAtMs }] of this.#damaged) if (retryAtMs <= nowMs) this.#damaged.delete(name);
+    await this.#purgeExpired(rewriter, nowMs);
+    if ([...this.#remote.segments, ...this.#task.leftovers.others].some((each) => this.#isLate(each)))
+      await this.#line.run(() => this.#erase(rewriter, { erasures: this.#finished }));
+  }
+
+  /** This runs beside an erasure, which may take hours. */
+  async #purgeExpired(rewriter: Rewriter, nowMs: number): Promise<void> {
+    const { log, catalog, segments } = this.#remote;
+    const { ages } = log;
+    if (!ages) return;
+    const belowOffset = catalog.deletedBefore;
+    const isCertain = (segment: Manifest): boolean => segment.oldestMs !== undefined;
+    const isDue = (segment: Manifest): boolean => this.#purgeTimeOf(segment) <= nowMs;
+    const ruleFor = ({ endOffset }: Manifest): PurgeRule => ({ ...ages.ruleAt(nowMs, endOffset - 1), belowOffset });
+    const onPurged = ({ name, baseOffset, endOffset }: Manifest, tally: PurgeTally): void => {
+      const { firstOffset: fromOffset, lastOffset } = tally;
+      const [removed, offsets] = [removedCountOf(tally), `offsets ${baseOffset} to ${endOffset - 1}`];
+      if (removed === 0) return;
+      log.context.logger.info(
+        `${log.dir}: removed ${removed} records from ${offsets} in the store, by klamm.retention.max.ms.`,
+      );
+      if (lastOffset >= 0 && !this.#task.leftovers.others.some((each) => each.name === name))
+        noteLostRecords(log, { cause: 'maximum-age', fromOffset, endOffset: lastOffset + 1 });
+    };
+    if (this.#hasPassedLeftovers || !segments.every(isCertain)) await rewriter.survey((each) => !isCertain(each));
+    await this.#purge(rewriter, { isDue, isCertain, ruleFor, onPurged });
+  }
+
+  /** It takes a listing to delete what is no part of the log. */
+  get #hasPassedLeftovers(): boolean {
+    return this.#task.leftovers.others.some(({ endOffset }) => endOffset <= this.#remote.catalog.deletedBefore);
   }
 
   /** Resolves once no object of the partition has a record that the erasures name, but for those that it reports. */

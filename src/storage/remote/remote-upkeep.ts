@@ -39,7 +39,7 @@ export interface UpkeepParts {
   runRound(): Promise<void>;
 }
 
-/** The work may be waiting for a slot, and its caller holds the local log meanwhile. */
+/** The work may be waiting for a slot, for which neither a stop nor the local log must wait. */
 function untilAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     const giveUp = (): void => reject(signal.reason);
@@ -168,7 +168,8 @@ export class RemoteUpkeep implements RemoteTier {
 
   /** Gives the plan for what is left. */
   async #cleanOnce(cleaner: CleanerConfig, isEager: boolean, signal?: AbortSignal): Promise<CleaningPlan> {
-    await this.#parts.passSlots.run(() => this.#cleaner.clean(this.#rewriter(signal), cleaner, isEager));
+    const pass = this.#parts.passSlots.run(() => this.#cleaner.clean(this.#rewriter(signal), cleaner, isEager));
+    await untilAborted(pass, this.#stopping.signal);
     return this.#cleaner.plan(isEager);
   }
 

@@ -64,11 +64,11 @@ export class Rewriter {
 
   /** Lists the store, and reads again the manifests that seem to need work, since another leader may have done it. */
   async survey(needsWork: (segment: Manifest) => boolean = () => false): Promise<void> {
-    this.#task.doubtListing();
-    await this.#task.inTurn(this.remoteStorage, async () => {
+    const reread = async (): Promise<void> => {
       const { prefix, segments } = this.remote;
       this.remote.amend(await this.remoteStorage.readManifests(prefix, segments.filter(needsWork)));
-    });
+    };
+    await this.#task.inTurn(this.remoteStorage, reread, { mustList: true });
     this.#expectCurrent();
   }
 
