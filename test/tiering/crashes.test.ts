@@ -4,14 +4,49 @@ import { readRecords } from '../../src/record/cursor.ts';
 import { readHeader } from '../../src/record/header.ts';
 import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import { systemError } from '../support/memory-disk.ts';
+import { filesWith } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, fetchAllBatches } from '../support/wire-batches.ts';
 import { Rig, ROUND_MS } from './rig.ts';
 
 const SEEDS = process.env.KLAMM_TIERING === 'full' ? 300 : 15;
 const CRASHES = 8;
+const MAX_AGE_MS = 400 * ROUND_MS;
 const RETENTION_BYTES = 4000;
-const CONFIGS = { 'klamm.remote.orphan.grace.ms': 5 * ROUND_MS };
+const CONFIGS = { 'klamm.remote.orphan.grace.ms': 5 * ROUND_MS, 'log.cleaner.backoff.ms': ROUND_MS };
+
+async function crashRepeatedly(
+  rig: Rig,
+  random: ReturnType<typeof seededRandom>,
+  work: (broker: MemoryBroker) => Promise<void>,
+  check: () => Promise<unknown>,
+  mostSteps = 150,
+) {
+  for (let crash = 0; crash < CRASHES; crash++) {
+    const { disk } = rig.broker.machine;
+    const [victim, isFlaky] = [random.below(2) ? disk : rig.store, random.below(3) === 0];
+    let [left, survivor] = [1 + random.below(mostSteps), undefined];
+    const die = () => {
+      survivor ??= random.below(2) ? disk.kill(random) : disk.losePower(random);
+    };
+    disk.before = () => void (victim === disk && --left === 0 && die());
+    rig.store.before = (_, path) => {
+      if (victim === rig.store && --left === 0) die();
+      if (isFlaky && random.below(12) === 0) throw systemError('EIO', path);
+    };
+    let isDone = false;
+    void work(rig.broker).finally(() => {
+      isDone = true;
+    });
+    await rig.clock.advanceUntil(() => isDone || survivor !== undefined, 100 * ROUND_MS);
+    die();
+    rig.store.before = () => {};
+    await rig.start(survivor, CONFIGS);
+    if (random.below(2) === 0) continue;
+    await rig.rounds(1);
+    await check();
+  }
+}
 
 /** Acknowledged records are flushed, so they must outlast a loss of power too. */
 async function runHistory(seed: number) {
@@ -51,31 +86,7 @@ async function runHistory(seed: number) {
     return start;
   }
 
-  for (let crash = 0; crash < CRASHES; crash++) {
-    const { disk } = rig.broker.machine;
-    const [victim, isFlaky] = [random.below(2) ? disk : rig.store, random.below(3) === 0];
-    let [left, survivor] = [1 + random.below(150), undefined];
-    const die = () => {
-      survivor ??= random.below(2) ? disk.kill(random) : disk.losePower(random);
-    };
-    disk.before = () => void (victim === disk && --left === 0 && die());
-    rig.store.before = (_, path) => {
-      if (victim === rig.store && --left === 0) die();
-      if (isFlaky && random.below(12) === 0) throw systemError('EIO', path);
-    };
-    let isDone = false;
-    void work(rig.broker).finally(() => {
-      isDone = true;
-    });
-    await rig.clock.advanceUntil(() => isDone || survivor !== undefined, 100 * ROUND_MS);
-    die();
-    rig.store.before = () => {};
-    await rig.start(survivor, CONFIGS);
-    if (random.below(2) === 0) continue;
-    await rig.rounds(1);
-    await check();
-  }
-
+  await crashRepeatedly(rig, random, work, check);
   await rig.rounds(12);
   const start = await check();
   const { segments } = rig.broker.stored('t').log.summarise().remote;
@@ -100,3 +111,49 @@ test.each([...new Set([...Array(SEEDS).keys(), ...KNOWN_SEEDS])])(
     expect(uploads).toBeGreaterThan(0);
   },
 );
+
+/** Some values are stamped so that they expire soon, behind younger ones, and take their keys' earlier values along. */
+async function runCompactedHistory(seed: number) {
+  const random = seededRandom(seed);
+  const policy = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0, 'delete.retention.ms': 2 * ROUND_MS };
+  const topic = { ...policy, 'flush.messages': 1, 'internal.segment.bytes': 500, 'klamm.retention.max.ms': MAX_AGE_MS };
+  const rig = await Rig.withTopic(topic, CONFIGS);
+  /** What each key may have: its acknowledged value, or one whose write got no response. */
+  const allowed = new Map<string, (string | undefined)[]>();
+  const written: string[] = [];
+
+  async function write(broker: MemoryBroker, key: string, choice: number) {
+    const value = choice === 0 ? undefined : `value${written.length}!`.padEnd(100, '.');
+    const isShortLived = choice === 1;
+    if (value) written.push(value);
+    const outcomes = isShortLived ? [value, undefined] : [value];
+    allowed.set(key, [...(allowed.get(key) ?? [undefined]), ...outcomes]);
+    const timestamp = rig.clock.wallMs() - (isShortLived ? MAX_AGE_MS - 3 * ROUND_MS : 0);
+    const { errorCode } = await broker.produce('t', batchOf(value ? `${key}=${value}` : key, timestamp));
+    if (errorCode === 0) allowed.set(key, outcomes);
+  }
+
+  async function work(broker: MemoryBroker) {
+    for (let step = 0; step < 30 && broker === rig.broker; step++) {
+      const choice = random.below(10);
+      await (choice < 7 ? write(broker, `key${random.below(6)}`, choice) : rig.clock.sleep(ROUND_MS));
+    }
+  }
+
+  async function check() {
+    const records = (await rig.until(fetchAllBatches(rig.broker, 't'))).flatMap(readRecords);
+    const latest = new Map(records.map(({ key, value }) => [String(key), value?.toString()]));
+    for (const [key, values] of allowed) expect(values, key).toContain(latest.get(key));
+    return new Set(latest.values());
+  }
+
+  await crashRepeatedly(rig, random, work, check, 600);
+  rig.broker.stored('t').log.roll();
+  await rig.rounds(20);
+  const live = await check();
+  const stale = written.filter((value) => !live.has(value) && filesWith(rig.store, value, '/store').length > 0);
+  expect([stale, rig.trouble]).toEqual([[], undefined]);
+  expect(rig.calls).toContain('rewrite');
+}
+
+test.each([...Array(SEEDS / 3).keys()])('compacted history %i never shows an old value', runCompactedHistory);

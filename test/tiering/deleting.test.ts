@@ -6,11 +6,9 @@ import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
 import { readCatalog } from '../../src/storage/remote/catalog.ts';
 import { decodeDocument, encodeDocument } from '../../src/storage/remote/keys.ts';
-import { restore } from '../../src/tools/restore/restore.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
-import { testMachine } from '../support/test-machine.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
-import { BROKER, Rig, TIERED } from './rig.ts';
+import { Rig, restoreOn, TIERED } from './rig.ts';
 
 const CATALOG = '/data/t-0/remote-segments.json';
 const OFF = { 'remote.storage.enable': false, 'remote.log.delete.on.disable': true };
@@ -174,20 +172,6 @@ test('takes an order from a broker that raises no generation', async () => {
   await rig.rounds();
   expect(await state(rig)).toEqual([10, 7, []]);
 });
-
-async function restoreOn(rig: Rig, disk: MemoryDisk, isLocal: boolean) {
-  const diskOf = (path: string) => (path.startsWith('/store') ? rig.store : disk);
-  const route =
-    (name: string) =>
-    (path: string, ...rest: unknown[]) =>
-      diskOf(path)[name]?.(path, ...rest);
-  const machine = testMachine({
-    disk: new Proxy({}, { get: (_, name: string) => route(name) }) as MemoryDisk,
-    clock: rig.clock,
-  });
-  const settings = new Map(Object.entries({ ...BROKER, 'log.dirs': '/data' }).map(([key, value]) => [key, `${value}`]));
-  return restore(machine, { settings, isLocal, isDryRun: false, topics: [], clusterId: undefined, onProgress() {} });
-}
 
 test("after restore --local the store's copy goes as its records are deleted, and no sooner", async () => {
   const rig = await filled({ 'remote.log.delete.on.disable': true });

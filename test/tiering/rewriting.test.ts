@@ -1,14 +1,18 @@
 // Erasure, the maximum age and compaction in the store of a single node.
 import { describe, expect, test } from 'vitest';
-import { readFile } from '../../src/platform/disk/files.ts';
+import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { purgeLog } from '../../src/storage/manager/purge.ts';
 import { CATALOG_FILE } from '../../src/storage/remote/catalog.ts';
+import { encodeDocument } from '../../src/storage/remote/keys.ts';
+import { erase as eraseByOrder, wantedOf } from '../erasure/support.ts';
+import { GroupRequests } from '../groups/requests.ts';
 import type { Settings } from '../support/broker-requests.ts';
+import { MemoryDisk } from '../support/memory-disk.ts';
 import { erasureOf, filesWith, taggedBatch } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { readCommitted, TransactionalProducer } from '../transactions/producer.ts';
-import { flipByte, Rig, ROUND_MS } from './rig.ts';
+import { flipByte, Rig, ROUND_MS, restoreOn } from './rig.ts';
 
 const COMPACTED = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0, 'delete.retention.ms': 20 * ROUND_MS };
 const NO_CLEANING = { ...COMPACTED, 'min.cleanable.dirty.ratio': 1 };
@@ -276,6 +280,32 @@ describe('compaction', () => {
     );
   });
 
+  test('keeps a tombstone in the store until the groups that the topic waits for have read it', async () => {
+    const rig = await open(
+      { ...COMPACTED, 'delete.retention.ms': 0, 'klamm.retention.groups': 'g' },
+      { 'offsets.topic.num.partitions': 1 },
+    );
+    await write(rig, 'gone=prior', 'gone', 'b=1');
+    await rig.rounds(10);
+    expect(await read(rig)).toBe('1:gone 2:b=1');
+    const group = new GroupRequests(rig.broker.client, 'g');
+    await group.ready();
+    await group.commit('t', 3);
+    await rig.rounds(10);
+    expect([await read(rig), inStore(rig, 'gone')]).toEqual(['2:b=1', 0]);
+  });
+
+  test('takes several passes over more keys than its map holds', async () => {
+    const small = { 'log.cleaner.dedupe.buffer.size': 1_100_000, 'log.cleaner.io.buffer.load.factor': 0.01 };
+    const rig = await open({ ...NO_CLEANING, 'internal.segment.bytes': 1_000_000 }, small);
+    const round = (value: string) =>
+      batchOf(Array.from({ length: 800 }, (_, at) => `k${at}=${value.padEnd(50, '.')}`).join(' '), rig.clock.wallMs());
+    await write(rig, round('prior'), round('new'));
+    await compact(rig);
+    expect([(await read(rig)).split(' ').length, inStore(rig, 'prior')]).toEqual([800, 0]);
+    expect(rig.calls.filter((name) => name === 'openMap').length).toBeGreaterThan(2);
+  });
+
   test('merges what it has shrunk, and compacts segments from before the topic was compacted', async () => {
     const rig = await open();
     await write(rig, 'k=0');
@@ -283,6 +313,19 @@ describe('compaction', () => {
     for (let at = 1; at < 20; at++) await write(rig, `k=${at}`);
     expect(await read(rig)).toBe('19:k=19');
     expect(rig.uploaded.length).toBeLessThanOrEqual(3);
+    expectNoLeftovers(rig);
+  });
+
+  test("takes no notice of a merge's manifest that arrives after its objects have been deleted", async () => {
+    const rig = await open(NO_CLEANING, { 'klamm.remote.orphan.grace.ms': 0 });
+    await write(rig, 'a=1', 'b=1', 'c=1');
+    const first = logOf(rig).summarise().remote.segments[0];
+    const name = first.name.replace(/1-(?=\d+-[\da-f]+$)/, '3-');
+    const merged = { ...first, name, endOffset: 3, revision: { leaderEpoch: 0, count: 1 } };
+    writeFile(rig.store, rig.pathOf(0, '.manifest').replace(first.name, name), encodeDocument(merged));
+    await rig.start(await rig.stop(), { ...CONFIGS, 'klamm.remote.orphan.grace.ms': 0 });
+    await rig.rounds();
+    expect(await read(rig)).toBe('0:a=1 1:b=1 2:c=1');
     expectNoLeftovers(rig);
   });
 
@@ -294,6 +337,64 @@ describe('compaction', () => {
     await rig.rounds(20);
     expect(await read(rig)).toBe('0:a=1 1:a=2 2:a=3');
     await expect(rig.broker.createTopic('u', { 'remote.storage.enable': true })).rejects.toThrow();
+  });
+});
+
+describe('after restore --local', () => {
+  test("an erasure and a maximum age reach the store's copy", async () => {
+    const rig = await open();
+    await write(rig, 'ann=secret bob=1', batchOf('cy=stale dan=1', [rig.clock.wallMs() - 90_000, rig.clock.wallMs()]));
+    const disk = await rig.stop();
+    await rig.until(restoreOn(rig, disk, true));
+    await rig.start(disk, CONFIGS);
+    expect((await eraseByOrder(rig.broker, wantedOf({ keys: ['ann'] }))).obstacles).toEqual([]);
+    expect([inStore(rig, 'secret'), inStore(rig, 'stale')]).toEqual([0, 1]);
+    await rig.broker.configure('t', { 'klamm.retention.max.ms': 60_000 });
+    await rig.rounds(5);
+    expect([inStore(rig, 'stale'), inStore(rig, 'dan'), await read(rig)]).toEqual([0, 1, '1:bob=1 3:dan=1']);
+  });
+
+  test('the cleaner maps a tombstone again whose value was in the store alone', async () => {
+    const rig = await open({ ...NO_CLEANING, 'delete.retention.ms': 0 });
+    await write(rig, 'k=prior b=1');
+    await rig.broker.configure('t', { 'remote.log.copy.disable': true, 'local.retention.bytes': -2 });
+    await write(rig, 'k', 'x=1');
+    await compact(rig);
+    const disk = await rig.stop();
+    await rig.until(restoreOn(rig, disk, true));
+    await rig.start(disk, CONFIGS);
+    await compact(rig);
+    expect(await read(rig)).toBe('1:b=1 3:x=1');
+  });
+
+  test('emptied and split segments make a sound log, as they do in a restore from the store', async () => {
+    const rig = await open({ ...COMPACTED, 'klamm.retention.max.ms': 1_000_000 });
+    const nowMs = rig.clock.wallMs();
+    await write(rig, 'x=1 y=1', 'a=prior');
+    for (const [at, ageMs] of [50_000, 990_000, 30_000, 0].entries())
+      await rig.broker.append('t', batchOf(`k${at}=1`, nowMs - ageMs));
+    await write(rig, 'a=new');
+    await rig.rounds(20);
+    const expected = '0:x=1 1:y=1 3:k0=1 5:k2=1 6:k3=1 7:a=new';
+    const { segments } = logOf(rig).summarise().remote;
+    expect([await read(rig), segments.length > 3, segments.some(({ sizeBytes }) => sizeBytes === 0)]).toEqual([
+      expected,
+      true,
+      true,
+    ]);
+    const disk = await rig.stop();
+    const fresh = new MemoryDisk(rig.clock.wallMs);
+    for (const [target, isLocal] of [
+      [fresh, false],
+      [disk, true],
+    ] as const) {
+      expect((await rig.until(restoreOn(rig, target, isLocal))).losses).toEqual([]);
+      await rig.start(target, CONFIGS);
+      await rig.rounds(1);
+      expect(await read(rig)).toBe(expected);
+      if (isLocal) expect(rig.broker.complaints).toEqual([]);
+      await rig.stop();
+    }
   });
 });
 

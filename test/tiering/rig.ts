@@ -1,4 +1,5 @@
 import { openStore } from '../../src/storage/remote/stores/open.ts';
+import { restore } from '../../src/tools/restore/restore.ts';
 import { MemoryBroker, type TestMachine } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -162,4 +163,18 @@ export function flipByte(disk: MemoryDisk, path: string, position: number) {
   file.read(byte, position);
   file.write([Buffer.of(byte[0] ^ 1)], position);
   file.close();
+}
+
+export async function restoreOn(rig: Rig, disk: MemoryDisk, isLocal: boolean) {
+  const diskOf = (path: string) => (path.startsWith('/store') ? rig.store : disk);
+  const route =
+    (name: string) =>
+    (path: string, ...rest: unknown[]) =>
+      diskOf(path)[name]?.(path, ...rest);
+  const machine = testMachine({
+    disk: new Proxy({}, { get: (_, name: string) => route(name) }) as MemoryDisk,
+    clock: rig.clock,
+  });
+  const settings = new Map(Object.entries({ ...BROKER, 'log.dirs': '/data' }).map(([key, value]) => [key, `${value}`]));
+  return restore(machine, { settings, isLocal, isDryRun: false, topics: [], clusterId: undefined, onProgress() {} });
 }

@@ -1,5 +1,6 @@
 // Real stores and real clients. `npm run test:tiering` runs it at full size.
-import { rmSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import * as sdk from '@aws-sdk/client-s3';
@@ -11,8 +12,10 @@ import { startKafka } from '../../support/kafka-process.ts';
 import { scrape } from '../../support/metrics.ts';
 import { seededRandom } from '../../support/random.ts';
 import { outputOf, runCommand } from '../../support/run-command.ts';
+import { runKlamm } from '../../support/run-klamm.ts';
 import { S3_KEYS, startHdfs, startMinio } from '../../support/stores.ts';
 import { until } from '../../support/until.ts';
+import { batchOf } from '../../support/wire-batches.ts';
 import { checkNumbered, digestOfNumbered, timeAt, writeNumbered } from '../../tiering/numbered.ts';
 import {
   explainedVersions,
@@ -79,6 +82,16 @@ async function expectTidyStore(broker: BrokerProcess, store: Settings) {
   await expect.poll(look, { timeout: 60_000 }).toEqual({ orphans: 0, breaks: [], holdsStart: true, end });
 }
 
+function clientOf(endpoint: string) {
+  const credentials = {
+    accessKeyId: S3_KEYS['klamm.remote.access.key.id'],
+    secretAccessKey: S3_KEYS['klamm.remote.secret.access.key'],
+  };
+  const s3 = new sdk.S3Client({ endpoint, region: 'us-east-1', forcePathStyle: true, credentials });
+  onTestFinished(() => s3.destroy());
+  return s3;
+}
+
 describe('MinIO', () => {
   let minio: Awaited<ReturnType<typeof startMinio>>;
   beforeAll(async () => {
@@ -141,12 +154,7 @@ describe('MinIO', () => {
 
   test('a bucket with versioning keeps no deleted record but what is locked, and explain shows that', async () => {
     const Bucket = 'versioned';
-    const credentials = {
-      accessKeyId: S3_KEYS['klamm.remote.access.key.id'],
-      secretAccessKey: S3_KEYS['klamm.remote.secret.access.key'],
-    };
-    const s3 = new sdk.S3Client({ endpoint: minio.endpoint, region: 'us-east-1', forcePathStyle: true, credentials });
-    onTestFinished(() => s3.destroy());
+    const s3 = clientOf(minio.endpoint);
     await s3.send(new sdk.CreateBucketCommand({ Bucket, ObjectLockEnabledForBucket: true }));
     const versionsOf = async (kind: RegExp) => {
       const { Versions = [] } = await s3.send(new sdk.ListObjectVersionsCommand({ Bucket }));
@@ -181,6 +189,55 @@ describe('MinIO', () => {
     await hold('OFF');
     await broker.start();
     await expect.poll(() => versionsOf(/\.log$/), patiently).toEqual([]);
+  });
+
+  test('compaction and an erasure leave no version of their records, and Kafka serves what is left', async () => {
+    const Bucket = 'rewritten';
+    const s3 = clientOf(minio.endpoint);
+    await s3.send(new sdk.CreateBucketCommand({ Bucket, ObjectLockEnabledForBucket: true }));
+    const countOf = async (text: string) => {
+      const { Versions = [] } = await s3.send(new sdk.ListObjectVersionsCommand({ Bucket }));
+      const bodies = Versions.filter(({ Key }) => /\d{20}-/.test(Key)).map(async ({ Key, VersionId }) => {
+        const { Body } = await s3.send(new sdk.GetObjectCommand({ Bucket, Key, VersionId }));
+        return Buffer.from(await Body.transformToByteArray());
+      });
+      return (await Promise.all(bodies)).filter((body) => body.includes(text)).length;
+    };
+    const store = { ...minio.settings(''), 'klamm.remote.url': `s3://${Bucket}/p` };
+    const broker = await startTiered(store);
+    const policy = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 1, 'delete.retention.ms': 0 };
+    await broker.createTopic('t', { ...tiered(3 * MIB), ...policy, 'remote.copy.lag.ms': 1 });
+    const write = async (count: number, value: string) => {
+      for (let first = 0; first < count; first += 100) {
+        const words = Array.from({ length: 100 }, (_, at) => `key-${first + at}!=${value.padEnd(1000, '.')}`);
+        await broker.append('t', batchOf(words.join(' '), Date.now()));
+      }
+    };
+    await write(8000, 'prior');
+    await write(8000, 'newer');
+    await broker.append('t', batchOf('key-1!', Date.now()));
+    await untilTiered(broker, 't', 4 * MIB);
+    expect(await countOf('prior')).toBeGreaterThan(1);
+    const at = ['--bootstrap-server', broker.address];
+    await outputOf(runKlamm('compact', 't', ...at));
+    await outputOf(runKlamm('erase', '--key', 'key-2!', '--execute', ...at));
+    expect(await Promise.all(['prior', 'key-1!', 'key-2!', 'key-3!'].map(countOf))).toEqual([0, 0, 0, 1]);
+    const digest = await kcatDigest(broker);
+    expect(digest).toBe(
+      createHash('sha256')
+        .update(`${'newer'.padEnd(1000, '.')}\n`.repeat(7998))
+        .digest('hex'),
+    );
+
+    await broker.stop();
+    await outputOf(runWithStore(store, broker.directory, 'restore', '--local'));
+    await outputOf(runKlamm('verify', broker.directory));
+    writeFileSync(`${broker.directory}/t-0/rewrite-0123456789abcdef.deleted`, 'left by a kill');
+    const kafka = await startKafka({ directory: broker.directory });
+    onTestFinished(() => kafka.close());
+    await kafka.untilLeading('t');
+    expect([await kcatDigest(kafka), (await kafka.configsOf('t'))['cleanup.policy']]).toEqual([digest, 'compact']);
+    expect(existsSync(`${broker.directory}/t-0/rewrite-0123456789abcdef.deleted`)).toBe(false);
   });
 
   test('after restore --local, Kafka serves the whole topic', async () => {

@@ -1,0 +1,230 @@
+// Rewrites of remote segments on three brokers, through changes of leader and requests that arrive late.
+import { expect, test } from 'vitest';
+import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
+import { order, SECRET, wantedOf } from '../erasure/support.ts';
+import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from '../max-age/virtual-brokers.ts';
+import { taggedBatch } from '../support/purging.ts';
+import { seededRandom } from '../support/random.ts';
+import { batchOf } from '../support/wire-batches.ts';
+
+const SEEDS = process.env.KLAMM_TIERING === 'full' ? 150 : 3;
+const settings = {
+  ...TIERED,
+  'remote.log.manager.task.interval.ms': 1000,
+  'remote.log.manager.task.retry.backoff.max.ms': 2000,
+  'klamm.remote.orphan.grace.ms': 20_000,
+  'log.retention.check.interval.ms': 1000,
+  'log.cleaner.backoff.ms': 1000,
+  'log.initial.task.delay.ms': 0,
+  'log.segment.delete.delay.ms': 0,
+};
+const topic = { 'remote.storage.enable': true, 'local.retention.bytes': 0, 'retention.ms': -1 };
+const compacted = {
+  ...topic,
+  'cleanup.policy': 'compact',
+  'min.cleanable.dirty.ratio': 0,
+  'delete.retention.ms': 2000,
+};
+
+const bucketOf = (broker: VirtualBroker) => broker.machine.openObjectStore(undefined as never);
+const isInStore = (world: VirtualWorld, text: string) => world.storeContents().includes(text);
+const isManifest = (operation: string, key: string) => operation === 'put' && key.endsWith('.manifest');
+
+const objectsOf = ({ objects }: VirtualWorld, manifestKey: string) =>
+  [...objects.objects].filter(([key]) => key.startsWith(manifestKey.replace('manifest', '')));
+
+/** Every replica rolls, so that all have the same segments. */
+async function writeSegment(world: VirtualWorld, ...batches: (string | Buffer)[]) {
+  const leader = await world.leader();
+  for (const batch of batches)
+    await leader.append('t', typeof batch === 'string' ? batchOf(batch, world.nowMs) : batch);
+  for (const { log } of world.brokers.filter(({ isUp }) => isUp)) log.roll();
+  await world.clock.sleep(4000);
+}
+
+function untilErased(world: VirtualWorld, id: string) {
+  return world.when(
+    'the erasure',
+    async () => {
+      const statuses = await Promise.all(
+        world.brokers.filter(({ isUp }) => isUp).map((each) => each.send(DescribeErasures, 0, { id })),
+      );
+      return statuses.every(({ errorCode, isWorking }) => errorCode === 0 && !isWorking);
+    },
+    { everyMs: 500 },
+  );
+}
+
+test('a new leader whose catalog names replaced segments serves their successors without an error', () =>
+  withBrokers(
+    { count: 3, settings: { ...settings, 'remote.log.manager.task.interval.ms': 60_000 }, topic },
+    async (world, one, two) => {
+      await writeSegment(world, `a=1 ${SECRET}=x`);
+      await world.when(
+        'the local copies to go',
+        () => world.brokers.every(({ log }) => log.localLogStartOffset === 2),
+        { limitMs: 200_000 },
+      );
+      await untilErased(world, await order(one));
+      await one.stop();
+      await world.when('the election', () => two.partition.leaderState?.isSettled, { everyMs: 1 });
+      expect([await two.served(), two.messages.includes('KLAMM_REMOTE')]).toEqual(['0:a=1', false]);
+    },
+  ));
+
+test("a dead leader's upload that arrives after an erasure is never served, and is erased too", () =>
+  withBrokers({ count: 3, settings, topic }, async (world, one, two, three) => {
+    const bucket = await bucketOf(one);
+    const uploaded = [];
+    bucket.fault = (operation, key) => {
+      if (!isManifest(operation, key)) return undefined;
+      uploaded.push(...objectsOf(world, key));
+      return 'late';
+    };
+    await writeSegment(world, `a=1 ${SECRET}=x`, 'b=1');
+    expect(uploaded.length).toBeGreaterThan(0);
+    one.kill();
+    await world.leader();
+    await untilErased(world, await order(two));
+    await world.clock.sleep(5000);
+    expect(isInStore(world, SECRET)).toBe(false);
+
+    for (const [key, object] of uploaded) world.objects.objects.set(key, object);
+    bucket.release();
+    await one.start();
+    await world.when('the ISR', () => two.partition.image.isr.length === 3);
+    await two.stop();
+    const leader = await world.leader();
+    expect(await leader.served()).toBe('0:a=1 2:b=1');
+    await world.when('the late upload to be erased', () => !isInStore(world, SECRET), { limitMs: 10_000 });
+    expect([await leader.served(), three.has(SECRET)]).toEqual(['0:a=1 2:b=1', false]);
+  }));
+
+test("a dead leader's rewrite that arrives after an erasure loses to the next leader's", () =>
+  withBrokers({ count: 3, settings, topic: compacted }, async (world, one, two) => {
+    await writeSegment(world, `a=1 b=1 ${SECRET}=x`);
+    const [bucket, late] = [await bucketOf(one), []];
+    bucket.fault = (operation, key) => {
+      if (!isManifest(operation, key) || !key.includes(`/${'0'.repeat(20)}-`)) return undefined;
+      late.push(...objectsOf(world, key));
+      return 'late';
+    };
+    await writeSegment(world, 'a=2');
+    expect(late.length).toBeGreaterThan(0);
+    one.kill();
+    await world.leader();
+    await untilErased(world, await order(two));
+    expect(isInStore(world, SECRET)).toBe(false);
+
+    for (const [key, object] of late) world.objects.objects.set(key, object);
+    bucket.release();
+    await one.start();
+    await world.when('the ISR', () => two.partition.image.isr.length === 3);
+    await two.stop();
+    expect(await (await world.leader()).served()).toBe('1:b=1 3:a=2');
+    await world.when('the late rewrite to go', () => !isInStore(world, SECRET), { limitMs: 30_000 });
+  }));
+
+test("a follower keeps a key's latest record until its leader has taken the earlier ones out of the store", () =>
+  withBrokers(
+    { count: 3, settings, topic: { ...compacted, 'min.cleanable.dirty.ratio': 1 } },
+    async (world, one, two) => {
+      await writeSegment(world, 'k=prior b=1');
+      await one.append('t', taggedBatch('k=latest', { customer: '17' }, world.nowMs));
+      (await bucketOf(one)).fault = (operation) => (operation === 'put' ? 'failed' : undefined);
+      const id = await order(one, wantedOf({ headers: { customer: '17' } }));
+      await world.clock.sleep(10_000);
+      expect([two.has('latest'), isInStore(world, 'prior')]).toEqual([true, true]);
+      one.kill();
+      const leader = await world.leader();
+      await untilErased(world, id);
+      await world.when('the bytes to go', () => !two.has('latest') && !isInStore(world, 'prior'));
+      expect(await leader.served()).toBe('1:b=1');
+    },
+  ));
+
+test('a tombstone stays in the store while a replica that is down has the value', () =>
+  withBrokers({ count: 3, settings, topic: compacted }, async (world, one, _two, three) => {
+    await one.append('t', batchOf('gone=prior b=1', world.nowMs));
+    await three.stop();
+    await writeSegment(world, 'c=1');
+    await writeSegment(world, 'gone');
+    await writeSegment(world, 'd=1');
+    await world.clock.sleep(20_000);
+    expect([await one.served(), isInStore(world, 'prior')]).toEqual(['1:b=1 2:c=1 3:gone 4:d=1', false]);
+    await three.start();
+    await world.when('the tombstone to go', () => !isInStore(world, 'gone'));
+    expect([await one.served(), three.has('prior')]).toEqual(['1:b=1 2:c=1 4:d=1', false]);
+  }));
+
+test.each([...Array(SEEDS).keys()])('history %i of kills and faults keeps each key at its latest value', (seed) =>
+  withBrokers({ count: 3, settings, topic: { ...compacted, 'internal.segment.bytes': 600 } }, async (world) => {
+    const random = seededRandom(seed);
+    const [latest, stale] = [new Map<string, string>(), new Set<string>()];
+    const buckets = [];
+    let isFaulty = true;
+    const spoil = async (broker: VirtualBroker) => {
+      const bucket = await bucketOf(broker);
+      buckets.push(bucket);
+      bucket.delayMs = () => random.below(30);
+      bucket.fault = (operation) =>
+        isFaulty && operation !== 'get' && random.below(8) === 0
+          ? ['failed', 'lost', 'late'][random.below(3)]
+          : undefined;
+    };
+    const check = async () => {
+      await world.when('a settled leader', async () => (await world.leader()).partition.leaderState?.isSettled);
+      let served: string | undefined;
+      await world.when(
+        'a read',
+        async () => {
+          served = await (await world.leader()).served().catch(() => undefined);
+          return served !== undefined;
+        },
+        { everyMs: 500 },
+      );
+      const folded = new Map<string, string>();
+      for (const word of served ? served.split(' ') : []) {
+        const [key, value] = word.split(':')[1].split('=');
+        if (value === undefined) folded.delete(key);
+        else folded.set(key, value);
+      }
+      expect(Object.fromEntries(folded)).toEqual(Object.fromEntries(latest));
+    };
+    await Promise.all(world.brokers.map(spoil));
+    for (let step = 0; step < 120; step++) {
+      const [choice, key, leader] = [random.below(40), `key${random.below(8)}`, await world.leader()];
+      if (choice < 31 && latest.has(key)) stale.add(latest.get(key));
+      if (choice < 25) {
+        latest.set(key, `value${step}!`.padEnd(50, '.'));
+        await leader.append('t', batchOf(`${key}=${latest.get(key)}`, world.nowMs));
+      } else if (choice < 30) {
+        latest.delete(key);
+        await leader.append('t', batchOf(key, world.nowMs));
+      } else if (choice === 30) {
+        latest.delete(key);
+        await untilErased(world, await order(leader, wantedOf({ keys: [key] })));
+      } else if (choice < 33) {
+        leader.kill({ losesPower: choice === 31 });
+        await world.when('another leader', () =>
+          world.brokers.some((each) => each.isUp && each.partition?.leaderState),
+        );
+        await leader.start();
+        await spoil(leader);
+        await world.when('the ISR', async () => (await world.leader()).partition.image.isr.length === 3);
+      } else if (choice < 35) for (const bucket of buckets) bucket.release();
+      else if (choice < 37) await check();
+      else world.brokers[random.below(3)].log?.roll();
+      await world.clock.sleep(random.below(700));
+    }
+    isFaulty = false;
+    for (const bucket of buckets) bucket.release();
+    await world.clock.sleep(25_000);
+    await writeSegment(world, 'last=1');
+    latest.set('last', '1');
+    await world.clock.sleep(45_000);
+    await check();
+    expect([...stale].filter((value) => isInStore(world, value))).toEqual([]);
+    expect((await world.leader()).log.summarise().remote.problem).toBeUndefined();
+  }),
+);
