@@ -9,6 +9,7 @@ const LAYERS = [
   ['reports'],
   ['server'],
   ['coordinator/group', 'coordinator/transaction'],
+  ['coordinator/share'],
   ['coordinator/runtime'],
   ['replication'],
   ['metadata'],

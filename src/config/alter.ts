@@ -1,6 +1,8 @@
 import { type Configs, type Definition, isKlammConfig, splitList } from './definition.ts';
 import { BROKER_CONFIGS } from './definitions/broker.ts';
+import { GROUP_CONFIGS } from './definitions/group.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
+import { groupConfigRejection } from './group-configs.ts';
 import { type ConfigLayers, DELETION_HOLD } from './precedence.ts';
 import { STORE_ID } from './remote-marks.ts';
 import {
@@ -8,6 +10,7 @@ import {
   type DynamicLayer,
   invalidConfig,
   invalidRequest,
+  requireStorable,
   validateBrokerChange,
   validateTopicConfigs,
 } from './validate.ts';
@@ -47,7 +50,7 @@ function applyEdits(
   current: Configs,
   { edits, replacesAll }: Alteration,
   definitions: ReadonlyMap<string, Definition>,
-  notAList: (name: string, operation: 'APPEND' | 'SUBTRACT') => string,
+  describeNonList: (name: string, operation: 'APPEND' | 'SUBTRACT') => string,
 ): Map<string, string> {
   // A tool that does not know Klamm's own configs must not delete them by leaving them out.
   const next = new Map([...current].filter(([name]) => !replacesAll || name === DELETION_HOLD || name === STORE_ID));
@@ -57,7 +60,7 @@ function applyEdits(
     else {
       const appends = configOperation === APPEND;
       const definition = definitions.get(name);
-      if (definition?.type !== 'list') throw invalidConfig(notAList(name, appends ? 'APPEND' : 'SUBTRACT'));
+      if (definition?.type !== 'list') throw invalidConfig(describeNonList(name, appends ? 'APPEND' : 'SUBTRACT'));
       // As in Kafka, a list that is not set starts from the built-in default, and not from the value it inherits.
       const items = new Set(splitList(next.get(name) ?? definition.defaultText ?? ''));
       for (const item of splitList(value)) {
@@ -77,18 +80,32 @@ export function differences(current: Configs, next: Configs): ConfigEntry[] {
     .map((name) => ({ name, value: next.get(name) ?? null }));
 }
 
+const notAList = (name: string, operation: string): string =>
+  `Can't ${operation} to key ${name} because its type is not LIST.`;
+
 /** Returns the changes to store for a topic. Throws an ApiError if any part of the alteration is invalid. */
 export function alterTopic(current: Configs, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
   // An older Kafka may have stored names that are now unknown. They are deleted, or they would block every change.
   const known = new Map([...current].filter(([name]) => TOPIC_CONFIGS.has(name)));
-  const next = applyEdits(known, alteration, TOPIC_CONFIGS, (name, operation) => {
-    return `Can't ${operation} to key ${name} because its type is not LIST.`;
-  });
+  const next = applyEdits(known, alteration, TOPIC_CONFIGS, notAList);
   const entries = [...next].map(([name, value]) => ({ name, value }));
   // An unknown config of Klamm's own is hidden or comes from a later release, so only its name deletes it.
   const isSpared = (name: string): boolean =>
     isKlammConfig(name) && !TOPIC_CONFIGS.has(name) && !alteration.edits.some((edit) => edit.name === name);
   return differences(current, validateTopicConfigs(entries, layers, known)).filter(({ name }) => !isSpared(name));
+}
+
+/** Returns the changes to store for a group. Only what is named is checked, so what Kafka has stored blocks nothing. */
+export function alterGroup(current: Configs, alteration: Alteration, layers: ConfigLayers): ConfigEntry[] {
+  const next = applyEdits(current, alteration, GROUP_CONFIGS, notAList);
+  for (const { name } of alteration.edits) {
+    const value = next.get(name);
+    if (value === undefined) continue;
+    requireStorable(value);
+    const rejection = groupConfigRejection(name, value, layers);
+    if (rejection !== undefined) throw invalidConfig(rejection);
+  }
+  return differences(current, next);
 }
 
 /** Returns the changes to store for this broker's dynamic configs, or for the cluster's defaults. */

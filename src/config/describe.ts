@@ -9,7 +9,9 @@ import {
   type Value,
 } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
+import { GROUP_CONFIGS } from './definitions/group.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
+import { groupValue } from './group-configs.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, defaultTextOf, topicValue, unitMsOf } from './precedence.ts';
 
@@ -21,7 +23,7 @@ interface Synonym {
 
 export type DescribedConfig = ReturnType<typeof entry>;
 
-const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5 } as const;
+const Source = { topic: 1, broker: 2, cluster: 3, file: 4, default: 5, group: 8 } as const;
 const TYPE_CODES: Record<ConfigType, number> = {
   boolean: 1,
   string: 2,
@@ -121,6 +123,20 @@ export function describeTopicConfigs(
       const inherited = family[0] === undefined ? [] : synonymsOf(family[0], family, layers);
       return entry(definition, value, [...own, ...inherited], false);
     });
+}
+
+export function describeGroupConfigs(group: Configs, layers: ConfigLayers): DescribedConfig[] {
+  const known = inKafkaOrder([...GROUP_CONFIGS.values()]).map((definition) => {
+    const { name, broker, defaultText } = definition;
+    const value = printValue(groupValue(definition, group, layers));
+    const own = group.has(name) ? [{ name, value, source: Source.group }] : [];
+    const inherited = broker
+      ? synonymsOf(broker.usual, [broker.usual], layers)
+      : [{ name, value: defaultText, source: Source.default }];
+    return entry(definition, value, [...own, ...inherited], false);
+  });
+  const others = [...group.keys()].filter((name) => !GROUP_CONFIGS.has(name));
+  return [...known, ...others.map((name) => foreignEntry(name, Source.group))];
 }
 
 function describeBrokerConfig(definition: BrokerDefinition, layers: ConfigLayers): DescribedConfig {

@@ -66,20 +66,10 @@ const NAMES = `
   controller.quota.window.size.seconds controller.socket.timeout.ms create.topic.policy.class.name
   delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
   delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
-  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
-  group.consumer.assignment.interval.ms group.consumer.max.assignment.interval.ms
-  group.consumer.max.heartbeat.interval.ms group.consumer.max.session.timeout.ms group.consumer.migration.policy
-  group.consumer.min.assignment.interval.ms group.consumer.min.heartbeat.interval.ms
-  group.consumer.min.session.timeout.ms group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms
+  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer.migration.policy
+  group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms
   group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
-  group.coordinator.threads group.share.assignment.interval.ms group.share.assignors group.share.delivery.count.limit
-  group.share.heartbeat.interval.ms group.share.initialize.retry.interval.ms group.share.max.assignment.interval.ms
-  group.share.max.delivery.count.limit group.share.max.heartbeat.interval.ms group.share.max.partition.max.record.locks
-  group.share.max.record.lock.duration.ms group.share.max.session.timeout.ms group.share.max.share.sessions
-  group.share.max.size group.share.min.assignment.interval.ms group.share.min.delivery.count.limit
-  group.share.min.heartbeat.interval.ms group.share.min.partition.max.record.locks
-  group.share.min.record.lock.duration.ms group.share.min.session.timeout.ms group.share.partition.max.record.locks
-  group.share.persister.class.name group.share.record.lock.duration.ms group.share.session.timeout.ms
+  group.coordinator.threads group.share.initialize.retry.interval.ms group.share.persister.class.name
   group.streams.assignment.interval.ms group.streams.heartbeat.interval.ms group.streams.initial.rebalance.delay.ms
   group.streams.max.assignment.interval.ms group.streams.max.heartbeat.interval.ms group.streams.max.session.timeout.ms
   group.streams.max.size group.streams.max.standby.replicas group.streams.min.assignment.interval.ms
@@ -123,17 +113,13 @@ const NAMES = `
   sasl.server.callback.handler.class security.providers server.max.startup.time.ms
   share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
   share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
-  share.coordinator.snapshot.update.records.per.snapshot share.coordinator.state.topic.compression.codec
-  share.coordinator.state.topic.min.isr share.coordinator.state.topic.num.partitions
-  share.coordinator.state.topic.prune.interval.ms share.coordinator.state.topic.replication.factor
-  share.coordinator.state.topic.segment.bytes share.coordinator.threads share.coordinator.write.timeout.ms
+  share.coordinator.threads share.coordinator.write.timeout.ms
   share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
   socket.connection.setup.timeout.ms socket.listen.backlog.size ssl.allow.dn.changes ssl.allow.san.changes
   ssl.engine.factory.class ssl.keymanager.algorithm ssl.protocol ssl.provider
   ssl.secure.random.implementation ssl.trustmanager.algorithm telemetry.max.bytes
   transaction.partition.verification.enable transaction.state.log.load.buffer.size
   transaction.two.phase.commit.enable unclean.leader.election.interval.ms
-  errors.deadletterqueue.auto.create.topics.enable errors.deadletterqueue.topic.name.prefix
   group.consumer.assignor.offload.enable group.share.assignor.offload.enable group.share.dlq.manager.class.name
   group.streams.acceptable.recovery.lag group.streams.assignor.offload.enable group.streams.assignors
   group.streams.max.warmup.replicas group.streams.min.task.offset.interval.ms group.streams.num.warmup.replicas

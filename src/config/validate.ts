@@ -25,7 +25,7 @@ export function invalidRequest(message: string): ApiError {
   return new ApiError(ErrorCode.INVALID_REQUEST, message);
 }
 
-function requireStorable(value: string): void {
+export function requireStorable(value: string): void {
   if (Buffer.byteLength(value) <= MAX_VALUE_BYTES) return;
   throw invalidConfig(
     `The configuration value cannot be added because it exceeds the maximum value size of ${MAX_VALUE_BYTES} bytes.`,

@@ -28,6 +28,9 @@ export const HIGHEST_LEVELS: ReadonlyMap<string, number> = new Map([
   ['share.version', 2],
 ]);
 
+export const hasShareGroups = ({ features }: MetadataImage): boolean => (features.get('share.version') ?? 0) >= 1;
+export const hasDeadLetters = ({ features }: MetadataImage): boolean => (features.get('share.version') ?? 0) >= 2;
+
 /** Each of these levels of `metadata.version` can hold what the one before it cannot. */
 const LEVELS_WITH_NEW_RECORDS = [8, 11, 13, 14, 15, 17, 23, 30, 32, 33];
 

@@ -125,6 +125,11 @@ export class MetadataImage {
     return this.#configs.get(resourceType)?.get(name) ?? NO_CONFIGS;
   }
 
+  /** The resources of a type that have any configs. */
+  configuredNames(resourceType: number): string[] {
+    return [...(this.#configs.get(resourceType)?.keys() ?? [])];
+  }
+
   apply(stored: MetadataRecord): void {
     const record = fromStored(stored, this);
     switch (record.type) {

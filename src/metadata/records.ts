@@ -64,7 +64,7 @@ export function inconsistent(cause: string): KlammError {
 }
 
 /** A broker's resource name is its node id, or the empty string for the cluster's default. */
-export const ResourceType = { topic: 2, broker: 4 } as const;
+export const ResourceType = { topic: 2, broker: 4, group: 32 } as const;
 
 /** What a cluster keeps for itself. No client sees these, and an older broker carries them along unread. */
 export const OwnResourceType = { brokerFile: 100, deletedOffsets: 101 } as const;

@@ -15,6 +15,8 @@ export interface Call {
   readonly user?: string | undefined;
   /** This is set only while ACLs are on. */
   readonly rights?: Rights | undefined;
+  /** The broker's own calls have none. `whenClosed` returns a function that withdraws the listener. */
+  readonly connection?: { whenClosed(listener: () => void): () => void };
   /** This is set only on a SASL listener. */
   readonly authenticator?: Authenticator | undefined;
 }

@@ -80,6 +80,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   readonly #authenticator: Authenticator | undefined;
   #user: string | undefined;
   #rights: Rights | undefined;
+  #closeListeners: Set<() => void> | undefined;
   #turnStartedMs = 0;
   /** The handler whose `endRun` is due. */
   #run: RequestHandler<Broker> | undefined;
@@ -133,6 +134,13 @@ export class ServerConnection<Broker extends NetworkContext> {
     this.#channel.close();
   }
 
+  whenClosed(listener: () => void): () => void {
+    this.#closeListeners ??= new Set();
+    this.#closeListeners.add(listener);
+    if (this.#channel.isClosed) queueMicrotask(listener);
+    return () => void this.#closeListeners?.delete(listener);
+  }
+
   #closed(cause: unknown): void {
     if (cause) this.#report(cause, 'warn');
     this.#idle.clear();
@@ -140,6 +148,7 @@ export class ServerConnection<Broker extends NetworkContext> {
     this.#throttle?.end();
     this.#authenticator?.end();
     if (this.#responses.first) this.#responses.abandon(this.#responses.first);
+    for (const listener of this.#closeListeners ?? []) listener();
     this.#options.onClose();
   }
 
@@ -253,6 +262,7 @@ export class ServerConnection<Broker extends NetworkContext> {
             listener: this.#options.listener,
             user: this.#user,
             rights: this.#rights,
+            connection: this,
             authenticator,
           },
           broker,

@@ -2,6 +2,7 @@ import type { Clock, Timer } from '../platform/time/clock.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
+import { ShareFetch } from '../protocol/messages/share-fetch.ts';
 import { type Allowance, FETCH_RATE, PRODUCE_RATE, type Quotas } from '../security/quotas.ts';
 
 /** A partition takes about this much of a fetch's response, besides its records. */
@@ -43,7 +44,7 @@ export class Throttle {
 
   /** This comes before the handler, and may lower what a fetch asks for. A connection's user never changes once it is served. */
   enter(api: Api, request: unknown, sizeBytes: number, user: string | undefined, clientId: string): Stamp | undefined {
-    if (api !== Produce && api.key !== Fetch.key) return undefined;
+    if (api !== Produce && api.key !== Fetch.key && api !== ShareFetch) return undefined;
     const quotas = this.#quotas;
     const version = quotas.source.quotasVersion;
     if (this.#known?.version !== version || this.#known.clientId !== clientId) {

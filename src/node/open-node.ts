@@ -27,6 +27,7 @@ import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
 import { createSecurity } from '../server/security.ts';
+import { closeShares, loadShares } from '../server/share/load.ts';
 import { placementOn } from '../server/topic-creation.ts';
 import { createLogContext } from '../storage/log/log-context.ts';
 import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
@@ -109,7 +110,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       layers: readLayers,
       placement: () => placementOn({ storage, config, controller }),
     };
-    const groups = new GroupCoordinator(parts);
+    const groups: GroupCoordinator = new GroupCoordinator(parts, async () => (await loadShares(broker)).states);
     context.groups = groups.holds;
     const transactions = new TransactionCoordinator(parts);
     closers.push(
@@ -172,6 +173,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       config,
       layers,
     };
+    closers.push(() => closeShares(broker));
     const report = logHoldChanges(machine.logger);
     report(readLayers());
     const reconfigure = (topicNames: Iterable<string>): Promise<void> => {

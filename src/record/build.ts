@@ -37,7 +37,7 @@ export interface BatchFields {
 
 const FIRST_BUFFER_BYTES = 256;
 /** A record's length, attributes, deltas and key length take at most this much. */
-const MAX_FRAMING_BYTES = 26;
+export const MAX_FRAMING_BYTES = 26;
 
 /** A record's key, and all that follows it, as they lie in a batch. A `RecordCursor` fits this type. */
 type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;

@@ -267,7 +267,7 @@ export class LeaderState {
    * Returns the new log start offset, once no crash or election can undo it and every live replica has it too. An
    * offset of -1 stands for the high watermark.
    */
-  async deleteRecordsBefore(beforeOffset: number, timeoutMs: number): Promise<number> {
+  async deleteRecordsBefore(beforeOffset: number, timeoutMs: number, cause = 'a client asked'): Promise<number> {
     const log = this.#log;
     const { image, replication, tiers } = this.#context;
     const { name, topic, index } = this.#partition;
@@ -287,7 +287,7 @@ export class LeaderState {
     }
     if (isNew) {
       const fields = { event: 'deletion', folder: log.dir, reason: 'delete-records', startOffset: offset };
-      log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since a client asked.`, fields);
+      log.context.logger.info(`${log.dir}: deleted the records below ${offset}, since ${cause}.`, fields);
     }
     const remote = tiers?.of(log);
     if (remote) {

@@ -7,6 +7,7 @@ import { Produce } from '../protocol/messages/produce.ts';
 import { CLUSTER_RULES } from './access/cluster-rules.ts';
 import { GROUP_RULES } from './access/group-rules.ts';
 import { ANYONE, type Guard, IN_HANDLER } from './access/rule.ts';
+import { SHARE_RULES } from './access/share-rules.ts';
 import { TOPIC_RULES } from './access/topic-rules.ts';
 import { TRANSACTION_RULES } from './access/transaction-rules.ts';
 import { trimLogs } from './apis/budget.ts';
@@ -19,6 +20,7 @@ import { metadata } from './apis/metadata.ts';
 import { positions } from './apis/positions.ts';
 import { REPAIR_HANDLERS as repair } from './apis/repair.ts';
 import * as security from './apis/security.ts';
+import * as share from './apis/share.ts';
 import * as topics from './apis/topics.ts';
 import * as transactions from './apis/transactions.ts';
 import { type ApiHandler, serve } from './context.ts';
@@ -34,6 +36,7 @@ const RULES: Record<string, unknown> = {
   ...CLUSTER_RULES,
   ...TOPIC_RULES,
   ...GROUP_RULES,
+  ...SHARE_RULES,
   ...TRANSACTION_RULES,
 };
 
@@ -62,6 +65,7 @@ const SOFTWARE_LABEL = /^[a-z\d]([a-z\d.-]*[a-z\d])?$/i;
  */
 const FEATURES = [
   ['group.version', 1],
+  ['share.version', 2],
   ['transaction.version', 2],
 ] as const;
 
@@ -104,6 +108,7 @@ function apiVersions(others: readonly Api[]): ApiHandler {
 const HANDLERS = [
   { produce, fetch, metadata },
   groups,
+  share,
   transactions,
   topics,
   logs,

@@ -17,6 +17,8 @@ import { produceFaults } from './produce-faults.ts';
 import { producers } from './producers.ts';
 import { recovery } from './recovery.ts';
 import { retention } from './retention.ts';
+import { shareDelivery } from './share-delivery.ts';
+import { shareGroups } from './share-groups.ts';
 import { singleNode } from './single-node.ts';
 import { tombstones } from './tombstones.ts';
 import { transactionLogs } from './transaction-logs.ts';
@@ -42,6 +44,8 @@ export const GROUPS: Record<string, Scenarios> = {
   producers,
   recovery,
   retention,
+  'share-delivery': shareDelivery,
+  'share-groups': shareGroups,
   'single-node': singleNode,
   tombstones,
   'transaction-logs': transactionLogs,

@@ -7,6 +7,7 @@ import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quot
 import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { AlterReplicaLogDirs } from '../../src/protocol/messages/alter-replica-log-dirs.ts';
+import { AlterShareGroupOffsets } from '../../src/protocol/messages/alter-share-group-offsets.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { ConsumerGroupDescribe } from '../../src/protocol/messages/consumer-group-describe.ts';
@@ -17,6 +18,8 @@ import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { DeleteAcls } from '../../src/protocol/messages/delete-acls.ts';
 import { DeleteGroups } from '../../src/protocol/messages/delete-groups.ts';
 import { DeleteRecords } from '../../src/protocol/messages/delete-records.ts';
+import { DeleteShareGroupOffsets } from '../../src/protocol/messages/delete-share-group-offsets.ts';
+import { DeleteShareGroupState } from '../../src/protocol/messages/delete-share-group-state.ts';
 import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
 import { DescribeClientQuotas } from '../../src/protocol/messages/describe-client-quotas.ts';
@@ -26,6 +29,7 @@ import { DescribeGroups } from '../../src/protocol/messages/describe-groups.ts';
 import { DescribeLogDirs } from '../../src/protocol/messages/describe-log-dirs.ts';
 import { DescribeProducers } from '../../src/protocol/messages/describe-producers.ts';
 import { DescribeQuorum } from '../../src/protocol/messages/describe-quorum.ts';
+import { DescribeShareGroupOffsets } from '../../src/protocol/messages/describe-share-group-offsets.ts';
 import { DescribeTopicPartitions } from '../../src/protocol/messages/describe-topic-partitions.ts';
 import { DescribeTransactions } from '../../src/protocol/messages/describe-transactions.ts';
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
@@ -36,6 +40,7 @@ import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts
 import { Heartbeat } from '../../src/protocol/messages/heartbeat.ts';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts';
+import { InitializeShareGroupState } from '../../src/protocol/messages/initialize-share-group-state.ts';
 import { JoinGroup } from '../../src/protocol/messages/join-group.ts';
 import { LeaveGroup } from '../../src/protocol/messages/leave-group.ts';
 import { ListConfigResources } from '../../src/protocol/messages/list-config-resources.ts';
@@ -49,12 +54,19 @@ import { OffsetDelete } from '../../src/protocol/messages/offset-delete.ts';
 import { OffsetFetch } from '../../src/protocol/messages/offset-fetch.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
+import { ReadShareGroupState } from '../../src/protocol/messages/read-share-group-state.ts';
+import { ReadShareGroupStateSummary } from '../../src/protocol/messages/read-share-group-state-summary.ts';
 import { SaslAuthenticate } from '../../src/protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../../src/protocol/messages/sasl-handshake.ts';
+import { ShareAcknowledge } from '../../src/protocol/messages/share-acknowledge.ts';
+import { ShareFetch } from '../../src/protocol/messages/share-fetch.ts';
+import { ShareGroupDescribe } from '../../src/protocol/messages/share-group-describe.ts';
+import { ShareGroupHeartbeat } from '../../src/protocol/messages/share-group-heartbeat.ts';
 import { SyncGroup } from '../../src/protocol/messages/sync-group.ts';
 import { TxnOffsetCommit } from '../../src/protocol/messages/txn-offset-commit.ts';
 import { UnregisterBroker } from '../../src/protocol/messages/unregister-broker.ts';
 import { UpdateFeatures } from '../../src/protocol/messages/update-features.ts';
+import { WriteShareGroupState } from '../../src/protocol/messages/write-share-group-state.ts';
 import { WriteTxnMarkers } from '../../src/protocol/messages/write-txn-markers.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { NO_TOPIC } from '../scenarios/harness/versions.ts';
@@ -97,7 +109,7 @@ function ask<A extends Api>(
 }
 
 const timeoutMs = 30_000;
-const [TOPIC, BROKER] = [2, 4];
+const [TOPIC, BROKER, GROUP] = [2, 4, 32];
 const ANY_ACL = { resourceTypeFilter: 1, patternTypeFilter: 1, operation: 1, permissionType: 1 };
 const ofPrincipal = (principalFilter: string) => ({
   ...ANY_ACL,
@@ -192,6 +204,38 @@ function groupCases({ ids }: World): RightsCase[] {
   ];
 }
 
+/** The share group `shared` has a member with `t`, and `idle` has only an offset in it. */
+function shareCases({ ids }: World): RightsCase[] {
+  const inT = (fields: object) => [
+    { topicName: 't', topicId: ids.t, partitions: [{ partition: 0, partitionIndex: 0, ...fields }] },
+  ];
+  const member = { groupId: 'shared', memberId: 'm' };
+  const starts = (topics: { topicName: string; partitions: number[] }[] | null) => ({
+    groups: [{ groupId: 'idle', topics }],
+  });
+  const states = [
+    InitializeShareGroupState,
+    ReadShareGroupState,
+    WriteShareGroupState,
+    ReadShareGroupStateSummary,
+    DeleteShareGroupState,
+  ];
+  // biome-ignore format: a table
+  return [
+    ask(FindCoordinator, 'of a share state', 'ClusterAction Cluster', { keyType: 2, coordinatorKeys: [`shared:${NO_TOPIC.id}:0`] }, { from: 6 }),
+    ask(ShareGroupHeartbeat, '', 'Read Group shared, Describe Topic t', { ...member, subscribedTopicNames: ['t'] }, { hides: ['memberEpoch', 'assignment'] }),
+    ask(ShareGroupDescribe, '', 'Describe Group shared, Describe Topic t', { groupIds: ['shared'], includeAuthorizedOperations: true }, { hides: ['groupEpoch', 'assignmentEpoch', 'members'] }),
+    ask(ShareFetch, '', 'Read Group shared, Read Topic t', { ...member, topics: inT({}) }),
+    ask(ShareAcknowledge, '', 'Read Group shared', { ...member, memberId: 'stranger', shareSessionEpoch: 1 }),
+    ask(DescribeShareGroupOffsets, '', 'Describe Group idle, Describe Topic t', starts([{ topicName: 't', partitions: [0] }])),
+    ask(DescribeShareGroupOffsets, 'of all topics', 'Describe Group idle, Describe Topic t', starts(null)),
+    // Kafka tells the topic's id also to a user who may not describe it.
+    ask(AlterShareGroupOffsets, '', 'Read Group idle, Read Topic t', { groupId: 'idle', topics: inT({ startOffset: 0 }) }, { hides: ['topicId'] }),
+    ask(DeleteShareGroupOffsets, '', 'Delete Group idle, Read Topic written', { groupId: 'idle', topics: [{ topicName: 'written' }] }),
+    ...states.map((api) => ask(api, '', 'ClusterAction Cluster', { groupId: 'idle', topics: inT({ partition: 7 }) })),
+  ];
+}
+
 function transactionCases({ open, ids: topicIds }: World): RightsCase[] {
   // No producer has this id, so a request that is allowed fails for that, and changes nothing.
   const producer = { transactionalId: 'x', producerId: 77_777, producerEpoch: 0 };
@@ -222,6 +266,7 @@ function clusterCases(): RightsCase[] {
     resources: [{ resourceType, resourceName, configurationKeys: [name], configs: [{ name, value: '5000' }] }],
   });
   const [ofTopic, ofBroker] = [resource(TOPIC, 't', 'retention.ms'), resource(BROKER, '1', 'log.cleaner.backoff.ms')];
+  const ofGroup = resource(GROUP, 'g', 'share.heartbeat.interval.ms');
   const quorum = { topics: [{ topicName: '__cluster_metadata', partitions: [{ partitionIndex: 0 }] }] };
   // biome-ignore format: a table
   return [
@@ -235,6 +280,8 @@ function clusterCases(): RightsCase[] {
       ask(api, 'of a topic', 'AlterConfigs Topic t', ofTopic),
       ask(api, 'of the broker', 'AlterConfigs Cluster', ofBroker),
     ]),
+    ask(DescribeConfigs, 'of a group', 'DescribeConfigs Group g', ofGroup),
+    ask(IncrementalAlterConfigs, 'of a group', 'AlterConfigs Group g', ofGroup),
     ask(ListConfigResources, '', 'DescribeConfigs Cluster', { resourceTypes: [BROKER] }, { from: 1 }),
     ask(DescribeLogDirs, '', 'Describe Cluster', { topics: [] }, { hides: ['totalBytes', 'usableBytes'] }),
     ask(AlterReplicaLogDirs, '', 'Alter Cluster', { dirs: [{ path: '/none', topics: [{ name: 't', partitions: [0] }] }] }),
@@ -255,5 +302,11 @@ function clusterCases(): RightsCase[] {
 }
 
 export function rightsCases(world: World): RightsCase[] {
-  return [...topicCases(world), ...groupCases(world), ...transactionCases(world), ...clusterCases()];
+  return [
+    ...topicCases(world),
+    ...groupCases(world),
+    ...shareCases(world),
+    ...transactionCases(world),
+    ...clusterCases(),
+  ];
 }

@@ -9,6 +9,7 @@ import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
 import { normalise, print } from '../scenarios/harness/normalise.ts';
 import { versionsOf } from '../scenarios/harness/versions.ts';
+import { ShareGroupRequests } from '../share/requests.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -38,6 +39,9 @@ export async function buildWorld(broker: BrokerProcess): Promise<World> {
     const { assignment } = await broker.send(ConsumerGroupHeartbeat, 1, { ...joining, topicPartitions: [] });
     return assignment?.topicPartitions.length;
   });
+
+  await new ShareGroupRequests(broker, 'shared').untilAssigned('m', ['t']);
+  await untilAccepted(() => new ShareGroupRequests(broker, 'idle').alterStart('t', 0));
 
   const init = { transactionalId: 'open', transactionTimeoutMs: 900_000, producerId: -1, producerEpoch: -1 };
   const { producerId, producerEpoch } = await untilAccepted(() => broker.send(InitProducerId, 4, init));

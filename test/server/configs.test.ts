@@ -281,9 +281,9 @@ describe('unlike Kafka', () => {
     [CLUSTER, 'retention.ms=9', 'For every topic, set log.retention.ms.'],
     [topic('plain'), 'min.cleanable.dirty.ratio=NaN', 'Not a number of type DOUBLE'],
     [
-      { resourceType: 32, resourceName: 'g' },
+      { resourceType: 16, resourceName: 'm' },
       'a=1',
-      '42 Klamm has configs for topics and brokers, but none for groups.',
+      '42 Klamm has configs for topics, brokers and groups, but none for client metrics.',
     ],
   ])('%j rejects %s', async (resource, edits, expected) => {
     expect(await alter(resource, edits)).toContain(expected);

@@ -108,7 +108,7 @@ test('says so where it cannot size the buffers', async () => {
   for (const name of Object.keys(SMALL_BUFFERS)) expect(broker.output()).toContain(`${name} has no effect here`);
 });
 
-test('has no coordinator for share groups', async () => {
-  const { coordinators } = await (await started()).send(FindCoordinator, 6, { keyType: 2, coordinatorKeys: ['a'] });
+test('has no coordinator for an unknown type of key', async () => {
+  const { coordinators } = await (await started()).send(FindCoordinator, 6, { keyType: 3, coordinatorKeys: ['a'] });
   expect(coordinators).toMatchObject([{ key: 'a', errorCode: ErrorCode.INVALID_REQUEST, nodeId: -1 }]);
 });

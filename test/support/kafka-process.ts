@@ -18,6 +18,8 @@ const SINGLE_NODE = {
   'offsets.topic.replication.factor': 1,
   'transaction.state.log.replication.factor': 1,
   'transaction.state.log.min.isr': 1,
+  'share.coordinator.state.topic.replication.factor': 1,
+  'share.coordinator.state.topic.min.isr': 1,
 };
 
 /** After a kill, Kafka waits for its own old session to end: nine seconds by default. */

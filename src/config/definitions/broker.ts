@@ -13,6 +13,7 @@ import {
   unlimitedOrAtLeast,
 } from '../definition.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './cluster.ts';
+import { BOUNDED_BROKER_CONFIGS, SHARE_CONFIGS } from './group.ts';
 import { HTTP_CONFIGS, LIMIT_CONFIGS } from './network.ts';
 import { PER_LISTENER, PER_MECHANISM, SECURITY_CONFIGS, STORE_NAMES } from './security.ts';
 import { TOPIC_CONFIGS } from './topic.ts';
@@ -75,10 +76,6 @@ const GROUP_CONFIGS = [
     'The longest session that a member of a classic group may ask for.'],
   ['group.max.size', 'int', INT_MAX, atLeast(1), 'nowhere',
     'The most members in a classic group.'],
-  ['group.consumer.session.timeout.ms', 'int', '45000', atLeast(1), 'nowhere',
-    'Under the consumer protocol, a member that is silent for this long is removed.'],
-  ['group.consumer.heartbeat.interval.ms', 'int', '5000', atLeast(1), 'nowhere',
-    'Under the consumer protocol, how often members are told to send a heartbeat.'],
   ['group.consumer.max.size', 'int', INT_MAX, atLeast(1), 'nowhere',
     'The most members in a group under the consumer protocol.'],
   ['group.consumer.assignors', 'list', 'uniform,range', oneOf('uniform', 'range'), 'nowhere',
@@ -225,6 +222,8 @@ const ROWS = [
   ...CLUSTER_CONFIGS,
   ...REMOTE_CONFIGS,
   ...GROUP_CONFIGS,
+  ...BOUNDED_BROKER_CONFIGS,
+  ...SHARE_CONFIGS,
   ...TRANSACTION_CONFIGS,
   ...REPLICATION_CONFIGS,
   ...SECURITY_CONFIGS,

@@ -1,3 +1,5 @@
+import { type GroupSettings, groupSettingsReader } from '../../config/group-configs.ts';
+import { ResourceType } from '../../metadata/records.ts';
 import type { CoordinatorParts, InternalTopic } from '../runtime/internal-topic.ts';
 import { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { offsetsRetentionMs, readGroupConfig } from './config.ts';
@@ -9,6 +11,7 @@ const RELOAD_AFTER_MS = 30_000;
 
 /** Finds each group's shard, and has the shards remove the offsets that have expired or lost their topic. */
 export class GroupCoordinator {
+  readonly parts: CoordinatorParts;
   readonly runtime: CoordinatorRuntime<GroupShard>;
   readonly topic: InternalTopic;
   readonly holds: RetentionHolds;
@@ -16,13 +19,17 @@ export class GroupCoordinator {
   readonly #nextSweep: GroupDeadline;
   #isClosed = false;
 
-  constructor(parts: CoordinatorParts) {
+  constructor(parts: CoordinatorParts, shareStates: GroupContext['shareStates']) {
     const { machine, controller, layers } = parts;
     const config = readGroupConfig(layers());
+    const readSettings = groupSettingsReader(layers());
+    this.parts = parts;
     this.#context = {
       machine,
       image: controller.image,
       config,
+      settingsOf: (groupId) => readSettings(controller.image.configs(ResourceType.group, groupId)),
+      shareStates,
       retentionMs: () => offsetsRetentionMs(layers()),
       noteRewind: (topic) => this.holds.forget(topic),
       topicsVersion: 0,
@@ -56,6 +63,11 @@ export class GroupCoordinator {
 
   run<T>(groupId: string, action: (shard: GroupShard) => T | Promise<T>): Promise<T> {
     return this.runtime.run(groupId, action);
+  }
+
+  /** Any broker can tell these, whichever coordinates the group. */
+  settingsOf(groupId: string): GroupSettings {
+    return this.#context.settingsOf(groupId);
   }
 
   /** `runtime.isComplete` tells whether any group is missing. */

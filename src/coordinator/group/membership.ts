@@ -1,11 +1,13 @@
-// What groups have in common, under the classic protocol and under the consumer protocol.
+// What groups have in common: classic groups, those of the consumer protocol, and share groups.
 
+import type { GroupSettings } from '../../config/group-configs.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { ShareCoordinator } from '../share/coordinator.ts';
 import type { GroupConfig } from './config.ts';
 import type { GroupOffsets } from './offsets.ts';
 import type { Change } from './records.ts';
@@ -21,9 +23,9 @@ export interface Committer {
   isToldWhy: boolean;
 }
 
-/** What offsets and listings need to know of a group's members, under either protocol. */
+/** What offsets and listings need to know of a group's members, whatever its type. */
 export interface Membership {
-  readonly type: 'classic' | 'consumer';
+  readonly type: 'classic' | 'consumer' | 'share';
   readonly state: string;
   readonly protocolType: string;
   readonly isEmpty: boolean;
@@ -54,6 +56,9 @@ export interface GroupContext {
   readonly machine: Machine;
   readonly image: MetadataImage;
   readonly config: GroupConfig;
+  settingsOf(groupId: string): GroupSettings;
+  /** Loads the share coordinator, if nothing has needed it yet. */
+  shareStates(): Promise<ShareCoordinator>;
   /** Returns undefined while offsets must not expire. */
   retentionMs(): number | undefined;
   /** A group may now be further back in the topic than it was. */

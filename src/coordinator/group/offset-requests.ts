@@ -10,6 +10,7 @@ import type { Slot } from './offsets.ts';
 import type { Change } from './records.ts';
 import { groupTombstones, isOfOtherTopic, offsetTombstones } from './removal.ts';
 import type { GroupShard, Transaction } from './shard.ts';
+import { notAConsumerGroup } from './share/group.ts';
 
 interface PartitionCommit {
   partitionIndex: number;
@@ -117,7 +118,7 @@ export function noOffset(partitionIndex: number, errorCode: number) {
 }
 
 /** Repeats of a few bytes must not each bring all of a group's offsets. */
-export function withoutRepeats<Query extends OffsetQuery>(queries: readonly Query[]): Query[] {
+export function withoutRepeats<Query extends { groupId: string; topics: unknown }>(queries: readonly Query[]): Query[] {
   const askedForAll = new Set<string>();
   return queries.filter(({ groupId, topics }) => topics || askedForAll.size < askedForAll.add(groupId).size);
 }
@@ -157,6 +158,7 @@ export function fetchOffsets(shard: GroupShard, query: OffsetQuery, requireStabl
 export function deleteOffsets(shard: GroupShard, request: RequestOf<typeof OffsetDelete>) {
   const group = shard.expect(request.groupId);
   const { membership, offsets } = group;
+  if (membership.type === 'share') throw notAConsumerGroup(group.id);
   // Only a consumer's subscription can be read, to see which offsets are in use.
   if (!membership.isEmpty && membership.protocolType !== 'consumer') throw notEmpty(group.id);
   const isSubscribed = membership.subscriptionTest();
@@ -176,7 +178,7 @@ export function deleteOffsets(shard: GroupShard, request: RequestOf<typeof Offse
   return topics;
 }
 
-function notEmpty(groupId: string): ApiError {
+export function notEmpty(groupId: string): ApiError {
   return new ApiError(ErrorCode.NON_EMPTY_GROUP, `Group ${groupId} has members.`);
 }
 

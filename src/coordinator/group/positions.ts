@@ -11,6 +11,7 @@ import type { CoordinatorRuntime } from '../runtime/runtime.ts';
 import type { GroupOffsets } from './offsets.ts';
 import { isOfOtherTopic } from './removal.ts';
 import type { GroupShard } from './shard.ts';
+import type { ShareGroup } from './share/group.ts';
 
 export type PositionsRequest = RequestOf<typeof ReadPositions>;
 export type PositionsResponse = ResponseBodyOf<typeof ReadPositions>;
@@ -47,10 +48,32 @@ class TopicPositions {
   }
 
   add(group: string, offsets: GroupOffsets | undefined, isWaitedFor: boolean): void {
-    const { name, topicId, partitions } = this.query;
-    for (const [index, { partition, endOffset }] of partitions.entries()) {
+    const { name, topicId } = this.query;
+    this.#addEach(group, isWaitedFor, (partition) => {
       const committed = offsets?.get(name, partition)?.committed;
-      const offset = committed && !isOfOtherTopic(committed, topicId) ? committed.offset : NOT_COMMITTED;
+      return committed && !isOfOtherTopic(committed, topicId) ? committed.offset : NOT_COMMITTED;
+    });
+  }
+
+  /** A share group stands at its first unfinished record, which the share coordinator knows. */
+  async addShareGroup({ id: groupId, shard }: ShareGroup): Promise<void> {
+    const { topicId, groups, partitions } = this.query;
+    const isWaitedFor = groups[0] === EVERY_GROUP || groups.includes(groupId);
+    if (!isWaitedFor && !this.#isAboutLoss) return;
+    const states = await shard.context.shareStates();
+    const summaries = await Promise.all(
+      partitions.map(({ partition }) =>
+        states.call('summarise', { groupId, topicId, partition }, {}, MAX_COMMIT_WAIT_MS),
+      ),
+    );
+    this.#addEach(groupId, isWaitedFor, (_, index) =>
+      Math.max(NOT_COMMITTED, summaries[index]?.startOffset ?? NOT_COMMITTED),
+    );
+  }
+
+  #addEach(group: string, isWaitedFor: boolean, offsetOf: (partition: number, index: number) => number): void {
+    for (const [index, { partition, endOffset }] of this.query.partitions.entries()) {
+      const offset = offsetOf(partition, index);
       if (!this.#isAboutLoss) this.#compare(index, { group, offset });
       else if (offset < endOffset && (offset >= 0 || isWaitedFor)) {
         if (this.#keep(partition, { group, offset }) === MAX_LOSSES_PER_GROUP) return;
@@ -80,13 +103,19 @@ class TopicPositions {
   }
 }
 
-/** A shard has applied writes that may yet be lost, so what was read of it counts once they are committed. */
-async function isCommitted({ log }: GroupShard, clock: Clock): Promise<boolean> {
-  const committed = log.uncommitted?.then(
+/** Tells whether the work succeeds within MAX_COMMIT_WAIT_MS. */
+function inTime(work: Promise<void>, clock: Clock): Promise<boolean> {
+  const outcome = work.then(
     () => true,
     () => false,
   );
-  return (!committed || (await withTimeout(clock, MAX_COMMIT_WAIT_MS, committed, () => false))) && log.isOpen;
+  return withTimeout(clock, MAX_COMMIT_WAIT_MS, outcome, () => false);
+}
+
+/** A shard has applied writes that may yet be lost, so what was read of it counts once they are committed. */
+async function isCommitted({ log }: GroupShard, clock: Clock): Promise<boolean> {
+  const { uncommitted } = log;
+  return (!uncommitted || (await inTime(uncommitted, clock))) && log.isOpen;
 }
 
 export async function readPositions(
@@ -110,18 +139,33 @@ export async function readPositions(
   );
 
   const topics = new Map(request.topics.map((query) => [query.name, new TopicPositions(query, request.isAboutLoss)]));
+  /** Each of these tells whether a share group's positions could be read. They are kept by the group's shard. */
+  const shareReads = new Map<number, Promise<boolean>[]>();
+  const readShareGroup = (topic: TopicPositions, group: ShareGroup, index: number): void => {
+    const read = inTime(topic.addShareGroup(group), clock);
+    if (!shareReads.get(index)?.push(read)) shareReads.set(index, [read]);
+  };
   for (const topic of topics.values()) {
     for (const group of topic.query.groups) {
       const index = partitionIndexFor(group, partitions.length);
-      if (group !== EVERY_GROUP && wanted.has(index))
-        topic.add(group, shards.get(index)?.groups.get(group)?.offsets, true);
+      if (group === EVERY_GROUP || !wanted.has(index)) continue;
+      const { membership, offsets } = shards.get(index)?.groups.get(group) ?? {};
+      if (membership?.type === 'share') readShareGroup(topic, membership, index);
+      else topic.add(group, offsets, true);
     }
   }
   const asksForAll = request.isAboutLoss || request.topics.some(({ groups }) => groups[0] === EVERY_GROUP);
   let groupCount = 0;
   for (const shard of asksForAll ? shards.values() : []) {
-    for (const { id, offsets } of shard.groups.values())
+    for (const { id, offsets, membership } of shard.groups.values()) {
       for (const name of offsets.topics) topics.get(name)?.addUnlessNamed(id, offsets);
+      if (membership.type !== 'share') continue;
+      for (const { topicName, topicId } of membership.topics.initializedTopics) {
+        const topic = topics.get(topicName);
+        const isNamed = id !== EVERY_GROUP && topic?.query.groups.includes(id);
+        if (topic?.query.topicId === topicId && !isNamed) readShareGroup(topic, membership, shard.log.partition.index);
+      }
+    }
     groupCount += shard.groups.size;
     if (groupCount < GROUPS_PER_TURN) continue;
     groupCount = 0;
@@ -129,7 +173,10 @@ export async function readPositions(
   }
 
   await Promise.all(
-    [...shards].map(async ([index, shard]) => (await isCommitted(shard, clock)) || unavailableShards.push(index)),
+    [...shards].map(async ([index, shard]) => {
+      const checks = await Promise.all([isCommitted(shard, clock), ...(shareReads.get(index) ?? [])]);
+      if (checks.includes(false)) unavailableShards.push(index);
+    }),
   );
   return { errorCode: ErrorCode.NONE, unavailableShards, topics: [...topics.values()].map((topic) => topic.finish()) };
 }

@@ -35,6 +35,12 @@ const KINDS = {
     layouts.ConsumerGroupCurrentMemberAssignmentValue,
   ],
   pattern: [layouts.ConsumerGroupRegularExpressionKey, layouts.ConsumerGroupRegularExpressionValue],
+  shareEpoch: [layouts.ShareGroupMetadataKey, layouts.ShareGroupMetadataValue],
+  shareMember: [layouts.ShareGroupMemberMetadataKey, layouts.ShareGroupMemberMetadataValue],
+  shareTargetEpoch: [layouts.ShareGroupTargetAssignmentMetadataKey, layouts.ShareGroupTargetAssignmentMetadataValue],
+  shareTarget: [layouts.ShareGroupTargetAssignmentMemberKey, layouts.ShareGroupTargetAssignmentMemberValue],
+  shareAssignment: [layouts.ShareGroupCurrentMemberAssignmentKey, layouts.ShareGroupCurrentMemberAssignmentValue],
+  shareTopics: [layouts.ShareGroupStatePartitionMetadataKey, layouts.ShareGroupStatePartitionMetadataValue],
 } as const;
 
 type Kinds = typeof KINDS;
@@ -42,6 +48,11 @@ type Kind = keyof Kinds;
 
 export type ValueOf<K extends Kind> = Decoded<Kinds[K][1]>;
 export type GroupRecord = { [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: ValueOf<K> | null } }[Kind];
+export type ShareRecord = Extract<GroupRecord, { kind: `share${string}` }>;
+export type ConsumerRecord = Exclude<GroupRecord, ShareRecord | { kind: 'offset' | 'classic' }>;
+
+export const isShareRecord = (record: GroupRecord): record is ShareRecord => record.kind.startsWith('share');
+
 /** A record to be written, whose fields may be left to their defaults. */
 export type Change = {
   [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: Encodable<Kinds[K][1]> | null };
@@ -59,7 +70,7 @@ export function readForeignKey(keyBytes: Buffer): { type: number; groupId: strin
   return { type: reader.int16(), groupId: decode(layouts.ConsumerGroupMetadataKey, 0, reader).groupId };
 }
 
-/** Returns undefined for the records of share and streams groups. Throws if a record cannot be read. */
+/** Returns undefined for the records of streams groups. Throws if a record cannot be read. */
 export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
   const keyReader = new Reader(keyBytes);
   const kind = KIND_BY_TYPE.get(keyReader.int16());

@@ -11,14 +11,24 @@ import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
 import { type Group, type GroupContext, GroupDeadline, type OwningShard } from './membership.ts';
 import { GroupOffsets, type Slot } from './offsets.ts';
-import { type Change, encodeChanges, type GroupRecord, readForeignKey, readGroupRecord } from './records.ts';
+import {
+  type Change,
+  type ConsumerRecord,
+  encodeChanges,
+  type GroupRecord,
+  isShareRecord,
+  readForeignKey,
+  readGroupRecord,
+  type ShareRecord,
+} from './records.ts';
 import { expiredIn, orphanedIn, undoneIn } from './removal.ts';
+import { ShareGroup } from './share/group.ts';
 
 const MAX_GROUPS = 100_000;
 const MAX_RECORDS_PER_PART = 1000;
 const REMOVAL_RETRY_MS = 1000;
 
-export type AnyGroup = Group<ClassicGroup | ConsumerGroup>;
+export type AnyGroup = Group<ClassicGroup | ConsumerGroup | ShareGroup>;
 
 export interface Transaction {
   producerId: number;
@@ -93,7 +103,12 @@ export class GroupShard implements Shard, OwningShard {
   /** Returns the group, and creates it if there is none and there is room. */
   open(groupId: string): AnyGroup {
     this.log.expectOpen();
-    if (this.context.groupCount < MAX_GROUPS || this.groups.has(groupId)) return this.#ensure(groupId);
+    if (!this.groups.has(groupId)) this.expectRoomForGroup();
+    return this.#ensure(groupId);
+  }
+
+  expectRoomForGroup(): void {
+    if (this.context.groupCount < MAX_GROUPS) return;
     const message = `The broker has ${MAX_GROUPS} groups, the most. Delete some, or lower offsets.retention.minutes.`;
     throw new ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED, message);
   }
@@ -149,6 +164,7 @@ export class GroupShard implements Shard, OwningShard {
       if (!record) continue;
       if (record.kind === 'offset') this.#applyOffset(record, folded.offset, producerId);
       else if (record.kind === 'classic') this.#applyClassic(record);
+      else if (isShareRecord(record)) this.#applyShare(record);
       else this.#applyConsumer(record);
     }
   }
@@ -206,12 +222,20 @@ export class GroupShard implements Shard, OwningShard {
   }
 
   /** After compaction any of a group's records may come first, and a tombstone may find nothing to delete. */
-  #applyConsumer(record: Exclude<GroupRecord, { kind: 'offset' | 'classic' }>): void {
+  #applyConsumer(record: ConsumerRecord): void {
     const { groupId } = record.key;
     const membership = this.groups.get(groupId)?.membership;
     if (record.kind === 'epoch' && !record.value) this.#disband(groupId, 'consumer');
     else if (membership?.type === 'consumer') membership.apply(record);
     else if (record.value) this.#replace(groupId, new ConsumerGroup(groupId, this)).apply(record);
+  }
+
+  #applyShare(record: ShareRecord): void {
+    const { groupId } = record.key;
+    const membership = this.groups.get(groupId)?.membership;
+    if (record.kind === 'shareEpoch' && !record.value) this.#disband(groupId, 'share');
+    else if (membership?.type === 'share') membership.apply(record);
+    else if (record.value) this.#replace(groupId, new ShareGroup(groupId, this)).apply(record);
   }
 
   #replace<M extends AnyGroup['membership']>(groupId: string, membership: M): M {

@@ -9,8 +9,6 @@ import type { REPAIR_HANDLERS } from '../apis/repair.ts';
 import type * as securityApis from '../apis/security.ts';
 import { ANYONE, DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
 
-const GROUP_CONFIGS = 32;
-
 /** Configs that are not a topic's or a group's are the cluster's. */
 function splitResources<R extends Resource>(
   resources: readonly R[],
@@ -18,7 +16,7 @@ function splitResources<R extends Resource>(
   rights: Rights,
 ) {
   const typeOf = ({ resourceType }: Resource) =>
-    resourceType === ResourceType.topic ? 'Topic' : resourceType === GROUP_CONFIGS ? 'Group' : 'Cluster';
+    resourceType === ResourceType.topic ? 'Topic' : resourceType === ResourceType.group ? 'Group' : 'Cluster';
   const [allowed, denied] = split(resources, (resource) => {
     const type = typeOf(resource);
     return rights.allows(operation, type, type === 'Cluster' ? undefined : resource.resourceName);

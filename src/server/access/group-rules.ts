@@ -10,7 +10,7 @@ import { offsetsRejection } from './transaction-rules.ts';
 
 const { errorCode } = DENIED.Group;
 const TOPIC_CODE = DENIED.Topic.errorCode;
-const KEY_TYPES = ['Group', 'TransactionalId'] as const;
+const KEY_TYPES = ['Group', 'TransactionalId', 'Cluster'] as const;
 const NOWHERE = { nodeId: -1, host: '', port: -1 };
 
 function asMember<A extends Api>(reject: (version: number) => ResponseOf<A>): Guard<A> {
@@ -86,8 +86,11 @@ export const GROUP_RULES: RulesFor<typeof groupsApis> = {
     const type = KEY_TYPES[request.keyType];
     if (!type) return proceed(request);
     const rejection = { ...DENIED[type], ...NOWHERE };
-    if (version < 4) return rights.allows('Describe', type, request.key) ? proceed(request) : rejection;
-    const [allowed, denied] = split(request.coordinatorKeys, (key) => rights.allows('Describe', type, key));
+    // Only brokers look for the share coordinator.
+    const mayAsk = (key: string) =>
+      type === 'Cluster' ? rights.allows('ClusterAction', type) : rights.allows('Describe', type, key);
+    if (version < 4) return mayAsk(request.key) ? proceed(request) : rejection;
+    const [allowed, denied] = split(request.coordinatorKeys, mayAsk);
     // The handler creates the coordinator's topic, which an unauthorized client must not bring about.
     const { coordinators = [] } = allowed.length > 0 ? await proceed({ ...request, coordinatorKeys: allowed }) : {};
     return { coordinators: [...coordinators, ...denied.map((key) => ({ key, ...rejection }))] };

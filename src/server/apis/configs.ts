@@ -1,6 +1,6 @@
-// The requests that describe and change the configs of topics and brokers.
+// The requests that describe and change the configs of topics, brokers and groups.
 
-import { type Alteration, alterBroker, alterTopic, checkEdits, type Edit } from '../../config/alter.ts';
+import { type Alteration, alterBroker, alterGroup, alterTopic, checkEdits, type Edit } from '../../config/alter.ts';
 import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
 import { parseValue } from '../../config/definition.ts';
 import { listenerOf } from '../../config/definitions/broker.ts';
@@ -8,13 +8,16 @@ import {
   type DescribedConfig,
   describeBrokerConfigs,
   describeClusterConfigs,
+  describeGroupConfigs,
   describeTopicConfigs,
 } from '../../config/describe.ts';
+import { DEAD_LETTER_TOPIC } from '../../config/group-configs.ts';
 import { resolveListeners } from '../../config/listeners.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { withGeneration } from '../../config/remote-marks.ts';
-import { type ConfigEntry, checkInternalTopicConfigs, invalidRequest } from '../../config/validate.ts';
+import { type ConfigEntry, checkInternalTopicConfigs, invalidConfig, invalidRequest } from '../../config/validate.ts';
 import { type ApiResult, repeated } from '../../metadata/decisions/api-result.ts';
+import { hasDeadLetters } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
@@ -48,13 +51,14 @@ const MAX_MESSAGE_LENGTH = 4096;
 const LACKING_TYPES: ReadonlyMap<number, string> = new Map([
   [8, 'loggers'],
   [16, 'client metrics'],
-  [32, 'groups'],
 ]);
 
 function unsupportedType(resourceType: number): ApiError {
   const what = LACKING_TYPES.get(resourceType);
   return invalidRequest(
-    what ? `Klamm has configs for topics and brokers, but none for ${what}.` : `Unknown resource type ${resourceType}`,
+    what
+      ? `Klamm has configs for topics, brokers and groups, but none for ${what}.`
+      : `Unknown resource type ${resourceType}`,
   );
 }
 
@@ -87,6 +91,22 @@ function topicChanges(
   const changes = alterTopic(current, alteration, broker.layers);
   if (image.topics.has(name)) return withGeneration(current, changes, broker.machine.clock.wallMs());
   throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `The topic '${name}' does not exist.`);
+}
+
+function groupChanges(
+  name: string,
+  alteration: Alteration,
+  image: MetadataImage,
+  { layers }: BrokerContext,
+): ConfigEntry[] {
+  if (name === '') throw invalidRequest('Default group resources are not allowed.');
+  const changes = alterGroup(image.configs(ResourceType.group, name), alteration, layers);
+  const topic = changes.find((change) => change.name === DEAD_LETTER_TOPIC)?.value?.trim();
+  if (!topic) return changes;
+  checkTopicName(topic);
+  if (hasDeadLetters(image)) return changes;
+  const advice = 'Run kafka-features.sh upgrade --feature share.version=2, after which Kafka 4.3 cannot take over.';
+  throw invalidConfig(`${DEAD_LETTER_TOPIC} needs the feature share.version at 2. ${advice}`);
 }
 
 /** A key store that does not open must not be configured, since it would stop the next start. */
@@ -154,6 +174,7 @@ export function alterResources(
       checkEdits(edits);
       if (resourceType === ResourceType.topic) return topicChanges(resourceName, { edits, replacesAll }, image, broker);
       if (resourceType === ResourceType.broker) return brokerChanges(resourceName, { edits, replacesAll }, broker);
+      if (resourceType === ResourceType.group) return groupChanges(resourceName, { edits, replacesAll }, image, broker);
       throw unsupportedType(resourceType);
     };
     const records: ReturnType<typeof configRecord>[] = [];
@@ -190,6 +211,10 @@ function describeResource(
     if (!controller.image.topics.has(name)) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, '');
     return describeTopicConfigs(controller.image.configs(resourceType, name), layersOfTopic(name, layers), keys);
   }
+  if (resourceType === ResourceType.group) {
+    if (name === '') throw invalidRequest('Group name must not be empty');
+    return describeGroupConfigs(controller.image.configs(resourceType, name), layers);
+  }
   if (resourceType !== ResourceType.broker) throw unsupportedType(resourceType);
   if (name === '') return describeClusterConfigs(layers);
   const id = nodeIdOf(name);
@@ -198,7 +223,7 @@ function describeResource(
   throw invalidRequest(`Unexpected broker id, expected ${config.nodeId} or empty string, but received ${name}`);
 }
 
-/** A resource is a topic, this broker, or the cluster's defaults, whose name is empty. */
+/** A resource is a topic, a group, this broker, or the cluster's defaults, whose name is empty. */
 export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
   let allowance = broker.controller.image.topics.size + MAX_REPEATS;
   const results = request.resources.map((resource) => {
@@ -232,6 +257,7 @@ export const listConfigResources = serve(ListConfigResources, ({ resourceTypes }
     wants(resourceType) ? Array.from(names, (resourceName) => ({ resourceType, resourceName })) : [];
   return {
     configResources: [
+      ...listed(ResourceType.group, broker.controller.image.configuredNames(ResourceType.group)),
       ...listed(
         ResourceType.broker,
         [...new Set([broker.config.nodeId, ...broker.controller.image.brokers.keys()])].map(String),

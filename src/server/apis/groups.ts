@@ -36,6 +36,11 @@ import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { authorizedOperations as operationsOn } from '../access/rule.ts';
 import { serve } from '../context.ts';
 import { nodesFor } from '../nodes.ts';
+import { loadShares } from '../share/load.ts';
+
+const SHARE_KEY_TYPE = 2;
+const SHARE_KEYS_FROM_VERSION = 6;
+const SHARE_KEY = /^.+:[\w-]{22}:-?\d+$/s;
 
 function nowhere(errorCode: number, errorMessage: string) {
   return { errorCode, errorMessage, nodeId: -1, host: '', port: -1 };
@@ -43,13 +48,18 @@ function nowhere(errorCode: number, errorMessage: string) {
 
 /** The first request of each kind makes its coordinator's topic. */
 export const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coordinatorKeys }, call, broker) => {
-  const topic = [broker.groups.topic, broker.transactions.topic][keyType];
+  const isShare = keyType === SHARE_KEY_TYPE && call.version >= SHARE_KEYS_FROM_VERSION;
+  const topic = isShare
+    ? (await loadShares(broker)).states.topic
+    : [broker.groups.topic, broker.transactions.topic][keyType];
   const rejection = topic
     ? await topic.ensure().catch((error) => nowhere(ErrorCode.COORDINATOR_NOT_AVAILABLE, messageOf(error)))
     : nowhere(ErrorCode.INVALID_REQUEST, `Klamm has no coordinator for keys of type ${keyType}.`);
   const nodes = nodesFor(broker, call);
   const find = (id: string) => {
     if (rejection) return rejection;
+    if (isShare && !SHARE_KEY.test(id))
+      return nowhere(ErrorCode.INVALID_REQUEST, 'The key must be GROUP:TOPIC_ID:PARTITION.');
     const leader = topic?.leaderFor(id);
     const node = nodes.find(({ nodeId }) => nodeId === leader);
     if (!node)
@@ -157,8 +167,14 @@ export const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }
   return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
 });
 
-export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, { groups }) => ({
-  results: await forEachId(groupsNames, (groupId) => groups.run(groupId, (shard) => deleteGroup(shard, groupId))),
+export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, broker) => ({
+  results: await forEachId(groupsNames, (groupId) =>
+    broker.groups.run(groupId, (shard) =>
+      shard.groups.get(groupId)?.membership.type === 'share'
+        ? loadShares(broker).then(({ groups }) => groups.delete(groupId))
+        : deleteGroup(shard, groupId),
+    ),
+  ),
 }));
 
 /** Version 10 names topics by id. */

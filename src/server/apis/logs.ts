@@ -4,7 +4,6 @@ import { topicNameFault } from '../../metadata/topic-names.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { groupBy } from '../../platform/lists.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
-import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterReplicaLogDirs } from '../../protocol/messages/alter-replica-log-dirs.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
@@ -15,17 +14,14 @@ import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-
 import type { Partition } from '../../replication/partition.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { type FoundRecord, searchByTime, searchNewest } from '../../storage/log/search.ts';
 import type { LogDirectory } from '../../storage/manager/log-directory.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
-import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import { type BrokerContext, serve } from '../context.ts';
+import { lookUp, Time } from '../offset-lookup.ts';
 
-const READ_COMMITTED = 1;
 /** A sync that takes longer is not waited for, and the request sees only what is committed. */
 const MAX_SYNC_WAIT_MS = 1000;
 const FIRST_VERSION_THAT_WAITS = 5;
-const Time = { latest: -1, earliest: -2, newest: -3, earliestLocal: -4, latestTiered: -5, pendingUpload: -6 } as const;
 const FIRST_VERSIONS = new Map<number, number>([
   [Time.latest, 1],
   [Time.earliest, 1],
@@ -34,44 +30,6 @@ const FIRST_VERSIONS = new Map<number, number>([
   [Time.latestTiered, 9],
   [Time.pendingUpload, 11],
 ]);
-
-async function lookUp(
-  log: Log,
-  tiers: RemoteLogManager | undefined,
-  timestamp: number,
-  { isolationLevel, timeoutMs }: RequestOf<typeof ListOffsets>,
-): Promise<Partial<FoundRecord>> {
-  const endOffset = isolationLevel === READ_COMMITTED ? log.lastStableOffset : log.highWatermark;
-  const remote = tiers?.of(log);
-  const at = (offset: number): Partial<FoundRecord> => ({
-    offset,
-    leaderEpoch: (remote?.epochs() ?? log.epochs).epochAt(offset),
-  });
-  const uploadedOffset = remote?.segments.at(-1)?.endOffset;
-  switch (timestamp) {
-    case Time.latest:
-      return { offset: endOffset, leaderEpoch: log.epochs.latestEpoch };
-    case Time.earliestLocal:
-      return at(log.localLogStartOffset);
-    case Time.earliest:
-      if (uploadedOffset === undefined) remote?.expectKnown();
-      log.ages?.noteStartTold();
-      return at(log.logStartOffset);
-    case Time.latestTiered:
-      remote?.expectKnown();
-      return uploadedOffset === undefined ? {} : at(uploadedOffset - 1);
-    case Time.pendingUpload:
-      remote?.expectKnown();
-      return remote ? at(uploadedOffset ?? log.logStartOffset) : {};
-    default: {
-      const time = timestamp === Time.newest ? undefined : timestamp;
-      const locally = (): Promise<FoundRecord | undefined> =>
-        time === undefined ? searchNewest(log) : searchByTime(log, time);
-      const found = await (remote && tiers ? tiers.search(remote, time, locally, timeoutMs) : locally());
-      return found && found.offset < endOffset ? found : {};
-    }
-  }
-}
 
 /** Gives a wait for the syncs that are under way in a request's partitions, if there are any. */
 function pendingSyncs(

@@ -12,7 +12,7 @@ import type { FetchRequest } from '../../protocol/replica-fetch.ts';
 import type { BrokerContext } from '../context.ts';
 import { FetchRead } from './fetch-read.ts';
 
-const CALL: Call = {
+export const OWN_CALL: Call = {
   version: Fetch.maxVersion,
   clientId: null,
   clientAddress: '',
@@ -51,7 +51,7 @@ export async function fetchOwn(
     wanted.fetchOffset = Math.max(offset, hosted.logFor(-1).logStartOffset);
     const topics = [{ topic, topicId: ZERO_UUID, partitions: [wanted] }];
     const request = { topics, maxBytes, isolationLevel: isolationLevelOf(isolation) } as FetchRequest;
-    const read = new FetchRead(request, CALL, broker, failures);
+    const read = new FetchRead(request, OWN_CALL, broker, failures);
     const response = read.response.responses?.[0]?.partitions?.[0];
     assert(response, 'a fetch has a result for each partition');
     if (response.errorCode || clock.monotonicMs() > deadlineMs) {

@@ -5,13 +5,15 @@ import { type Outage, type Scenarios, Stage } from './stage.ts';
 
 const MAX_SCENARIO_MS = 150_000;
 
-/** Background work every few moments, and a key map that holds about 41,000 keys. */
+/** Background work every few moments, short locks, and a key map that holds about 41,000 keys. */
 export const SCENARIO_CONFIGS = {
   'log.initial.task.delay.ms': 0,
   'log.retention.check.interval.ms': 100,
   'log.cleaner.backoff.ms': 100,
   'log.cleaner.dedupe.buffer.size': 1_100_000,
   'producer.id.expiration.check.interval.ms': 100,
+  'group.share.min.record.lock.duration.ms': 1000,
+  'share.coordinator.state.topic.num.partitions': 3,
 };
 
 export interface Outcome {

@@ -71,11 +71,11 @@ function checkAlone(shard: GroupShard, { groupId, parameters }: Join): void {
   }
 }
 
-/** Returns undefined if the group has members under the consumer protocol. */
+/** Returns undefined if the group is a share group, or has members under the consumer protocol. */
 function groupFor(shard: GroupShard, { groupId, memberId }: Join): ClassicGroup | undefined {
   const before = shard.groups.get(groupId)?.membership;
   if (before?.type === 'classic') return before;
-  if (before && !before.isEmpty) return undefined;
+  if (before && (before.type === 'share' || !before.isEmpty)) return undefined;
   if (memberId !== '') throw unknownMember(groupId, memberId);
   if (before) shard.write(before.tombstones());
   const { membership } = shard.open(groupId);

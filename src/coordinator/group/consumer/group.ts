@@ -9,7 +9,7 @@ import {
   Session,
   unknownMember,
 } from '../membership.ts';
-import type { Change, GroupRecord, ValueOf } from '../records.ts';
+import type { Change, ConsumerRecord, ValueOf } from '../records.ts';
 import { type CurrentAssignment, currentAssignmentOf, MemberState, NO_ASSIGNMENT } from './current-assignment.ts';
 import { keyOf, keysOf, type PartitionKey } from './partitions.ts';
 
@@ -54,6 +54,7 @@ export class ConsumerGroup implements Membership {
   /** The group epoch goes up whenever the target assignment must be computed anew. */
   epoch = FIRST_EPOCH;
   targetEpoch = FIRST_EPOCH;
+  assignedAtMs = 0;
   /** The `topicsVersion` for which the target is known to be right. */
   checkedTopicsVersion = -1;
   readonly #targets = new Map<string, ReadonlySet<PartitionKey>>();
@@ -103,9 +104,10 @@ export class ConsumerGroup implements Membership {
     return member;
   }
 
-  apply({ kind, key, value }: Exclude<GroupRecord, { kind: 'offset' | 'classic' }>): void {
+  apply({ kind, key, value }: ConsumerRecord): void {
     if (kind === 'epoch' && value) this.epoch = value.epoch;
-    else if (kind === 'targetEpoch') this.targetEpoch = value?.assignmentEpoch ?? -1;
+    else if (kind === 'targetEpoch')
+      [this.targetEpoch, this.assignedAtMs] = [value?.assignmentEpoch ?? -1, value?.assignmentTimestamp ?? 0];
     else if (kind === 'pattern' && value) this.patterns.set(key.regularExpression, value.topics);
     else if (kind === 'pattern') this.patterns.delete(key.regularExpression);
     else if (kind === 'target' && value) this.#targets.set(key.memberId, new Set(keysOf(value.topicPartitions)));
@@ -153,7 +155,7 @@ export class ConsumerGroup implements Membership {
 
   /** Starts the member's session anew, and its revocation deadline if that is not running. */
   renew({ session, revocation, current, metadata }: ConsumerMember): void {
-    session.set(this.shard.context.config.consumerSessionMs);
+    session.set(this.shard.context.settingsOf(this.id).consumer.sessionMs);
     if (current.revoking.size > 0 && !revocation.isSet) revocation.set(metadata.rebalanceTimeoutMs);
   }
 

@@ -9,6 +9,7 @@ import type { ConsumerGroupHeartbeat } from '../../../protocol/messages/consumer
 import { type Caller, callerOf, expectRoomForMember, type GroupContext } from '../membership.ts';
 import type { Change } from '../records.ts';
 import type { GroupShard } from '../shard.ts';
+import { notAConsumerGroup } from '../share/group.ts';
 import { type CurrentAssignment, NONE, reconcile, storedAssignment } from './current-assignment.ts';
 import { BLANK_METADATA, type ConsumerGroup, type ConsumerMember, FIRST_EPOCH, type MemberMetadata } from './group.ts';
 import { byTopic, hasSameKeys, keysOf, type PartitionKey } from './partitions.ts';
@@ -58,7 +59,7 @@ export function consumerHeartbeat(shard: GroupShard, request: HeartbeatRequest, 
   return {
     memberId: member.id,
     memberEpoch: after.epoch,
-    heartbeatIntervalMs: shard.context.config.heartbeatIntervalMs,
+    heartbeatIntervalMs: shard.context.settingsOf(group.id).consumer.heartbeatIntervalMs,
     assignment: isAssignmentDue ? { topicPartitions: byTopic(after.assigned.keys()) } : null,
   };
 }
@@ -66,6 +67,7 @@ export function consumerHeartbeat(shard: GroupShard, request: HeartbeatRequest, 
 function groupFor(shard: GroupShard, { groupId, memberEpoch }: HeartbeatRequest): ConsumerGroup {
   const before = shard.groups.get(groupId)?.membership;
   if (before?.type === 'consumer') return before;
+  if (before?.type === 'share') throw notAConsumerGroup(groupId);
   if (memberEpoch !== Epoch.joining || before?.isEmpty === false) {
     const advice = 'A group can change its protocol only while it has no members.';
     const message = before ? `Group ${groupId} is not a consumer group. ${advice}` : `Group ${groupId} not found.`;

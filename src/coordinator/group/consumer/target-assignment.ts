@@ -19,6 +19,8 @@ export function refreshTarget(group: ConsumerGroup, rights: Rights | undefined):
   const topicsVersion = shard.context.topicsVersion + (rights?.version ?? 0);
   const haveTopicsChanged = group.checkedTopicsVersion !== topicsVersion;
   if (!haveTopicsChanged && group.epoch <= group.targetEpoch) return;
+  const { assignmentIntervalMs } = shard.context.settingsOf(groupId).consumer;
+  if (Math.abs(machine.clock.wallMs() - group.assignedAtMs) < assignmentIntervalMs) return;
   shard.writeInParts(patternChanges(group, haveTopicsChanged, rights));
 
   const assign = group.assignorName === 'range' ? assignRanges : assignUniformly;
