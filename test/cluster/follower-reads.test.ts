@@ -3,16 +3,16 @@ import { expect, test } from 'vitest';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { readRecords } from '../../src/record/cursor.ts';
 import { order, wantedOf } from '../erasure/support.ts';
-import { withBrokers } from '../max-age/virtual-brokers.ts';
+import { TIERED, withBrokers } from '../max-age/virtual-brokers.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { batchOf, shorthandOf, splitBatches } from '../support/wire-batches.ts';
 
 const SELECTOR = { 'replica.selector.class': 'org.apache.kafka.common.replica.RackAwareReplicaSelector' };
 
 /** Broker N is in the rack `rN`, and the first leads. */
-function withRacks(settings, story) {
+function withRacks(settings, story, topic = {}) {
   return withBrokers(
-    { count: 3, settings, ownSettings: (id) => ({ 'broker.rack': `r${id}` }) },
+    { count: 3, settings, topic, ownSettings: (id) => ({ 'broker.rack': `r${id}` }) },
     async (world, ...brokers) => {
       await brokers[0].append('t', batchOf('a=1 b=2', world.nowMs));
       await world.clock.sleep(10);
@@ -61,6 +61,23 @@ test('a follower sends a consumer to the leader for an offset that it lacks, and
     await world.clock.sleep(5);
     expect(await ask(two, 'r2')).toBe('1:b=2');
   }));
+
+test('only the leader serves what is in the store, since a follower does not hear of its rewrites', () =>
+  withRacks(
+    { ...SELECTOR, ...TIERED, 'log.retention.check.interval.ms': 1000 },
+    async (world, one, two) => {
+      for (const { log } of world.brokers) log.roll();
+      await one.append('t', batchOf('c=3', world.nowMs));
+      await world.when('the local copies to go', () => world.brokers.every(({ log }) => log.localLogStartOffset === 2));
+      await order(one, wantedOf({ keys: ['a'] }));
+      const patiently = { maxWaitMs: 500 };
+      await ask(two, 'r2', 0, patiently);
+      await world.clock.sleep(5000);
+      expect([await ask(two, 'r2', 0, patiently), await ask(one, 'r2', 0, patiently)]).toEqual(['error 6', '1:b=2']);
+      expect([await ask(one, 'r2', 2), await ask(two, 'r2', 2)]).toEqual(['ask 2', '2:c=3']);
+    },
+    { 'remote.storage.enable': true, 'local.retention.bytes': 1 },
+  ));
 
 test('without the selector only the leader serves', () =>
   withRacks({}, async (_world, one, two) => {

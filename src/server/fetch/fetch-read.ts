@@ -100,7 +100,10 @@ export class FetchRead {
       if (this.#failures.has(partition)) throw this.#failures.get(partition);
       const mayFollow = !this.#replica && this.#version >= FIRST_VERSION_WITH_RACK;
       const followerLog = mayFollow ? partition.followerLogFor(wanted.currentLeaderEpoch) : undefined;
-      const response = this.#read(partition, followerLog ?? partition.logFor(wanted.currentLeaderEpoch), wanted);
+      // A follower does not hear of rewrites in the store, so it could serve what has been erased from there.
+      const isOnDisk = followerLog && wanted.fetchOffset >= followerLog.localLogStartOffset;
+      const log = isOnDisk ? followerLog : partition.logFor(wanted.currentLeaderEpoch);
+      const response = this.#read(partition, log, wanted);
       // Only the leader may have a consumer reset its offset, since a follower's log can lag at either end.
       if (followerLog && (response.errorCode === ErrorCode.OFFSET_OUT_OF_RANGE || response.divergingEpoch))
         throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${partition.name}.`);
@@ -142,7 +145,7 @@ export class FetchRead {
       return errorResult(wanted, ErrorCode.OFFSET_NOT_AVAILABLE);
     }
 
-    const preferredReadReplica = this.#request.rackId ? this.#replicaInRack(partition, offset) : undefined;
+    const preferredReadReplica = this.#request.rackId ? this.#replicaInRack(partition, log, offset) : undefined;
     if (preferredReadReplica !== undefined) {
       this.isFinal = true;
       const offsets = { highWatermark, lastStableOffset, logStartOffset };
@@ -156,9 +159,11 @@ export class FetchRead {
   }
 
   /** The in-sync follower in the consumer's rack that has come furthest, unless the leader is in that rack itself. */
-  #replicaInRack({ leaderState, image }: Partition, offset: number): number | undefined {
+  #replicaInRack({ leaderState, image }: Partition, log: Log, offset: number): number | undefined {
     const replication = this.#replication;
     if (!leaderState || !replication?.config.readsFromFollowers) return undefined;
+    // A follower may have deleted its copy of what has been uploaded.
+    if (offset < (this.#tiers?.of(log)?.segments.at(-1)?.endOffset ?? 0)) return undefined;
     const { link } = replication;
     const isInRack = (id: number): boolean => link.endpointOf(id, this.#listenerName)?.rack === this.#request.rackId;
     if (isInRack(image.leader)) return undefined;
