@@ -31,7 +31,9 @@ export function summariseForRetention(log: Log, nowMs: number): LogSummary {
   if (heldBackBytes({ ...summary, groupHold: unknownHold('') }, log.config, nowMs) === 0) return summary;
   expectFreshGroups(log);
   const isHeld = hold.reason === 'committed' && heldBackBytes(summary, log.config, nowMs) > 0;
-  return isHeld ? { ...summary, groupHold: { ...hold, offset: offsetPastMarkers(log, hold.offset) } } : summary;
+  if (!isHeld) return summary;
+  const offset = offsetPastMarkers(log, offsetPastRemoteBlanks(summary, hold.offset));
+  return { ...summary, groupHold: { ...hold, offset } };
 }
 
 /**
@@ -44,6 +46,14 @@ function offsetPastMarkers(log: Log, committedOffset: number): number {
     return committedOffset;
   let offset = committedOffset;
   while (offset < committedOffset + MAX_SKIPPED_MARKERS && isMarkerAt(log, offset)) offset++;
+  return offset;
+}
+
+/** Does the same for the remote segments, from their manifests. */
+function offsetPastRemoteBlanks({ remote }: LogSummary, committedOffset: number): number {
+  let offset = committedOffset;
+  for (const { blankFromOffset = Infinity, endOffset } of remote?.segments ?? [])
+    if (blankFromOffset <= offset && offset < endOffset) offset = endOffset;
   return offset;
 }
 

@@ -47,6 +47,8 @@ export interface RemoteCleaningFacts {
 export interface RemoteSegmentSummary extends SegmentSummary {
   /** Transaction markers are not counted. */
   readonly recordCount: number;
+  /** This is set if it ends in markers or emptied batches. It has nothing to read from this offset on. */
+  readonly blankFromOffset?: number;
   /** Only a segment that was written to the store for a compacted topic has this. */
   readonly cleaning?: RemoteCleaningFacts;
   /** Its records below this offset supersede none in the store. */

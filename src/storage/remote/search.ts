@@ -5,24 +5,22 @@ import type { FoundRecord } from '../log/search.ts';
 import type { Manifest } from './catalog.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
+import type { Chunk } from './segment-map.ts';
 
-/** The batches of a segment that reach both `timestamp` and the log's start. Only chunks that have one are read. */
-async function* batchesFrom(
+/** A chunk's batches that have records and reach `timestamp`. It is read only if it reaches that and the log's start. */
+async function* batchesOf(
   remoteStorage: RemoteStorage,
   remote: RemoteLog,
   segment: Manifest,
-  timestamp: () => number,
+  chunk: Chunk,
+  timestamp: number,
 ): AsyncGenerator<[Buffer, BatchHeader]> {
-  if (segment.maxTimestamp < timestamp()) return;
-  const { chunks } = await remoteStorage.downloadMap(remote.prefix, segment);
-  for (const chunk of chunks) {
-    if (chunk.maxTimestamp < timestamp() || chunk.endOffset <= remote.startOffset) continue;
-    const bytes = await remoteStorage.downloadChunk(remote.prefix, segment, chunk);
-    remote.traffic.fetchedBytes += bytes.length;
-    const cursor = BatchCursor.over(bytes);
-    for (let header = cursor.next(); header; header = cursor.next()) {
-      if (header.maxTimestamp >= timestamp()) yield [cursor.bytes(), header];
-    }
+  if (chunk.maxTimestamp < timestamp || chunk.endOffset <= remote.startOffset) return;
+  const bytes = await remoteStorage.downloadChunk(remote.prefix, segment, chunk);
+  remote.traffic.fetchedBytes += bytes.length;
+  const cursor = BatchCursor.over(bytes);
+  for (let header = cursor.next(); header; header = cursor.next()) {
+    if (header.maxTimestamp >= timestamp && header.recordCount !== 0) yield [cursor.bytes(), header];
   }
 }
 
@@ -38,9 +36,12 @@ export async function searchRemoteByTime(
   timestamp: number,
 ): Promise<FoundRecord | undefined> {
   for (const segment of remoteOnly(remote)) {
-    for await (const [batch, { leaderEpoch }] of batchesFrom(remoteStorage, remote, segment, () => timestamp)) {
-      const record = findByTime(batch, timestamp, remote.startOffset);
-      if (record) return { ...record, leaderEpoch };
+    if (segment.maxTimestamp < timestamp) continue;
+    for (const chunk of (await remoteStorage.downloadMap(remote.prefix, segment)).chunks) {
+      for await (const [batch, { leaderEpoch }] of batchesOf(remoteStorage, remote, segment, chunk, timestamp)) {
+        const record = findByTime(batch, timestamp, remote.startOffset);
+        if (record) return { ...record, leaderEpoch };
+      }
     }
   }
   return undefined;
@@ -52,23 +53,23 @@ export async function searchRemoteNewest(
   remote: RemoteLog,
   floor: number,
 ): Promise<FoundRecord | undefined> {
-  let newest = NO_TIMESTAMP;
-  // The first comes last: its own largest timestamp may be that of a deleted record, and only reading it tells.
-  for (const segment of remoteOnly(remote).reverse()) {
-    if (segment.baseOffset >= remote.startOffset) {
-      newest = Math.max(newest, segment.maxTimestamp);
-      continue;
-    }
-    for await (const [batch, header] of batchesFrom(remoteStorage, remote, segment, () =>
-      Math.max(floor, newest + 1),
-    )) {
-      const isWhole = header.baseOffset > remote.startOffset;
-      const kept = isWhole ? [] : readRecords(batch).filter(({ offset }) => offset >= remote.startOffset);
-      newest = kept.reduce(
-        (max, { timestamp }) => Math.max(max, timestamp),
-        Math.max(newest, isWhole ? header.maxTimestamp : -1),
-      );
+  // A segment's or a chunk's largest timestamp may be that of a deleted record or an emptied batch, so it is read.
+  const tooOld = Math.max(floor - 1, NO_TIMESTAMP);
+  let newest = tooOld;
+  for (const segment of newestFirst(remoteOnly(remote))) {
+    if (segment.maxTimestamp <= newest) break;
+    for (const chunk of newestFirst((await remoteStorage.downloadMap(remote.prefix, segment)).chunks)) {
+      for await (const [batch, header] of batchesOf(remoteStorage, remote, segment, chunk, newest + 1)) {
+        if (header.baseOffset > remote.startOffset) newest = Math.max(newest, header.maxTimestamp);
+        else
+          for (const { offset, timestamp } of readRecords(batch))
+            if (offset >= remote.startOffset) newest = Math.max(newest, timestamp);
+      }
     }
   }
-  return newest >= Math.max(floor, 0) ? searchRemoteByTime(remoteStorage, remote, newest) : undefined;
+  return newest > tooOld ? searchRemoteByTime(remoteStorage, remote, newest) : undefined;
+}
+
+function newestFirst<T extends { maxTimestamp: number }>(all: readonly T[]): T[] {
+  return all.toSorted((a, b) => b.maxTimestamp - a.maxTimestamp);
 }

@@ -12,6 +12,7 @@ export interface Outline {
   readonly offsetIndex: Buffer;
   readonly timeIndex: Buffer;
   readonly recordCount: number;
+  readonly blankFromOffset: number | undefined;
   readonly maxTimestamp: number;
   readonly firstBatchTimestamp: number;
 }
@@ -25,6 +26,7 @@ export class SegmentOutliner {
   #gathered = Buffer.allocUnsafeSlow(0);
   #open = { position: 0, sizeBytes: 0, endOffset: 0, maxTimestamp: NO_TIMESTAMP };
   #recordCount = 0;
+  #blankFromOffset: number | undefined;
   #firstBatchTimestamp = NO_TIMESTAMP;
 
   /** The bytes that `onChunk` gets are valid only during the call. */
@@ -48,7 +50,10 @@ export class SegmentOutliner {
     }
     this.#indexer.add(header, this.sizeBytes);
     if (this.sizeBytes === 0) this.#firstBatchTimestamp = header.maxTimestamp;
-    if (!(header.attributes & Attribute.control)) this.#recordCount += exactHeader(batch, header).recordCount;
+    const recordCount = header.attributes & Attribute.control ? 0 : exactHeader(batch, header).recordCount;
+    this.#recordCount += recordCount;
+    this.#blankFromOffset =
+      recordCount > 0 ? undefined : (this.#blankFromOffset ?? (open.endOffset || header.baseOffset));
     open.sizeBytes += batch.copy(this.#gathered, open.sizeBytes);
     open.endOffset = header.lastOffset + 1;
     open.maxTimestamp = Math.max(open.maxTimestamp, header.maxTimestamp);
@@ -62,6 +67,7 @@ export class SegmentOutliner {
       chunks: this.#chunks,
       ...this.#indexer.finish(),
       recordCount: this.#recordCount,
+      blankFromOffset: this.#blankFromOffset,
       maxTimestamp: this.#indexer.maxTimestamp,
       firstBatchTimestamp: this.#firstBatchTimestamp,
     };

@@ -53,7 +53,7 @@ export interface OutgoingSegment {
 
 type RecordFacts = Pick<Manifest, 'oldestMs' | 'hasUntimed' | 'firstOffset' | 'cleaning' | 'keys'>;
 export type SegmentFacts = RecordFacts &
-  Pick<Manifest, 'sizeBytes' | 'recordCount' | 'maxTimestamp' | 'firstBatchTimestamp' | 'parts'>;
+  Pick<Manifest, 'sizeBytes' | 'recordCount' | 'blankFromOffset' | 'maxTimestamp' | 'firstBatchTimestamp' | 'parts'>;
 
 /** `stored` is `batch` itself, unless that has been made from a v0 or v1 message. */
 export function* batchesIn(chunk: Buffer): Generator<[batch: Buffer, header: BatchHeader, stored: Buffer]> {
@@ -129,7 +129,7 @@ export class Transfer {
   /** Uploads all of a segment's objects but the manifest. */
   async putSegment(segment: OutgoingSegment, signal: AbortSignal): Promise<SegmentFacts> {
     const { key, file, aborted, outline } = segment;
-    const { sizeBytes, md5, chunks, recordCount, maxTimestamp, firstBatchTimestamp } = outline;
+    const { sizeBytes, md5, chunks, recordCount, blankFromOffset, maxTimestamp, firstBatchTimestamp } = outline;
     const body = (signal: AbortSignal) => ({ sizeBytes, md5, pieces: this.#piecesOf(file, sizeBytes, signal) });
     await this.client.put(`${key}.log`, body, signal);
     const recordFacts = segment.survey && (await this.#survey(segment, segment.survey, signal));
@@ -147,7 +147,7 @@ export class Transfer {
       return [name, partOf(contents[name], end - contents[name].length)];
     });
     const facts = { sizeBytes, recordCount, maxTimestamp, firstBatchTimestamp, parts: Object.fromEntries(parts) };
-    return { ...facts, ...recordFacts };
+    return { ...facts, ...(blankFromOffset !== undefined && { blankFromOffset }), ...recordFacts };
   }
 
   /** Reads the records, and uploads their key summary. */
