@@ -28,6 +28,8 @@ interface Circumstances {
   readonly localOffset: number;
   /** Other brokers upload this log too, or once did. */
   readonly isShared: boolean;
+  /** If this is false, only a single segment replaces another. See `RemoteLogManagerParts.maySplit`. */
+  readonly maySplit: boolean;
   isHeld(manifest: Manifest): boolean;
   /** Whether the segment is new to the catalog, and may have records that have been erased. */
   isSuspect(manifest: Manifest): boolean;
@@ -43,7 +45,7 @@ export interface Choice {
 
 /** The manifests are of one branch, in the order of their bases. */
 export function chooseAmong(manifests: readonly Manifest[], circumstances: Circumstances): Choice {
-  const { deletedBefore, localOffset, isShared, isHeld, isSuspect } = circumstances;
+  const { deletedBefore, localOffset, isShared, maySplit, isHeld, isSuspect } = circumstances;
   const choice: Choice = { chosen: [], replaced: [], withheld: [] };
   for (const cluster of clustersOf(manifests)) {
     const held = cluster.filter(isHeld);
@@ -54,7 +56,8 @@ export function chooseAmong(manifests: readonly Manifest[], circumstances: Circu
     const admitted = held.filter((each) => !withheld.has(each));
     for (const manifest of cluster) {
       const later = admitted.filter((each) => outranks(each, manifest));
-      if (isCoveredBy(manifest, later, deletedBefore)) choice.replaced.push(manifest);
+      const covers = maySplit || !isHeld(manifest) ? [later] : later.map((each) => [each]);
+      if (covers.some((cover) => isCoveredBy(manifest, cover, deletedBefore))) choice.replaced.push(manifest);
       else if (withheld.has(manifest)) choice.withheld.push(manifest);
       // Another leader may have deleted a copy that it did not need, and a manifest may arrive after its objects went.
       else if (isHeld(manifest) || !(isShared || manifest.revision) || !isCoveredBy(manifest, admitted, deletedBefore))

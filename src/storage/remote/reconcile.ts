@@ -104,6 +104,8 @@ export interface ReconcileInput {
   readonly lacksErasure?: (manifest: Manifest) => boolean;
   /** Records may have been taken out of local segments since their upload. */
   readonly isThinned?: boolean;
+  /** This is false while a broker of an earlier release may read the store. */
+  readonly maySplit?: boolean;
   readonly graceMs: number;
   readonly nowMs: number;
 }
@@ -144,6 +146,7 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
     deletedBefore,
     localOffset: localBase,
     isShared: agrees !== undefined,
+    maySplit: facts.maySplit ?? true,
     isHeld: (manifest) => inventory.holds(manifest),
     isSuspect: (manifest) => agrees !== undefined && !known.has(manifest) && facts.lacksErasure?.(manifest) === true,
   });

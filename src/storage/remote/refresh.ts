@@ -21,6 +21,7 @@ interface Role {
   /** Other brokers upload this log too, or once did. */
   readonly isShared: boolean;
   readonly isMember: boolean;
+  maySplit(): boolean;
   /** Throws if the role or the topic's configs have changed. */
   expectCurrent(): void;
 }
@@ -163,6 +164,7 @@ export async function refreshCatalog(
       isAbandoned: abandonment(remote, role, progress),
       lacksErasure: (manifest) => remote.erasures.some((erasure) => lacks(manifest, erasure)),
       isThinned: log.segments.mayHaveGaps || log.config.maxAgeMs < Infinity || remote.erasures.length > 0,
+      maySplit: role.maySplit(),
       graceMs,
       nowMs: log.context.clock.wallMs(),
     });

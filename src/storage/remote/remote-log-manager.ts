@@ -375,6 +375,7 @@ export class RemoteLogManager {
       term: () => termOf(stored),
       isShared: this.#isShared,
       isMember,
+      maySplit: this.#parts.maySplit,
       bindStore: (isSuspect) => this.#bindStore(isSuspect),
       onChange: () => upkeep.wake(),
     });

@@ -66,6 +66,8 @@ export interface RemoteLogTaskParts {
   readonly isShared: boolean;
   /** This broker is in a cluster now. */
   readonly isMember: boolean;
+  /** Every broker can follow the replacement of one segment by several. */
+  maySplit(): boolean;
   /** Resolves once the metadata names this store. A suspect store is never named. */
   bindStore(isSuspect: boolean): Promise<void>;
   /** The leader has listed the store, or has uploaded a segment. */
@@ -360,8 +362,8 @@ export class RemoteLogTask {
   }
 
   #list(remoteStorage: RemoteStorage): Promise<Refreshed> {
-    const { config, isShared, isMember } = this.#parts;
-    const role = { leads: this.#term !== undefined, isShared, isMember, expectCurrent: this.#expectCurrent };
+    const { config, isShared, isMember, maySplit } = this.#parts;
+    const role = { leads: this.#term !== undefined, isShared, isMember, maySplit, expectCurrent: this.#expectCurrent };
     return refreshCatalog(remoteStorage, this.#remote, config, role);
   }
 
