@@ -280,6 +280,56 @@ describe('compaction', () => {
     );
   });
 
+  test.each([...Array(process.env.KLAMM_TIERING === 'full' ? 100 : 3).keys()])(
+    'of history %i of transactions that span segments leaves the committed values, in both tiers and after a download',
+    async (seed) => {
+      const random = seededRandom(seed);
+      const sizes = { 'internal.segment.bytes': [300, 1500][seed % 2], 'local.retention.bytes': [0, 1, 900][seed % 3] };
+      const rig = await open({ ...COMPACTED, ...sizes, 'delete.retention.ms': ROUND_MS });
+      const producers: TransactionalProducer[] = [];
+      for (const id of 'pqr') producers.push(await TransactionalProducer.start(rig.broker, id, 'bumping'));
+      const written: { key: string; value: string | undefined; state: string }[] = [];
+      const end = async (producer: TransactionalProducer, how: 'commit' | 'abort') => {
+        const own = written.filter(({ state }) => state === producer.transactionalId);
+        if (own.length > 0) expect((await rig.until(producer.end(how))).errorCode).toBe(0);
+        for (const record of own) record.state = how;
+      };
+      const latestOf = (records: { key: string; value: string | undefined }[]) =>
+        [...new Map(records.map(({ key, value }) => [key, value]))].filter(([, value]) => value).sort();
+      const check = async () => {
+        const words = (await rig.until(readCommitted(rig.broker, 't'))).split(' ').filter(Boolean);
+        const served = words.map((word) => word.split(/[:=]/)).map(([, key, value]) => ({ key, value }));
+        expect(latestOf(served)).toEqual(latestOf(written.filter(({ state }) => state === 'commit')));
+      };
+      for (let step = 1; step <= 120; step++) {
+        const [producer, choice, key] = [producers[random.below(3)], random.below(12), `k${random.below(8)}`];
+        if (choice < 6) {
+          const value = choice === 0 ? undefined : `v${step}!`.padEnd(50, '.');
+          const text = value ? `${key}=${value}` : key;
+          expect((await producer.write('t', text, { timestamp: rig.clock.wallMs() })).errorCode).toBe(0);
+          written.push({ key, value, state: producer.transactionalId });
+        } else if (choice < 10) await end(producer, choice < 9 ? 'commit' : 'abort');
+        else if (choice === 10) logOf(rig).roll();
+        else await rig.rounds(2);
+        if (step % 30 > 0) continue;
+        for (const each of producers) await end(each, random.below(2) ? 'commit' : 'abort');
+        await rig.rounds(4);
+        await check();
+      }
+      await compact(rig);
+      await check();
+      const live = new Set(latestOf(written.filter(({ state }) => state === 'commit')).map(([, value]) => value));
+      expect(written.filter(({ value }) => value && !live.has(value) && inStore(rig, value))).toEqual([]);
+      expect([rig.trouble, rig.broker.complaints]).toEqual([undefined, []]);
+      const disk = await rig.stop();
+      await rig.until(restoreOn(rig, disk, true));
+      await rig.start(disk, CONFIGS);
+      await check();
+      await compact(rig);
+      await check();
+    },
+  );
+
   test('keeps a tombstone in the store until the groups that the topic waits for have read it', async () => {
     const rig = await open(
       { ...COMPACTED, 'delete.retention.ms': 0, 'klamm.retention.groups': 'g' },

@@ -15,7 +15,7 @@ import { outputOf, runCommand } from '../../support/run-command.ts';
 import { runKlamm } from '../../support/run-klamm.ts';
 import { S3_KEYS, startHdfs, startMinio } from '../../support/stores.ts';
 import { until } from '../../support/until.ts';
-import { batchOf } from '../../support/wire-batches.ts';
+import { batchOf, readShorthand } from '../../support/wire-batches.ts';
 import { checkNumbered, digestOfNumbered, timeAt, writeNumbered } from '../../tiering/numbered.ts';
 import {
   explainedVersions,
@@ -80,6 +80,51 @@ async function expectTidyStore(broker: BrokerProcess, store: Settings) {
   };
   const [start, end] = [await broker.startOffset('t'), localLog(broker, 't').bases[0]];
   await expect.poll(look, { timeout: 60_000 }).toEqual({ orphans: 0, breaks: [], holdsStart: true, end });
+}
+
+/** Compaction, an erasure and a maximum age each rewrite the store. */
+async function rewriteAndRestore(store: Settings) {
+  const broker = await startTiered(store);
+  const [link, list] = [linkTo(store), storeLister(store)];
+  const found = async (...texts: string[]) => {
+    const bodies = [];
+    for (const key of await list()) bodies.push(await link.get(key, undefined, signal));
+    return texts.filter((text) => bodies.some((body) => body?.includes(text)));
+  };
+  const policy = { 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 1, 'delete.retention.ms': 0 };
+  await broker.createTopic('t', { ...tiered(), ...policy, 'internal.segment.bytes': 500 });
+  const padding = '.'.repeat(90);
+  for (const [word, hours] of [
+    ['a=prior', 0],
+    ['a=prior', 0],
+    ['gone!=prior', 0],
+    ['b=stale', 9],
+    ['c=kept', 2],
+    ['d=kept', 0],
+    ['ann!=secret', 0],
+    ['a=kept', 0],
+  ] as const)
+    await broker.append('t', batchOf(word + padding, Date.now() - hours * 3_600_000));
+  await broker.append('t', batchOf('gone!', Date.now()));
+  await untilTiered(broker, 't', 499);
+  expect(await found('prior', 'stale')).toEqual(['prior', 'stale']);
+  const at = ['--bootstrap-server', broker.address];
+  await outputOf(runKlamm('compact', 't', ...at));
+  expect(await found('prior', 'gone!', 'secret')).toEqual(['secret']);
+  await outputOf(runKlamm('erase', '--key', 'ann!', '--execute', ...at));
+  expect(await found('ann!', 'secret', 'stale')).toEqual(['stale']);
+  await broker.configure('t', { 'klamm.retention.max.ms': 5 * 3_600_000 });
+  await expect.poll(() => found('stale'), { timeout: 60_000 }).toEqual([]);
+  // A fetch is empty if the store takes longer than remote.fetch.max.wait.ms.
+  const read = async () => (await readShorthand(broker, 't')).replaceAll('.', '');
+  await expect.poll(read, { timeout: 60_000 }).toBe('4:c=kept 5:d=kept 7:a=kept');
+
+  await broker.stop();
+  await outputOf(runWithStore(store, broker.directory, 'verify', broker.directory, '--remote'));
+  rmSync(broker.directory, { recursive: true });
+  await outputOf(runWithStore(store, broker.directory, 'restore'));
+  await broker.start();
+  await expect.poll(read, { timeout: 60_000 }).toBe('4:c=kept 5:d=kept 7:a=kept');
 }
 
 function clientOf(endpoint: string) {
@@ -191,6 +236,10 @@ describe('MinIO', () => {
     await expect.poll(() => versionsOf(/\.log$/), patiently).toEqual([]);
   });
 
+  test.each(['s3', 'gs'])('rewrites take records out of %s://, and a restore brings back the rest', (scheme) =>
+    rewriteAndRestore(minio.settings(`rewrite-${scheme}`, scheme)),
+  );
+
   test('compaction and an erasure leave no version of their records, and Kafka serves what is left', async () => {
     const Bucket = 'rewritten';
     const s3 = clientOf(minio.endpoint);
@@ -272,6 +321,8 @@ describe('HDFS', () => {
       settings = await hdfs.startHttpFs();
     });
     testStoreContract((place) => settings(place), 20);
+    test('rewrites take records out, and a restore brings back the rest', () =>
+      rewriteAndRestore(settings('rewrite-httpfs')));
   });
 
   test('writes and reads go on through a failover of the name nodes, and back', async () => {
@@ -283,6 +334,9 @@ describe('HDFS', () => {
       expect(await link.get(`c/${round - 1}`, undefined, signal)).toEqual(Buffer.of(round - 1));
     }
   });
+
+  test('rewrites take records out, and a restore brings back the rest', () =>
+    rewriteAndRestore(hdfs.settings('rewrite')));
 
   test("keeps its files from HDFS's other users", async () => {
     await linkTo(hdfs.settings('private')).put('c/a', bodyOf(Buffer.of(1)), signal);
