@@ -6,6 +6,7 @@ import {
   type Definition,
   isKlammConfig,
   printValue,
+  splitList,
   type Value,
 } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
@@ -71,8 +72,8 @@ function synonymsOf(name: string, family: readonly string[], layers: ConfigLayer
   return first < 0 ? [] : all.slice(first);
 }
 
-function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean) {
-  const isSensitive = definition.type === 'password';
+function entry(definition: Definition, value: string | null, synonyms: Synonym[], readOnly: boolean, isHidden = false) {
+  const isSensitive = isHidden || definition.type === 'password';
   return {
     name: definition.name,
     value: isSensitive ? null : value,
@@ -145,7 +146,8 @@ function describeBrokerConfig(definition: BrokerDefinition, layers: ConfigLayers
   // Once a time is set dynamically, Kafka shows the defaults of its hours and minutes.
   const superseded = unitMsOf(name) && family.some((member) => layers.broker.has(member) || layers.cluster.has(member));
   const value = superseded ? definition.defaultText : printed(brokerValue(name, layers));
-  return entry(definition, value, synonymsOf(name, family, layers), definition.scope === 'nowhere');
+  const isHidden = splitList(layers.file.get('klamm.hidden.configs') ?? '').includes(name);
+  return entry(definition, value, synonymsOf(name, family, layers), definition.scope === 'nowhere', isHidden);
 }
 
 export function describeBrokerConfigs(layers: ConfigLayers): DescribedConfig[] {

@@ -5,9 +5,13 @@ import { clusterConflicts } from './cluster-config.ts';
 import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf, splitList } from './definition.ts';
 import { brokerDefinitionOf } from './definitions/broker.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
+import { OLD_AUTHORIZERS } from './definitions/security.ts';
 import { isLoopback } from './hosts.ts';
+import type { Environment } from './jaas.ts';
+import { configsFromJaasFile } from './jaas-listeners.ts';
 import { clientEndpoints } from './listeners.ts';
 import { type ConfigLayers, staticLayers } from './precedence.ts';
+import { hideProvided, withoutProvided, withProvidedValues } from './provided-configs.ts';
 import { remoteConflicts } from './remote-config.ts';
 import {
   misplacedConfigs,
@@ -20,8 +24,6 @@ import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 
 const ADVERTISED = 'advertised.listeners';
 const PLACEHOLDER = /\$\{[^}]*\}/;
-/** A secret may hold any characters, so only the form of Kafka's config providers counts as a placeholder there. */
-const PROVIDED = /\$\{\w+:[^}]+\}/;
 /** A line that runs on by mistake takes the next config into its value, and that may be a secret. */
 const SECRET = /(password|secret|passphrase|jaas\.config|keystore\.key)\s*[=:]/i;
 
@@ -32,12 +34,17 @@ function correctedLine({ key, source }: Assignment, value: string): string {
 function badValue(definition: Definition, assignment: Assignment): string | undefined {
   const { key } = assignment;
   const value = assignment.value.trim();
-  if (definition.type === 'password') {
-    return PROVIDED.test(value) ? `${key} is a placeholder, and those are not filled in. Give the value.` : undefined;
+  if (definition.type === 'password') return undefined;
+  if (assignment.provided) {
+    // A placeholder with the wrong key may have brought a secret here.
+    const wanted = definition.rule?.allows || `of type ${definition.type}`;
+    return (
+      rejectionOf(definition, value) && `The value that a provider gives for ${key} is invalid. It must be ${wanted}.`
+    );
   }
   if (SECRET.test(value)) return `The value of ${key} runs on into another config. Give each its own line.`;
   const rejection = PLACEHOLDER.test(value)
-    ? invalidValue(key, value, 'Placeholders are not filled in')
+    ? invalidValue(key, value, 'Placeholders are not filled in unless they name one of config.providers')
     : (rejectionOf(definition, value) ??
       (hasDecoration(value) ? invalidValue(key, value, 'Quotes and comments count as part of a value') : undefined));
   if (rejection === undefined) return undefined;
@@ -64,11 +71,17 @@ function isAdvertisable({ file }: ConfigLayers): boolean {
   return endpointsOf(ADVERTISED).every((each) => endpointsOf('listeners').includes(each));
 }
 
-function settleListeners(configs: Map<string, string>, layers: ConfigLayers, warnings: string[]): ConfigError[] {
+function settleListeners(
+  configs: Map<string, string>,
+  layers: ConfigLayers,
+  env: Environment,
+  warnings: string[],
+): ConfigError[] {
   try {
     const { listeners, warning } = implyListeners(layers);
     if (listeners !== undefined) configs.set('listeners', listeners);
     if (warning !== undefined) warnings.push(warning);
+    for (const [key, value] of configsFromJaasFile(env, layers, warnings)) configs.set(key, value);
     return misplacedConfigs(layers);
   } catch (error) {
     if (error instanceof ConfigError) return [error];
@@ -103,7 +116,7 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
  * Throws one error that names every bad value.
  */
 export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {
-  const assignments = readAssignments(sources);
+  const { assignments, errors } = withProvidedValues(readAssignments(sources), sources.env);
   const winners = new Map(assignments.map((assignment) => [assignment.key, assignment]));
   const given = (key: string): string => winners.get(key)?.value.trim() ?? '';
   const warnings = [
@@ -113,7 +126,6 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   ];
 
   const configs = new Map<string, string>();
-  const errors: ConfigError[] = [];
   for (const [key, assignment] of winners) {
     const definition = brokerDefinitionOf(key);
     if (!definition) continue;
@@ -122,12 +134,14 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
     else errors.push(new ConfigError(key, rejection));
   }
 
+  hideProvided(configs, winners.values());
+
   // A check across configs would misjudge one whose bad value was just left out.
   const allValid = (names: RegExp): boolean => !errors.some(({ configName }) => names.test(configName));
   const layers = staticLayers(configs);
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
     if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) configs.delete(ADVERTISED);
-    errors.push(...settleListeners(configs, layers, warnings), ...openedByVariable(assignments, layers));
+    errors.push(...settleListeners(configs, layers, sources.env, warnings), ...openedByVariable(assignments, layers));
   }
   if (allValid(/^(klamm\.)?log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
@@ -137,8 +151,8 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
 
   if (errors.length === 0) return { settings: configs, warnings };
   const lines = errors.map(({ configName, message }) => {
-    const where = winners.get(configName)?.where;
-    return printable(where === undefined ? message : `${where}: ${message}`);
+    const { where, provided } = winners.get(configName) ?? {};
+    return printable(where === undefined ? message : `${where}: ${withoutProvided(message, provided)}`);
   });
   const heading = lines.length > 1 ? [`${lines.length} configs cannot be used.`] : [];
   throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
@@ -184,6 +198,10 @@ function deploymentWarnings(given: Given): Map<string, string> {
     ? 'The metadata is in etcd.'
     : 'Klamm keeps its own metadata and runs as a single node.';
   if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
+  if (OLD_AUTHORIZERS.includes(given('authorizer.class.name'))) {
+    const effect = 'ACLs are on, but any that are in ZooKeeper do not apply. Add them again with kafka-acls.';
+    warnings.set('authorizer.class.name', `authorizer.class.name names an authorizer for ZooKeeper. ${effect}`);
+  }
   if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {
     const advice = "Without log.dirs Klamm uses ./klamm-data. For Kafka's data, set log.dirs=/tmp/kafka-logs.";
     warnings.set('process.roles', `process.roles has no effect. ${advice}`);

@@ -13,6 +13,7 @@ import {
 } from './definition.ts';
 import { type BrokerConfigName, brokerDefinitionOf } from './definitions/broker.ts';
 import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from './definitions/topic.ts';
+import { hasPlaceholder, PROVIDERS } from './providers.ts';
 
 /** The broker's configs as text, from the highest precedence down. */
 export interface ConfigLayers {
@@ -58,9 +59,11 @@ function parseStored({ name, type }: Definition, text: string | null): Value | n
 }
 
 /** Like Kafka, this passes over a stored dynamic value that could not have been set. */
-function dynamicText(definition: BrokerDefinition, layer: Configs): string | undefined {
+function dynamicText(definition: BrokerDefinition, layer: Configs, file: Configs): string | undefined {
   const text = layer.get(definition.name);
   if (text === undefined || definition.scope === 'nowhere') return undefined;
+  // Kafka would fill in a stored placeholder, which lets a client choose what the broker reads.
+  if ((layer.has(PROVIDERS) || file.has(PROVIDERS)) && hasPlaceholder(text)) return undefined;
   return rejectionOf(definition, text) === undefined ? text : undefined;
 }
 
@@ -79,8 +82,8 @@ export function brokerValue(name: string, layers: ConfigLayers): Value | null {
   const definition = brokerDefinitionOf(name);
   assert(definition, `${name} is a broker config`);
   const text =
-    dynamicText(definition, layers.broker) ??
-    (definition.scope === 'broker' ? undefined : dynamicText(definition, layers.cluster)) ??
+    dynamicText(definition, layers.broker, layers.file) ??
+    (definition.scope === 'broker' ? undefined : dynamicText(definition, layers.cluster, layers.file)) ??
     layers.file.get(name);
   return parseStored(definition, text ?? defaultTextOf(definition, layers));
 }
@@ -102,7 +105,8 @@ export function overriddenWarnings(layers: ConfigLayers): string[] {
   return [...layers.file].flatMap(([name, text]) => {
     const value = String(brokerValue(name, layers));
     if (value === String(brokerValue(name, alone))) return [];
-    if (brokerDefinitionOf(name)?.type === 'password') {
+    const isHidden = toList(brokerValue('klamm.hidden.configs', layers)).includes(name);
+    if (isHidden || brokerDefinitionOf(name)?.type === 'password') {
       return [`${name} has no effect: it is set dynamically to another value. Change that with kafka-configs.`];
     }
     return [`${name}=${text} has no effect: it is set dynamically to ${value}. Change that with kafka-configs.`];

@@ -25,7 +25,8 @@ const JAVA_PATH_ESCAPES = /\\\\|\\u[0-9a-fA-F]{4}/g;
 const KEY_END_LENGTH = '.dirs'.length;
 const ESCAPES: Readonly<Record<string, string>> = { t: '\t', n: '\n', r: '\r', f: '\f' };
 
-function decode(bytes: Buffer): string {
+/** Reads text in whichever encoding an editor saved it. */
+export function decodeText(bytes: Buffer): string {
   if (bytes[0] === 0xff && bytes[1] === 0xfe) return new TextDecoder('utf-16le').decode(bytes);
   if (bytes[0] === 0xfe && bytes[1] === 0xff) return new TextDecoder('utf-16be').decode(bytes);
   return bytes.toString(isUtf8(bytes) ? 'utf8' : 'latin1');
@@ -61,7 +62,7 @@ function unescaped(text: string, where: string): string {
 
 /** Returns the properties in the file's order, repeated keys included. Errors name `path`. */
 export function parseProperties(bytes: Uint8Array, path = 'The properties file'): Property[] {
-  const content = decode(asBuffer(bytes));
+  const content = decodeText(asBuffer(bytes));
   if (content.includes('\0')) {
     throw new KlammError('KLAMM_BAD_PROPERTIES', `${path} holds zero bytes, so it is not text. Save it as UTF-8.`);
   }

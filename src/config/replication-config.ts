@@ -1,8 +1,9 @@
 import { ConfigError } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
+import { jaasOptions } from './jaas.ts';
 import { type Listener, resolveListeners } from './listeners.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
-import { checksHost, jaasOptions } from './security-config.ts';
+import { checksHost } from './security-config.ts';
 
 const LISTENER = 'inter.broker.listener.name';
 const PROTOCOL = 'security.inter.broker.protocol';
@@ -42,7 +43,7 @@ function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers) {
   if (user !== undefined && password !== undefined) return { mechanism, user, password };
   throw new ConfigError(
     jaasName,
-    `Brokers authenticate to each other on ${name}. Give a username and a password in ${jaasName}.`,
+    `Brokers authenticate to each other on ${name}. Give a username and a password in ${jaasName}, or in the JAAS file.`,
   );
 }
 

@@ -7,6 +7,7 @@ import { parseHttpAddress } from './definitions/network.ts';
 import { isLoopback } from './hosts.ts';
 import { clientEndpoints, controllerNames, protocolsByName, resolveListeners } from './listeners.ts';
 import { brokerValue, type ConfigLayers } from './precedence.ts';
+import { hasPlaceholder } from './providers.ts';
 import { resolveSecurity } from './security-config.ts';
 import { type Assignment, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly, nearestBrokerConfig } from './unknown-keys.ts';
@@ -35,7 +36,7 @@ const IMAGE_ADVICE: readonly (readonly [RegExp, string])[] = [
     'Use a SASL listener, with KAFKA_KLAMM_FIRST_USER_NAME and KAFKA_KLAMM_FIRST_USER_PASSWORD.',
   ],
 ];
-const JVM_SECURITY = /java\.security\.auth\.login\.config|javax\.net\.ssl\.|jdk\.tls\./;
+const JVM_SECURITY = /javax\.net\.ssl\.|jdk\.tls\./;
 const IGNORED_DYNAMIC = 'klamm.ignored.dynamic.configs';
 
 /** Klamm opens no controller listener, so the configs of such a listener have nothing to guard. */
@@ -81,12 +82,8 @@ export function unenforceableConfigs(given: Iterable<Assignment>, layers: Config
 export function unenforceableJvmOptions(env: Readonly<Record<string, string | undefined>>): ConfigError[] {
   return Object.entries(env).flatMap(([name, value = '']) => {
     if (!/^KAFKA_(?!JMX_)(\w+_)?OPTS$/.test(name) || !JVM_SECURITY.test(value)) return [];
-    const advice =
-      'Give users in listener.name.NAME.plain.sasl.jaas.config and stores in the ssl configs, and unset it.';
-    return new ConfigError(
-      name,
-      `${name} has a JAAS file or TLS options for Java, which Klamm does not read. ${advice}`,
-    );
+    const advice = 'Give stores and protocols in the ssl configs, and take them out.';
+    return new ConfigError(name, `${name} has TLS options for Java, which Klamm does not read. ${advice}`);
   });
 }
 
@@ -136,7 +133,8 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
         : 'clients get in without authentication, since no listener uses SASL. Check listeners';
     }
     if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+)\.sasl/.test(name)) {
-      return 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config';
+      // Without users it is a client's login, which images share between the broker and the tools.
+      return /\buser_/.test(value) ? 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config' : undefined;
     }
     const guard = /^(ssl|sasl)\./.exec(name.replace(LISTENER_PREFIX, ''))?.[1]?.toUpperCase();
     const own = listenerOf(name);
@@ -174,7 +172,11 @@ export function checkStoredSecurity(layers: ConfigLayers, aclCount: number): voi
     return definition && String(brokerValue(name, layers)) === String(parseValue(definition.type, text)) ? [] : name;
   });
   if (names[0] !== undefined) {
-    const advice = `Give each the same value in the file. Or to run without, set ${IGNORED_DYNAMIC}=${[...ignored, ...names].join(',')}`;
+    const isProvided = names.some((name) => hasPlaceholder(layers.broker.get(name) ?? layers.cluster.get(name) ?? ''));
+    const remedy = isProvided
+      ? 'Stored placeholders are not filled in, so move them to the file and'
+      : 'Give each the same value in the file. Or to run without,';
+    const advice = `${remedy} set ${IGNORED_DYNAMIC}=${[...ignored, ...names].join(',')}`;
     throw new ConfigError(
       names[0],
       `The metadata holds security configs that Klamm would not enforce: ${names.join(', ')}. ${advice}`,

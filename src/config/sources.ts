@@ -18,6 +18,8 @@ export interface Assignment {
   readonly source: 'image' | 'file' | 'variable' | 'override' | 'config';
   /** Errors show this place, such as `server.properties, line 3`. */
   readonly where: string;
+  /** These parts of the value came from config providers, and may be secrets. */
+  readonly provided?: readonly string[];
 }
 
 const PREFIX = 'KAFKA_';

@@ -5,6 +5,7 @@ import { brokerDefinitionOf } from './definitions/broker.ts';
 import { NOT_FOR_INTERNAL_TOPICS, TOPIC_CONFIGS } from './definitions/topic.ts';
 import { inJavaOrder } from './java-order.ts';
 import { brokerValue, type ConfigLayers, topicValue } from './precedence.ts';
+import { hasPlaceholder } from './providers.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { upgradeRejection } from './retention-groups.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
@@ -175,6 +176,11 @@ function checkValues({ layer, named, after }: BrokerChange): void {
     }
     const value = after[layer].get(name) ?? '';
     requireStorable(value);
+    if (hasPlaceholder(value)) {
+      throw invalidRequest(
+        `${name} has a placeholder. Those are filled in only in the configs that the broker starts with.`,
+      );
+    }
     const rejection = rejectionOf(definition, value);
     if (rejection !== undefined) throw invalidRequest(rejection);
   }

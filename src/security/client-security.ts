@@ -1,7 +1,8 @@
 import { ConfigError, splitList } from '../config/definition.ts';
 import { MECHANISMS, type Mechanism } from '../config/definitions/security.ts';
+import { jaasOptions } from '../config/jaas.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
-import { checksHost, jaasOptions, storesFrom } from '../config/security-config.ts';
+import { checksHost, storesFrom } from '../config/security-config.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { DialTls } from '../platform/net/network.ts';
 import { hmac, keysOf, MAX_ITERATIONS, MIN_ITERATIONS, newNonce, SCRAM, saltPassword, xor } from './sasl/scram.ts';

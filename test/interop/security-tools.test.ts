@@ -102,7 +102,7 @@ test('kafka-configs manages users, and kafka-acls their rights', async () => {
   await expect(errorCode()).rejects.toThrow('invalid credentials');
 });
 
-test("a JKS store is rejected with a command that makes it usable, and keytool's trust stores open", async () => {
+test("a broker serves with keytool's JKS key store, and with a trust store of Java 8", async () => {
   const at = (name: string) => join(secured.pki.dir, name);
   const keytool = (line: string) => outputOf(runCommand(['keytool', '-J-XX:TieredStopAtLevel=1', ...line.split(' ')]));
   const old = `-keystore ${at('old.jks')} -storetype JKS -storepass hunter2`;
@@ -124,9 +124,7 @@ test("a JKS store is rejected with a command that makes it usable, and keytool's
         'klamm.first.user.password': PASSWORD,
       },
     });
-  const rejection = await start(at('old.jks')).then(String, String);
-  await keytool(`${/keytool (.*)/.exec(rejection)?.[1]} -srcstorepass hunter2 -deststorepass hunter2`);
-  const broker = await start(at('old.p12'));
+  const broker = await start(at('old.jks'));
   onTestFinished(() => broker.close());
   const client = await reach(portOf(broker, 'SASL_SSL'), { ...secured.pki.tlsFor(alice), trusted: [certificate] });
   expect(await authenticate(client, { mechanism: 'SCRAM-SHA-512', user: 'admin', password: PASSWORD })).toEqual({

@@ -77,7 +77,7 @@ describe('a key store', () => {
     [{ 'keystore.location': pki.dir }, /not a plain file/],
     [
       { 'truststore.location': pki.write('old.jks', Buffer.from('feedfeed00000002', 'hex')) },
-      /keytool -importkeystore -srckeystore \S+old\.jks -srcstoretype JKS -destkeystore \S+old\.p12 -deststoretype PKCS12$/,
+      /old\.jks is damaged, cut short, or no JKS store/,
     ],
   ])('that cannot be used says why, and shows no secret (%#)', (settings, reason) => {
     expect(() => open(settings)).toThrow(reason);

@@ -29,7 +29,7 @@ describe('the start is rejected for', () => {
     ['KAFKA_CLIENT_USERS', 'me', 'KAFKA_KLAMM_FIRST_USER_NAME'],
     ['KAFKA_INTER_BROKER_PASSWORD', 'hunter2', 'meant for security'],
     ['KAFKA_TLS_CLIENT_AUTH', 'required', 'meant for security'],
-    ['KAFKA_OPTS', '-Xmx1G -Djava.security.auth.login.config=/hunter2', 'JAAS file'],
+    ['KAFKA_OPTS', '-Xmx1G -Djavax.net.ssl.keyStorePassword=hunter2', 'TLS options'],
     ['KAFKA_SSL_KEYSTORE_FILENAME', 'k.p12', 'KAFKA_SSL_KEYSTORE_LOCATION'],
     ['KAFKA_SSL_KEY_CREDENTIALS', 'hunter2', 'KAFKA_SSL_KEY_PASSWORD'],
     ['KAFKA_SSL_KEYSTORE_LOCATION', '/k.p12', 'no listener uses SSL'],

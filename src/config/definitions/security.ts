@@ -4,6 +4,8 @@ export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
 export type Mechanism = (typeof MECHANISMS)[number];
 
 const STANDARD_AUTHORIZER = 'org.apache.kafka.metadata.authorizer.StandardAuthorizer';
+/** Kafka's authorizers for ZooKeeper. They judged by the same rules, so their names turn ACLs on too. */
+export const OLD_AUTHORIZERS = ['kafka.security.authorizer.AclAuthorizer', 'kafka.security.auth.SimpleAclAuthorizer'];
 
 function inAnyCase(...choices: string[]): Rule {
   const rule = oneOf(...choices);
@@ -11,12 +13,12 @@ function inAnyCase(...choices: string[]): Rule {
   return { ...rule, rejection: (name, value) => rule.rejection(name, canonical(String(value))) };
 }
 
-const STORE_TYPE = inAnyCase('PEM', 'PKCS12', 'JKS');
+const STORE_TYPE = inAnyCase('PEM', 'PKCS12', 'JKS', 'JCEKS');
 
 const AUTHORIZER: Rule = {
   allows: "Kafka's StandardAuthorizer, or empty",
   rejection: (name, value) =>
-    value === '' || value === STANDARD_AUTHORIZER
+    ['', STANDARD_AUTHORIZER, ...OLD_AUTHORIZERS].includes(String(value))
       ? undefined
       : `${name} names an authorizer that Klamm cannot run. For ACLs, set it to ${STANDARD_AUTHORIZER}`,
 };
@@ -35,23 +37,23 @@ const PRINCIPALS: Rule = {
 // biome-ignore format: a table
 const STORE_CONFIGS = [
   ['ssl.keystore.location', 'string', null, null, 'nowhere',
-    "A PEM or PKCS#12 file with the broker's key and certificate chain. It is read again when it changes."],
+    "A PEM, PKCS#12 or JKS file with the broker's key and certificate chain. It is read again when it changes."],
   ['ssl.keystore.type', 'string', 'JKS', STORE_TYPE, 'nowhere',
-    "The file's content decides how it is read. One that really is JKS has to be converted."],
+    "The file's content decides how it is read."],
   ['ssl.keystore.password', 'password', null, null, 'nowhere',
-    'The password of a PKCS#12 key store.'],
+    'The password of a PKCS#12 or JKS key store.'],
   ['ssl.key.password', 'password', null, null, 'nowhere',
-    'The password of an encrypted PEM key.'],
+    'The password of the key, if it has one of its own.'],
   ['ssl.keystore.key', 'password', null, null, 'nowhere',
     'The key itself in PEM, in place of a file.'],
   ['ssl.keystore.certificate.chain', 'password', null, null, 'nowhere',
     'The certificates in PEM that go with ssl.keystore.key.'],
   ['ssl.truststore.location', 'string', null, null, 'nowhere',
-    "A PEM or PKCS#12 file with those who may sign clients' certificates. It is read again when it changes."],
+    "A PEM, PKCS#12 or JKS file with those who may sign clients' certificates. It is read again when it changes."],
   ['ssl.truststore.type', 'string', 'JKS', STORE_TYPE, 'nowhere',
     'As ssl.keystore.type.'],
   ['ssl.truststore.password', 'password', null, null, 'nowhere',
-    'The password of a PKCS#12 trust store.'],
+    'The password of a PKCS#12 or JKS trust store.'],
   ['ssl.truststore.certificates', 'password', null, null, 'nowhere',
     'The trusted certificates themselves in PEM, in place of a file.'],
 ] as const satisfies readonly ConfigRow[];
@@ -95,8 +97,12 @@ export const SECURITY_CONFIGS = [
     'The password of klamm.first.user.name.'],
   ['klamm.ignored.dynamic.configs', 'list', '', ANY_ITEMS, 'nowhere',
     'Security configs that Kafka stored in the metadata, and without which Klamm may start.'],
+  ['config.providers', 'list', '', null, 'nowhere',
+    'The names of the providers that fill in placeholders, each with its class in config.providers.NAME.class.'],
+  ['klamm.hidden.configs', 'list', '', null, 'nowhere',
+    'Broker configs that are described as if they were passwords. Text that a provider fills in is hidden without this.'],
   ['authorizer.class.name', 'string', '', AUTHORIZER, 'nowhere',
-    `${STANDARD_AUTHORIZER} turns ACLs on.`],
+    `${STANDARD_AUTHORIZER} turns ACLs on, and so do the names of Kafka's older authorizers.`],
   ['super.users', 'string', '', PRINCIPALS, 'nowhere',
     'Those who may do everything, whatever the ACLs say.'],
   ['allow.everyone.if.no.acl.found', 'boolean', 'false', null, 'nowhere',

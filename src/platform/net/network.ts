@@ -6,10 +6,17 @@ export interface Address {
   port: number;
 }
 
+export interface TlsIdentity {
+  readonly key: string;
+  readonly chain: readonly string[];
+}
+
 /** Keys and certificates are in PEM. */
 export interface TlsOptions {
   readonly key?: string | undefined;
   readonly chain?: readonly string[] | undefined;
+  /** These keys have other algorithms, for a peer that cannot use the first. */
+  readonly otherIdentities?: readonly TlsIdentity[] | undefined;
   /** Without these certificates, a client trusts the authorities that Node does. */
   readonly trusted?: readonly string[] | undefined;
   readonly protocols?: readonly string[] | undefined;

@@ -21,15 +21,19 @@ function asAnchor(pem: string): string {
   return `-----BEGIN TRUSTED CERTIFICATE-----\n${body}-----END TRUSTED CERTIFICATE-----\n`;
 }
 
-function contextOptionsOf({ key, chain, trusted, protocols = [], ciphers }: TlsOptions): SecureContextOptions {
+function contextOptionsOf(options: TlsOptions): SecureContextOptions {
+  const { key, chain = [], otherIdentities = [], trusted, protocols = [], ciphers } = options;
+  const identities = key === undefined ? undefined : [{ key, chain }, ...otherIdentities];
   const offers = (protocol: string): boolean => protocols.length === 0 || protocols.includes(protocol);
   return {
-    key,
-    cert: chain?.join(''),
+    key: identities?.map((each) => each.key),
+    cert: identities?.map((each) => each.chain.join('')),
     ca: trusted?.map(asAnchor),
     minVersion: offers('TLSv1.2') ? 'TLSv1.2' : 'TLSv1.3',
     maxVersion: offers('TLSv1.3') ? 'TLSv1.3' : 'TLSv1.2',
     ciphers,
+    // Without parameters, OpenSSL passes over the DHE suites.
+    ...(/(^|:)DHE-/.test(ciphers ?? '') && { dhparam: 'auto' }),
   };
 }
 

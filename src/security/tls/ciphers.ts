@@ -1,6 +1,9 @@
 import { ConfigError } from '../../config/definition.ts';
 import { nodeTls } from '../../platform/net/tls.ts';
 
+/** Node has these suites, though some of its builds do not list them. */
+const DHE_SUITE = /^DHE-RSA-(AES128-GCM-SHA256|AES256-GCM-SHA384|AES(128|256)-SHA(256)?|CHACHA20-POLY1305)$/;
+
 /** Java uses IANA's names for cipher suites, whereas OpenSSL uses them only for TLS 1.3. */
 function openSslName(name: string): string {
   const [, exchange, cipher] = /^TLS_(\w+)_WITH_(\w+)$/.exec(name) ?? [];
@@ -22,7 +25,7 @@ export function withSuites(
   const known = new Set(nodeTls().getCiphers());
   const names = suites.map((suite) => {
     const name = openSslName(suite.toUpperCase());
-    if (known.has(name.toLowerCase())) return name;
+    if (known.has(name.toLowerCase()) || DHE_SUITE.test(name)) return name;
     throw reject(`names ${suite}, which this Node does not have. Remove it.`);
   });
   const versions = new Set<string>(names.map((name) => (name.startsWith('TLS_') ? 'TLSv1.3' : 'TLSv1.2')));

@@ -8,7 +8,8 @@ import { addressOf, type Socket } from '../../platform/net/network.ts';
 import type { Accepted } from '../../platform/net/node-network.ts';
 import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
-import { badStore, openStores, readStoreFiles, type StoreFiles } from './stores.ts';
+import { badStore } from './store-content.ts';
+import { openStores, readStoreFiles, type StoreFiles } from './stores.ts';
 
 // A certificate's subject exactly as Java prints it (RFC 2253), because ACLs that Kafka stored name users so.
 //

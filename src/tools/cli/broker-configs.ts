@@ -1,6 +1,7 @@
 import { parseValue, rejectionOf } from '../../config/definition.ts';
 import { BROKER_CONFIGS } from '../../config/definitions/broker.ts';
 import { loadConfigs } from '../../config/load.ts';
+import { withoutProvided, withProvidedValues } from '../../config/provided-configs.ts';
 import { readAssignments } from '../../config/sources.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { propertiesFileAt } from './flags.ts';
@@ -30,7 +31,12 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
   if (config === undefined && override.length === 0) return undefined;
   const file = propertiesFileAt(config);
   const configs = new Map<string, string>();
-  for (const { key, value, source, where } of readAssignments({ file, overrides: override, env: {} })) {
+  const given = readAssignments({ file, overrides: override, env: {} });
+  const { assignments, errors } = withProvidedValues(given, process.env);
+  // The secrets of a broker's file need not be within this user's reach.
+  const unfilled = errors.find(({ configName }) => BEARS_ON_REPORTS.test(configName));
+  if (unfilled) throw unfilled;
+  for (const { key, value, source, where, provided } of assignments) {
     const definition = BEARS_ON_REPORTS.test(key) ? BROKER_CONFIGS.get(key) : undefined;
     if (!definition && source === 'file') continue;
     // An older Kafka allowed values that are rejected today, such as small segments.
@@ -39,7 +45,7 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
       ? rejectionOf(definition, value.trim())
       : `${key} is no broker config that reports use. Those begin with "log."; for a topic's config, use --set.`;
     if (rejection !== undefined && !isOldButReadable)
-      throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${rejection}`);
+      throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${withoutProvided(rejection, provided)}`);
     configs.set(key, value.trim());
   }
   return configs;
