@@ -10,7 +10,7 @@ import type { CommandResult } from './run-command.ts';
 const CLASSES = {
   'kafka-acls': 'org.apache.kafka.tools.AclCommand',
   'kafka-cluster': 'org.apache.kafka.tools.ClusterTool',
-  'kafka-configs': 'kafka.admin.ConfigCommand',
+  'kafka-configs': 'org.apache.kafka.tools.ConfigCommand',
   'kafka-console-consumer': 'org.apache.kafka.tools.consumer.ConsoleConsumer',
   'kafka-console-producer': 'org.apache.kafka.tools.ConsoleProducer',
   'kafka-console-share-consumer': 'org.apache.kafka.tools.consumer.ConsoleShareConsumer',
