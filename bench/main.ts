@@ -19,6 +19,7 @@ import { metrics } from './groups/metrics.ts';
 import { partitions } from './groups/partitions.ts';
 import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
+import { retention } from './groups/retention.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
 import { tiering } from './groups/tiering.ts';
@@ -43,6 +44,7 @@ const GROUPS = [
   commands,
   cleaner,
   tiering,
+  retention,
   dump,
 ];
 const QUICK_SCALE = 0.05;
