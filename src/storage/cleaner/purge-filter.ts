@@ -2,7 +2,7 @@
 // if only as a bare header. So the log gets no gaps that could pass for damage, all replicas keep the same batch
 // boundaries, and producers and transactions are replayed as before.
 
-import { openRecords, type RecordCursor, timestampAt } from '../../record/cursor.ts';
+import { openRecords, RecordCursor, timestampAt } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import { type Erasure, ErasureMatcher } from './erasure.ts';
 import type { OffsetMap } from './offset-map.ts';
@@ -83,22 +83,31 @@ export class PurgeFilter {
   /** Takes a v2 batch. Returns the same buffer if nothing changes, or else a new batch that the next call reuses. */
   filter(batch: Buffer, header: BatchHeader): Buffer {
     if (header.attributes & Attribute.control || header.recordCount === 0) return batch;
-    const [survivors, tally] = [this.#survivors, this.#tally];
-    survivors.clear();
-    let offset = header.baseOffset;
-    for (const cursor = openRecords(batch, header); cursor.next(); ) {
+    const survivors = this.#survivors;
+    const tally = this.#tally;
+    const cursor = openRecords(batch, header);
+    const firstAt = cursor.end;
+    let isChanged = false;
+    for (let offset = header.baseOffset; cursor.next(); ) {
       offset = offsetAt(cursor, header, offset);
       const timestamp = timestampAt(cursor, header);
-      if (this.#removes(cursor, header, offset, timestamp)) {
-        if (offset < this.#rule.belowOffset) continue;
-        tally.firstOffset = Math.min(tally.firstOffset, offset);
-        tally.lastOffset = Math.max(tally.lastOffset, offset);
-      } else {
+      if (!this.#removes(cursor, header, offset, timestamp)) {
         if (timestamp >= 0 && timestamp < tally.oldestTimestamp) tally.oldestTimestamp = timestamp;
-        survivors.add(cursor, header);
+        if (isChanged) survivors.add(cursor, header);
+        continue;
       }
+      if (!isChanged) {
+        // Most batches lose nothing, so survivors are noted only from the first loss on.
+        survivors.clear();
+        const earlier = new RecordCursor(cursor.bytes.subarray(0, cursor.start), firstAt, cursor.index);
+        while (earlier.next()) survivors.add(earlier, header);
+        isChanged = true;
+      }
+      if (offset < this.#rule.belowOffset) continue;
+      tally.firstOffset = Math.min(tally.firstOffset, offset);
+      tally.lastOffset = Math.max(tally.lastOffset, offset);
     }
-    if (survivors.count === header.recordCount) return batch;
+    if (!isChanged) return batch;
     return survivors.rebuild(
       header,
       header.attributes & Attribute.deleteHorizon ? header.baseTimestamp : undefined,
