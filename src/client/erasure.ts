@@ -7,6 +7,7 @@ import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { DescribeErasures, FindErasable, ForgetErasure, OrderErasure } from '../protocol/erasure-messages.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import { DescribeCluster } from '../protocol/messages/describe-cluster.ts';
 import { type Cluster, isRetriable, Rejection, type ResponseStatus } from './cluster.ts';
 import { inOrder, nameOf } from './leaders.ts';
 
@@ -50,6 +51,9 @@ const ABSENCES: Readonly<Record<Absence, string>> = {
     'It is down or does not respond. Once an erasure is ordered, the broker erases before it serves again.',
   'old-release': 'It is of a release that cannot erase, and goes on serving these records. Upgrade it.',
 };
+
+const MAY_HAVE_COPIES =
+  'It has no replica of these topics, but cannot be asked whether it has kept one from before. Start it on this release, or unregister it if its disk is gone.';
 
 /** A broker closes the connection on a request that it does not know. One that has died takes no second connection. */
 async function ask<A extends Api>(
@@ -123,13 +127,24 @@ export function orderErasure(cluster: Cluster, id: Uuid, wanted: Wanted): Promis
   return askAny(cluster, 'erase', OrderErasure, { id, ...wanted });
 }
 
+/** The metadata leaves out the brokers that are fenced. Any of those that have reported can list them. */
+async function registeredBrokers(cluster: Cluster, reports: ReadonlyMap<number, Report>): Promise<number[]> {
+  for (const broker of reports.keys()) {
+    const response = await ask(cluster, broker, DescribeCluster, { includeFencedBrokers: true });
+    if (typeof response !== 'string') return response.brokers.map(({ brokerId }) => brokerId);
+  }
+  return [];
+}
+
 /** Joins the brokers' reports, and adds what none of them can know: who is absent, and whose store nobody has done. */
 function findingsOf(
   cluster: Cluster,
   topics: readonly string[],
   reports: ReadonlyMap<number, Report>,
   absences: ReadonlyMap<number, Absence>,
+  registered: Iterable<number>,
 ): Findings {
+  const absenceOf = (broker: number) => absences.get(broker) ?? (reports.has(broker) ? undefined : 'broker-down');
   const unreached: Unreached[] = [...reports].flatMap(([broker, { obstacles }]) =>
     obstacles.map(({ topic, partition, cause, message }) => {
       return { broker, topic, partition: topic === null ? null : partition, cause, message };
@@ -138,10 +153,16 @@ function findingsOf(
   for (const topic of topics) {
     for (const { partitionIndex: partition, replicaNodes } of cluster.topics.get(topic)?.partitions ?? []) {
       for (const broker of replicaNodes) {
-        const cause = absences.get(broker) ?? (reports.has(broker) ? undefined : 'broker-down');
+        const cause = absenceOf(broker);
         if (cause) unreached.push({ broker, topic, partition, cause, message: ABSENCES[cause] });
       }
     }
+  }
+  // A replica may have been moved off a broker while it was down.
+  for (const broker of new Set([...registered, ...absences.keys()])) {
+    const cause = absenceOf(broker);
+    if (cause && !unreached.some((each) => each.broker === broker && each.cause === cause))
+      unreached.push({ broker, topic: null, partition: null, cause, message: MAY_HAVE_COPIES });
   }
   const tiered = [...reports.values()].flatMap((report) => report.tiered);
   const covered = new Set(tiered.filter(({ isLeader }) => isLeader).map(nameOf));
@@ -188,7 +209,8 @@ export async function findErasable(
     reports.set(broker, { places, obstacles, tiered: parts.flatMap((part) => part.tiered) });
   };
   await Promise.all(brokers.map(search));
-  return { topics, matched, ...findingsOf(cluster, topics, reports, absences) };
+  const registered = await registeredBrokers(cluster, reports);
+  return { topics, matched, ...findingsOf(cluster, topics, reports, absences, registered) };
 }
 
 export interface ErasureProgress {
@@ -211,6 +233,7 @@ export async function awaitErasure(
   const { clock } = cluster;
   const [statuses, absences] = [new Map<number, Status>(), new Map<number, Absence>()];
   const awaySinceMs = new Map<number, number>();
+  const registered = new Set<number>();
   let [topics, workedAtMs, wasCalm] = [ordered, clock.monotonicMs(), false];
   const poll = async (broker: number): Promise<void> => {
     const response = await ask(cluster, broker, DescribeErasures, { id });
@@ -238,9 +261,10 @@ export async function awaitErasure(
       const mayReturn = cause === 'broker-down' && (statuses.has(broker) || cluster.brokers.has(broker));
       return mayReturn && nowMs - (awaySinceMs.get(broker) as number) < waitMs ? broker : [];
     });
-    const findings = findingsOf(cluster, topics, statuses, absences);
     const isBusy = awaitedBrokers.length > 0 || present.some(({ isWorking }) => isWorking);
     if (isBusy) workedAtMs = nowMs;
+    else for (const broker of await registeredBrokers(cluster, statuses)) registered.add(broker);
+    const findings = findingsOf(cluster, topics, statuses, absences, registered);
     const mayClear =
       present.some(({ obstacles }) => obstacles.some((obstacle) => obstacle.isRetriable)) ||
       findings.unreached.some(({ cause }) => cause === 'no-leader');

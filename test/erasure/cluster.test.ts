@@ -82,6 +82,35 @@ test('a replica that was down erases before it joins the ISR', async () => {
   await forgetOrder(await clientOf(one), id);
 });
 
+test('the receipt names a broker that was down while its replica was moved away', async () => {
+  const { cluster, one, three } = await startFilled();
+  await three.close();
+  const topics = [{ name: 't', partitions: [{ partitionIndex: 0, replicas: [1, 2] }] }];
+  await one.send(AlterPartitionReassignments, 0, { topics, timeoutMs: 10_000 });
+  await soon('the move', () => cluster.partition.replicas.length === 2);
+  const listing = await cluster.klamm('erase', '--key', SECRET);
+  expect([listing.exitCode, listing.stdout]).toEqual([2, expect.stringContaining('Not reached: broker 3. It has no')]);
+  const id = await order(one);
+  expect([causesOf(await receiptOf(one, id)), isClean(three)]).toEqual([['3 broker-down'], false]);
+  await cluster.up(three);
+  expect([causesOf(await receiptOf(one, id)), isClean(three)]).toEqual([[], true]);
+});
+
+test('a follower stays finished when the start moves past the end of an order', async () => {
+  const { cluster, one } = await startFilled();
+  const id = await order(one);
+  await receiptOf(one, id);
+  for (const offset of [4, 6]) {
+    await one.append('t', batchOf(`d=1 ${SECRET}=new`));
+    await one.deleteRecords('t', offset);
+    await soon('the start', () => cluster.nodes.every((node) => node.log('t').logStartOffset === offset));
+    expect(causesOf(await receiptOf(one, id))).toEqual([]);
+  }
+  await one.append('t', batchOf('e=1 f=1'));
+  await one.deleteRecords('t', 8);
+  for (const node of cluster.nodes) expect((await node.send(DescribeErasures, 0, { id })).isWorking).toBe(false);
+});
+
 test('the receipt waits for a broker that is killed meanwhile', async () => {
   const { cluster, one, three } = await startFilled();
   stallSwaps(three.disk);

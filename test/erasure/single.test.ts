@@ -54,6 +54,16 @@ test('removes a key from every partition and segment, and no later write', async
   expect(await readShorthand(again, 't')).toBe(`${KEPT} 5:${SECRET}=new`);
 });
 
+test('keeps a later write, and stays finished, when the start moves into its batch', async () => {
+  const broker = await startFilled();
+  const { id } = (await erase(broker)).orders[0];
+  await broker.append('t', batchOf(`d=1 ${SECRET}=new`));
+  await broker.deleteRecords('t', 6);
+  await outcomeOf(broker, id);
+  await erase(broker, wantedOf({ keys: ['another'] }));
+  expect(await readShorthand(broker, 't')).toBe(`6:${SECRET}=new`);
+});
+
 test('leaves the topics that were not named', async () => {
   const broker = await startFilled();
   await broker.createTopic('u');

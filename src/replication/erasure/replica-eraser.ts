@@ -92,6 +92,8 @@ export class ReplicaEraser implements ErasureWatcher {
   #latestEnd: OrderedEnd | undefined;
   /** The records of these orders may be in the trash, where retention and the cleaner put segments at any time. */
   readonly #inTrash = new Set<string>();
+  /** An open log forgets its epochs as its start moves, which would move each order's end along. */
+  readonly #settledEnds = new WeakMap<Log, Map<string, number>>();
   #saving: Promise<unknown> = Promise.resolve();
   #isRunning = false;
   /** While this is set the broker has no role in the partition. */
@@ -184,8 +186,8 @@ export class ReplicaEraser implements ErasureWatcher {
     if (!this.#retry.isSet) this.#retry.set(FETCH_PAUSE_MS);
   }
 
-  #taskOf({ order, end }: PartitionOrder, log: Log, epochs: LeaderEpochs): Task {
-    const endOffset = coveredEndOf(end, epochs, log.logEndOffset);
+  #taskOf({ order, end }: PartitionOrder, log: Log, epochs: LeaderEpochs, settledOffset = Infinity): Task {
+    const endOffset = Math.min(settledOffset, coveredEndOf(end, epochs, log.logEndOffset));
     const erasure = { ...erasureOf(order, { endOffset, leaderEpoch: ANY_EPOCH }), ordered: end };
     return { erasure, mark: this.#marks.orders[order.id] as ErasureMark };
   }
@@ -193,7 +195,10 @@ export class ReplicaEraser implements ErasureWatcher {
   /** The orders that the local segments have yet to be searched for. */
   #localTasks(log: Log): Task[] {
     const { baseOffset } = log.segments.first;
-    const tasks = this.#orders.map((each) => this.#taskOf(each, log, log.epochs));
+    const settled = this.#settledEnds.get(log) ?? new Map<string, number>();
+    const tasks = this.#orders.map((each) => this.#taskOf(each, log, log.epochs, settled.get(each.order.id)));
+    const followed = tasks.filter(({ erasure }) => erasure.endOffset < log.logEndOffset);
+    this.#settledEnds.set(log, new Map(followed.map(({ erasure }) => [erasure.id, erasure.endOffset])));
     return tasks.filter(({ erasure, mark }) => Math.max(mark.offset, baseOffset) < erasure.endOffset);
   }
 
@@ -446,8 +451,9 @@ export class ReplicaEraser implements ErasureWatcher {
     const obstacle = log.config.isDeletionHeld ? HELD : task && this.#isUndecided(task, log) ? UNDECIDED : undefined;
     if (this.#failure && this.#context.clock.monotonicMs() - this.#failure.atMs >= WATCHED_RETRY_MS) {
       this.#retry.clear();
-      this.review();
     }
+    // A start that has moved can make work due, and nothing else tells of that.
+    if (!this.#isRunning && !this.#retry.isSet) this.review();
     // Later retries count as work only once they make progress, or a store that hangs would be waited for without end.
     const failure = this.#isRunning && this.#failure?.count === 1 ? undefined : this.#failure;
     if (obstacle ?? failure) return void findings.addObstacle(partition, (obstacle ?? failure) as Obstacle);

@@ -189,25 +189,27 @@ export class ErasureMatcher {
         const quickHash = quickHashOf(quickHashOf(table.seed, bytes, nameAt, nameBytes), bytes, valueAt, valueBytes);
         if (!table.mayHave(quickHash)) return;
         const parts = [bytes.subarray(nameAt, nameAt + nameBytes), bytes.subarray(valueAt, valueAt + valueBytes)];
-        if (this.#confirm(table, parts, header)) cause = 'erased-header';
+        if (this.#confirm(table, parts, header, cursor)) cause = 'erased-header';
       });
     }
     for (let index = 0; keyBytes >= 0 && index < this.#keys.length; index++) {
       const table = this.#keys[index] as DigestTable;
       if (!table.mayHave(quickHashOf(table.seed, bytes, keyAt, keyBytes))) continue;
-      if (this.#confirm(table, [bytes.subarray(keyAt, keyAt + keyBytes)], header)) cause = 'erased-key';
+      if (this.#confirm(table, [bytes.subarray(keyAt, keyAt + keyBytes)], header, cursor)) cause = 'erased-key';
     }
     return cause;
   }
 
-  #confirm(table: DigestTable, parts: Buffer[], header: BatchHeader): boolean {
+  #confirm(table: DigestTable, parts: Buffer[], header: BatchHeader, { offsetDelta }: RecordCursor): boolean {
     const remembered = this.#remembered.get(table) ?? new Map<string, Match[]>();
     this.#remembered.set(table, remembered);
     const isShort = parts.every(({ length }) => length <= MAX_REMEMBERED_BYTES);
     const name = isShort ? parts.map((part) => part.toString('hex')).join() : undefined;
     const matches = (name !== undefined && remembered.get(name)) || table.find(digestOf(table.salt, ...parts));
     if (name !== undefined && matches.length > 0) remembered.set(name, matches);
-    const match = matches.find(({ owner }) => covers(this.#erasures[owner] as Erasure, header));
+    // A log forgets its epochs below its start, so an end that was found by them can lie inside a batch.
+    const record = { baseOffset: header.baseOffset + offsetDelta, leaderEpoch: header.leaderEpoch };
+    const match = matches.find(({ owner }) => covers(this.#erasures[owner] as Erasure, record));
     if (!match) return false;
     this.owner = match.owner;
     this.#matched.add(match.place);
