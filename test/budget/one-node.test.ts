@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { writeFile } from '../../src/platform/disk/files.ts';
+import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { EndTxn } from '../../src/protocol/messages/end-txn.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
@@ -7,7 +8,9 @@ import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts'
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
+import { order, SECRET, wantedOf } from '../erasure/support.ts';
 import { produceBody } from '../support/broker-requests.ts';
+import { filesWith } from '../support/purging.ts';
 import { splitBatches } from '../support/wire-batches.ts';
 import { BATCH_BYTES, BUDGET, KIB, MIB, type Node, play, TIERING } from './rig.ts';
 
@@ -170,6 +173,26 @@ test('compacts below the dirty ratio when nothing else may go', () =>
     expect(await node.fill('table', 2 * MAX_BYTES, { key: 'same' })).toBeUndefined();
     expect(node.peak() / MAX_BYTES).toBeLessThan(1.05);
   }));
+
+test.for([
+  ['keys', {}],
+  ['headers in compacted topics', COMPACT],
+] as const)('holds while %s are erased from every segment of several logs', ([, configs]) =>
+  play(1, LIMITED, async ([node], { world }) => {
+    const headers = [{ name: 'customer', value: Buffer.from(SECRET) }];
+    await node.create('t', configs, [[1], [1], [1], [1]]);
+    for (let at = 0; node.used() < 0.95 * MAX_BYTES; at++) {
+      const timestamp = world.clock.wallMs();
+      const kept = { key: Buffer.from(`key${at}`), value: Buffer.alloc(BATCH_BYTES), timestamp };
+      const batch = buildBatch([kept, { key: Buffer.from(SECRET), value: kept.key, headers, timestamp }]);
+      await node.produce('t', batch, { partition: at % 4 });
+    }
+    const id = await order(node, wantedOf(configs === COMPACT ? { headers: { customer: SECRET } } : undefined));
+    await world.until('the erasure', async () => !(await node.send(DescribeErasures, 0, { id })).isWorking);
+    expect(filesWith(node.broker.disk.view(), SECRET)).toEqual([]);
+    expectHeld(node);
+  }),
+);
 
 test('ends at once when it is removed', () =>
   play(1, LIMITED, async ([node]) => {

@@ -11,7 +11,7 @@ import { earliestTimeOf, type LogSummary, newestTimeOf, type SegmentSummary } fr
 import { BatchFilter, type LiveProducer, loadAborted, Transactions } from './batch-filter.ts';
 import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
 import { OffsetMap } from './offset-map.ts';
-import { offsetAt, Pace, SegmentReader } from './segment-reader.ts';
+import { offsetAt, Pace, SegmentReader, untilSwapped } from './segment-reader.ts';
 
 export interface CleanInput {
   dir: string;
@@ -27,6 +27,8 @@ export interface CleanInput {
    * tombstones' time starts at `cleanedEverywhereOffset`.
    */
   isTiered?: boolean;
+  /** There is no room for the copies of many segments at once. */
+  awaitsSwaps?: boolean;
   nowMs: number;
   producers: readonly LiveProducer[];
   /** These are 16 random bytes, so that nobody can choose keys that collide. */
@@ -123,6 +125,7 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: Offse
     const cleaned = yield* cleanGroup(pass, groupFrom(members, from, config));
     from += cleaned.replaces.length;
     bytesAfter += cleaned.sizeBytes;
+    if (input.awaitsSwaps && from < members.length) yield* untilSwapped(disk, dir, cleaned.baseOffset);
   }
   return {
     cleanedUpToOffset: Math.max(firstDirtyOffset, mappedEndOffset),

@@ -8,7 +8,7 @@ import { loadAborted } from './batch-filter.ts';
 import { CleanedSegment, type OutputTools } from './cleaned-segment.ts';
 import { OffsetMap } from './offset-map.ts';
 import { type KeyedPurge, PurgeFilter, type PurgeRule, type PurgeTally } from './purge-filter.ts';
-import { Pace, SegmentReader } from './segment-reader.ts';
+import { Pace, SegmentReader, untilSwapped } from './segment-reader.ts';
 
 const BUFFER_BYTES = 1 << 20;
 export const MAP_BYTES = 64 << 20;
@@ -24,6 +24,8 @@ export interface PurgeInput {
   indexIntervalBytes: number;
   /** Nothing is written. */
   isDryRun: boolean;
+  /** There is no room for the copies of many segments at once. */
+  awaitsSwaps?: boolean;
   /** A segment is split where its timestamps have risen by more than this, and where the log starts. */
   sliceMs: number | undefined;
   /** A segment is split into pieces of about this size, and where the log starts. */
@@ -82,10 +84,13 @@ function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: Offs
   const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
   const fromOffset = input.segments[0]?.baseOffset ?? 0;
   const earlier = keyedEndOffset > 0 ? keyed?.all.filter(({ baseOffset }) => baseOffset < fromOffset) : undefined;
+  let previous: SegmentSummary | undefined;
   // The oldest segment comes first, so that a crash never leaves a key's earlier value without its later one.
   for (const segment of [...(earlier ?? []), ...input.segments]) {
     if (segment.baseOffset > fullAtOffset) break;
+    if (input.awaitsSwaps && previous) yield* untilSwapped(disk, dir, previous.baseOffset);
     context.report({ ...(yield* purgeSegment(pass, segment)), keyedEndOffset });
+    previous = segment;
   }
   return fullAtOffset;
 }

@@ -14,6 +14,7 @@ import { DerivedFiles } from '../scan/derived-files.ts';
 const STEP_BYTES = 128 * 1024;
 /** Time lost to a slow disk buys a burst of at most this long. */
 const MAX_CREDIT_MS = 300;
+const SWAP_POLL_MS = 1;
 
 /** Holds the bytes that a pass reads and writes to a rate. */
 export class Pace {
@@ -37,6 +38,16 @@ export class Pace {
     this.#limiter.charge(this.#stepBytes);
     this.#stepBytes = 0;
     return Math.floor(this.#limiter.waitMs) || undefined;
+  }
+}
+
+/**
+ * A job can be faster than the swaps of what it has reported, and its copies would pile up. This waits until the caller
+ * has swapped one in, or has aborted the job.
+ */
+export function* untilSwapped(disk: Disk, dir: string, baseOffset: number): Steps<void> {
+  for (const stage of ['.cleaned', '.swap'] as const) {
+    while (disk.stat(pathOf(dir, baseOffset, '.log', stage))) yield SWAP_POLL_MS;
   }
 }
 

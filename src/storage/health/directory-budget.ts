@@ -1,7 +1,7 @@
 import { BUDGET } from '../../config/broker-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
 import { NotReady } from '../../platform/disk/not-ready.ts';
-import { createLatch, type Latch } from '../../platform/semaphore.ts';
+import { createLatch, type Latch, Semaphore } from '../../platform/semaphore.ts';
 import type { Clock, Timer } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Attribute, type Batch } from '../../record/header.ts';
@@ -17,6 +17,8 @@ const RETRY_MS = 5000;
 const SMALL_FILES_BYTES = 16 * BLOCK_BYTES;
 /** A larger batch would push out most other records. */
 const MAX_BATCH_SHARE = 1 / 2;
+/** Below this share of the budget there is room for the copies of all purges that can run at once. */
+const COPIES_FIT_SHARE = 0.8;
 
 /**
  * One log directory's budget, as its writers meet it: records are let in while they fit, and wait while room is being
@@ -36,6 +38,7 @@ export class DirectoryBudget {
   onPressure: () => void = () => {};
   readonly #path: string;
   readonly #clock: Clock;
+  readonly #copyTurns = new Semaphore(1);
   /** The largest batch that has had to wait in this round, of a producer and of a follower. */
   #wantedBytes = { producer: 0, follower: 0 };
   /** The largest batch that has been rejected lately. Its producer will try again, so it still wants room. */
@@ -82,6 +85,11 @@ export class DirectoryBudget {
   /** The size at which the log in `dir` rolls. The cleaner needs room for copies of a few segments, so its are smaller. */
   segmentBytesOf(dir: string, compacts = false): number {
     return budgetSegmentBytes(this.maxBytes / (compacts ? 2 : 1), this.logCount, this.usage.bytesAt(dir));
+  }
+
+  /** Runs work that copies a segment. In a full directory it has only the budget's tolerance, so it takes its turn. */
+  whileCopying<T>(work: () => Promise<T>): Promise<T> {
+    return this.usage.usedBytes > COPIES_FIT_SHARE * this.maxBytes ? this.#copyTurns.run(work) : work();
   }
 
   /** The room that a batch takes, with its share of a segment's other files. */

@@ -121,6 +121,7 @@ function inputFor(log: Log, { summary, plan, cleaner }: Pass): CleanInput {
     // Delete horizons lie in the batches, where no jump can move them, so they go by a clock that has jumped.
     nowMs: log.context.clock.wallMs() + (log.ageing?.agedByMs() ?? 0),
     isTiered: log.remote !== undefined,
+    awaitsSwaps: log.context.health.of(log.dir)?.budget !== undefined,
     producers: liveProducersOf(log),
     hashKey: log.context.random.bytes(16),
     dedupeBufferBytes: Math.floor(cleaner.dedupeBufferBytes / cleaner.threads),

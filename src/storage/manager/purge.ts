@@ -43,6 +43,8 @@ export async function purgeLog(stored: StoredLog, purge: Purge): Promise<PurgeRe
   );
 }
 
+const budgetOf = ({ context, dir }: Log) => context.health.of(dir)?.budget;
+
 async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = log.closing): Promise<PurgeResult> {
   const result: PurgeResult = { segments: [], damaged: [], stuckPaths: [] };
   const { context, segments } = log;
@@ -69,10 +71,11 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
       continue;
     }
     const read = (input.keyed?.all ?? input.segments).map(({ baseOffset }) => segments.at(baseOffset));
+    const rewrite = (): Promise<number> => runAndSwap(log, purgeJob, input, { signal, swap });
     try {
       const fullAtOffset = await (purge.dryRun
         ? context.workers.run(purgeJob, input, { signal, onReport: note })
-        : afterRemotePart(stored, input, signal, () => runAndSwap(log, purgeJob, input, { signal, swap })));
+        : afterRemotePart(stored, input, signal, () => budgetOf(log)?.whileCopying(rewrite) ?? rewrite()));
       // A dry run removes nothing, so another job would only fill its map in the same place.
       if (!purge.dryRun) fromOffset = Math.min(fromOffset, fullAtOffset);
     } catch (error) {
@@ -118,7 +121,11 @@ async function inputFor(log: Log, purge: Purge, signal: AbortSignal): Promise<Pu
   });
   const corrupt = new Set(log.segments.corrupt.map(({ baseOffset }) => baseOffset));
   const damagedAt = wanted.findIndex(({ baseOffset }) => corrupt.has(baseOffset));
-  const segments = damagedAt < 0 ? wanted : wanted.slice(0, Math.max(1, damagedAt));
+  const sound = damagedAt < 0 ? wanted : wanted.slice(0, Math.max(1, damagedAt));
+  // Under a budget each copy replaces its segment before the next begins. A keyed job is not split, since each would
+  // read all earlier segments.
+  const awaitsSwaps = !isDryRun && budgetOf(log) !== undefined;
+  const segments = awaitsSwaps && !isKeyed ? sound.slice(0, 1) : sound;
   // Earlier values cannot be taken out of a damaged segment, so the later ones wait as if they were not committed.
   const followsDamage = [...corrupt].some((baseOffset) => baseOffset < (segments[0]?.baseOffset ?? 0));
   const decided = { highWatermark: followsDamage ? 0 : highWatermark, lastStableOffset };
@@ -129,6 +136,7 @@ async function inputFor(log: Log, purge: Purge, signal: AbortSignal): Promise<Pu
     segments,
     indexIntervalBytes: log.config.indexIntervalBytes,
     isDryRun,
+    awaitsSwaps,
     sliceMs,
     sliceBytes,
     keyed,
