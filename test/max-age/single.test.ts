@@ -68,15 +68,24 @@ test('old records behind younger ones go by the deadline for bytes, even if they
     expect(one.messages).toMatch(/rewrote offsets 0 to 3 .* without 1 record /);
   }));
 
-test('in a compacted log an expired record takes its earlier values along, and never shows them alone', () =>
-  withBrokers({ topic: { ...topic, 'cleanup.policy': 'compact' } }, async (world, one) => {
-    await one.append('t', batchOf('k=earlier other=1', world.nowMs));
-    await one.append('t', batchOf('k=latest', world.nowMs - 50_000));
-    const seen = new Set<string>();
-    await world.when('the purge', async () => seen.add(await one.served()).has('1:other=1'), { everyMs: 200 });
-    expect([...seen]).toEqual(['0:k=earlier 1:other=1 2:k=latest', '1:other=1']);
-    expect([one.has('earlier'), one.has('latest')]).toEqual([false, false]);
-  }));
+test.for([
+  ['expires', 50_000, false],
+  ['arrives long expired', HOUR, false],
+  ['has expired at a start', HOUR, true],
+] as const)(
+  'in a compacted log a record that %s takes its earlier values along, and never shows them alone',
+  ([, ageMs, restarts]) =>
+    withBrokers({ topic: { ...topic, 'cleanup.policy': 'compact' } }, async (world, one) => {
+      await one.append('t', batchOf('k=earlier other=1', world.nowMs));
+      await one.append('t', batchOf('k=latest', world.nowMs - ageMs));
+      expect(await one.served()).toBe('0:k=earlier 1:other=1 2:k=latest');
+      if (restarts) await one.stop().then(() => one.start());
+      const seen = new Set(['0:k=earlier 1:other=1 2:k=latest']);
+      await world.when('the purge', async () => seen.add(await one.served()).has('1:other=1'), { everyMs: 200 });
+      expect([...seen].slice(1)).toEqual(['1:other=1']);
+      expect([one.has('earlier'), one.has('latest')]).toEqual([false, false]);
+    }),
+);
 
 test.for([
   ['in the future', (nowMs) => nowMs + HOUR / 2, 'none'],

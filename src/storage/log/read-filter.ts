@@ -1,12 +1,13 @@
 // Consumers are not served records that are only waiting for their removal: those that have passed the maximum age, or
 // that an erasure names. A read that may have such records is copied and filtered. Any other is sent as it lies.
 
+import { NotReady } from '../../platform/disk/not-ready.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { buildEmptyBatch } from '../../record/build.ts';
 import { isLegacy, readHeader } from '../../record/header.ts';
 import { upgradeBatch } from '../../record/upgrade.ts';
 import { PurgeFilter, type PurgeRule } from '../cleaner/purge-filter.ts';
-import { type AgedSummary, arrivalBoundOf, graceMsOf } from '../policy/max-age.ts';
+import { type AgedSummary, arrivalBoundOf } from '../policy/max-age.ts';
 import type { Log } from './log.ts';
 import type { Segment } from './segment.ts';
 
@@ -24,10 +25,13 @@ function expiryIn(log: Log, offset: number, source: Segment | AgedSummary): Purg
   const isLocal = 'data' in source;
   const isUnknown = isLocal ? ages.isUnchecked(source) || (config.isDeletionHeld && !ages.timesOf(source)) : false;
   const oldestMs = isLocal ? (ages.oldestMsOf(source) ?? Infinity) : (source.oldestMs ?? -Infinity);
-  // Hiding a key's latest record would show its earlier ones, so a compacted log waits for the purge that takes both.
-  const graceMs = config.compacts && !config.isDeletionHeld && ages.hasFoundStart ? graceMsOf(config) : 0;
-  const cutoffMs = ages.cutoffAt(nowMs, offset) - graceMs;
-  if (!isUnknown && Math.min(oldestMs, ages.arrivals.timeOf(offset)) >= cutoffMs) return undefined;
+  if (!isUnknown && Math.min(oldestMs, ages.arrivals.timeOf(offset)) >= ages.cutoffAt(nowMs, offset)) return undefined;
+  if (config.compacts && !config.isDeletionHeld) {
+    // Hiding a key's latest record would show its earlier ones. So the start hides the expired front of a compacted
+    // log, and any other record waits for the purge that takes both.
+    if (ages.firstSearch) throw new NotReady(ages.firstSearch);
+    if (ages.hasFoundStart) return undefined;
+  }
   const { endOffset } = isLocal ? segments.spanOf(source) : source;
   const { expiry } = ages.ruleAt(nowMs, endOffset - 1);
   // The arrivals in a segment that has not been read may be known only from its file's time.

@@ -30,6 +30,8 @@ export class RecordAges {
   expiredOffset = 0;
   /** The leader has searched for expired records since the log was opened, or got this maximum age. */
   hasFoundStart = false;
+  /** This is set while that search is worth waiting for. */
+  firstSearch: Promise<void> | undefined;
   readonly #log: LogState & { readonly ageing: Ageing | undefined };
   readonly #segments: Segments;
   readonly #times = new WeakMap<Segment, RecordTimes>();

@@ -5,8 +5,8 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { sumOf } from '../../platform/lists.ts';
-import { Semaphore } from '../../platform/semaphore.ts';
-import { backoffMs, type Clock } from '../../platform/time/clock.ts';
+import { createLatch, Semaphore } from '../../platform/semaphore.ts';
+import { backoffMs, type Clock, withTimeout } from '../../platform/time/clock.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import { removedCountOf } from '../cleaner/purge-filter.ts';
 import { ExpiredFront, type RemoteFront } from '../log/expired-front.ts';
@@ -30,6 +30,8 @@ const MAX_RETRY_MS = 2000;
 /** Timers go by the monotonic clock. The calendar is compared with it this often, since it can jump. */
 const CLOCK_CHECK_MS = 1000;
 const MAX_CLOCK_DRIFT_MS = 200;
+/** The consumers of a compacted log wait this long for its start to be found, and are then served through the filter. */
+const MAX_FIRST_SEARCH_MS = 1000;
 const TASKS_PER_TURN = 16;
 /** Work on at most this many bytes has threads of its own, so that a backlog elsewhere does not make it late. */
 const SMALL_JOB_BYTES = 16 << 20;
@@ -216,6 +218,7 @@ class AgeWatch implements LogObserver {
   readonly #turns: Turns;
   readonly #config: Log['config'];
   readonly #abort = new AbortController();
+  readonly #searched = createLatch();
   readonly #startTask: DueTask;
   readonly #bytesTask: DueTask;
   /** A purge has left these segments as they were, and they wait until these times. */
@@ -234,6 +237,7 @@ class AgeWatch implements LogObserver {
     this.#role = role;
     this.#config = log.config;
     [ages.expiredOffset, ages.hasFoundStart] = [0, false];
+    ages.firstSearch = role.leads && log.config.compacts ? this.#awaitFirstSearch() : undefined;
     const { signal } = this.#abort;
     const takeTurn = (): Promise<void> => predecessor?.then(() => turns.next()) ?? turns.next();
     this.#startTask = new DueTask(log, signal, 'Its start could not be moved past expired records', () =>
@@ -242,6 +246,14 @@ class AgeWatch implements LogObserver {
     this.#bytesTask = new DueTask(log, signal, 'Its expired records could not be removed', () =>
       takeTurn().then(() => this.#removeBytes(false)),
     );
+  }
+
+  #awaitFirstSearch(): Promise<void> {
+    const { clock } = this.#log.context;
+    const waiting: Promise<void> = withTimeout(clock, MAX_FIRST_SEARCH_MS, this.#searched.opened, () => {}).then(() => {
+      if (this.#ages.firstSearch === waiting) this.#ages.firstSearch = undefined;
+    });
+    return waiting;
   }
 
   isFor(log: Log | undefined, { leads }: AgeRole): boolean {
@@ -276,6 +288,7 @@ class AgeWatch implements LogObserver {
   async stop(): Promise<void> {
     if (this.#log.observer === this) this.#log.observer = undefined;
     this.#abort.abort();
+    this.#searched.open();
     await Promise.all([this.#startTask.stopped(), this.#bytesTask.stopped()]);
   }
 
@@ -334,7 +347,8 @@ class AgeWatch implements LogObserver {
       noteLostRecords(log, { cause: 'maximum-age', fromOffset, endOffset });
       this.#role.onStartMoved?.(log);
     }
-    ages.hasFoundStart ||= !error;
+    ages.hasFoundStart = true;
+    this.#searched.open();
     if (error) log.warn(`Its start moves only by whole segments while the store cannot be read: ${messageOf(error)}`);
     return this.#delayUntilTick(nextMs);
   }
