@@ -57,7 +57,12 @@ export function checkDenseReplicas(partition: string, logs: readonly Buffer[][],
 }
 
 /** Each replica is compacted in its own time, so one may lack a record of another only if the cleaner may drop it. */
-export function checkCompactedReplicas(partition: string, logs: readonly Buffer[][], span = WHOLE): Violation[] {
+export function checkCompactedReplicas(
+  partition: string,
+  logs: readonly Buffer[][],
+  span = WHOLE,
+  mayLack = (_offset: number) => false,
+): Violation[] {
   const differ = (how: string): Violation[] => [{ kind: 'replicas-differ', detail: `${partition}, ${how}` }];
   const batches = logs.map((segments) => batchesIn(segments, { ...span, endOffset: Infinity }));
   const damagedAt = batches.findIndex((own) => !own.every(hasValidChecksum));
@@ -69,7 +74,7 @@ export function checkCompactedReplicas(partition: string, logs: readonly Buffer[
     for (const [at, replica] of replicas.entries()) {
       const own = replica.get(offset);
       if (own && own.content !== content) return differ(`at offset ${offset}`);
-      if (own || !isLasting || latest.get(key) !== offset) continue;
+      if (own || !isLasting || latest.get(key) !== offset || mayLack(offset)) continue;
       return differ(`where replica ${at + 1} lacks offset ${offset}, the latest value of its key in another`);
     }
   }

@@ -31,8 +31,8 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
 };
 
 /**
- * Each takes out the fix for a fault that Klamm has had. The simulation of a cluster has to notice that very fault, so
- * its failure must match the symptom.
+ * Each takes out the fix for a fault that Klamm has had, or breaks a promise of its retention. The simulation of a
+ * cluster has to notice that very fault, so its failure must match the symptom.
  */
 export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
   'records are acknowledged before any sync': [
@@ -70,5 +70,29 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     /this\.#storeSeen !== 'wrong'/,
     'true',
     /With a wrong store/,
+  ],
+  'an expired record behind younger ones outlives its ceiling': [
+    'storage/manager/max-age.ts',
+    /await this\.#purgeDue\(hurries\)/,
+    'Infinity',
+    /is in .* past the maximum age/,
+  ],
+  'records go a second before their maximum age': [
+    'storage/manager/max-age.ts',
+    /(#front\.search\(log\.context\.clock\.wallMs\(\))/,
+    '$1 + 1000',
+    /is gone .* nothing allows that/,
+  ],
+  'records go before their waiting groups have read them': [
+    'storage/policy/retention.ts',
+    /\(hold\?\.offset \?\? Infinity\)/,
+    'Infinity',
+    /is gone .* nothing allows that/,
+  ],
+  'erased records return with a replica that was down': [
+    'replication/erasure/replica-eraser.ts',
+    /\{ offset: 0, removed: noCount\(\)/,
+    '{ offset: isReturning ? Number.MAX_SAFE_INTEGER : 0, removed: noCount()',
+    /has erased|after the receipt|leads before it has carried out/,
   ],
 };

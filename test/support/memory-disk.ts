@@ -131,6 +131,19 @@ export class MemoryDisk implements Disk {
     return new MemoryDisk(this.#wallMs, this.#root.afterPowerLoss(random));
   }
 
+  /** Visits every file with its bytes, and every directory with none. This is no operation of the disk. */
+  walk(visit: (path: string, bytes: Buffer | undefined) => unknown, path = '', directory = this.#root) {
+    for (const [name, node] of directory.entries) {
+      visit(`${path}/${name}`, node instanceof FileNode ? node.bytes : undefined);
+      if (node instanceof DirNode) this.walk(visit, `${path}/${name}`, node);
+    }
+  }
+
+  /** The file's own buffer, which is replaced whenever its size changes. */
+  bytesOf(path: string): Buffer {
+    return (this.#get(path) as FileNode).bytes;
+  }
+
   /** As after a failed sync on Linux: further syncs of the file claim success, and save nothing. */
   forget(path: string) {
     this.#forgotten.add(this.#find(path));

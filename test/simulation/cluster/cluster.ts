@@ -3,6 +3,7 @@ import { type RunningBroker, startBroker } from '../../../src/node/start-broker.
 import type { LogFields, LogLevel } from '../../../src/platform/logger.ts';
 import { inlineRunner } from '../../../src/platform/threads/jobs.ts';
 import type { ReplicaManager } from '../../../src/replication/replica-manager.ts';
+import type { BrokerContext } from '../../../src/server/context.ts';
 import type { Settings } from '../../support/broker-requests.ts';
 import { MemoryDisk } from '../../support/memory-disk.ts';
 import { MemoryEtcd, type MemoryStore } from '../../support/memory-etcd.ts';
@@ -44,6 +45,11 @@ interface Process {
   bucket: ReturnType<MemoryObjectStore['connect']>;
   image?: MetadataImage;
   replicas?: ReplicaManager;
+  context?: BrokerContext;
+  startedAtMs: number;
+  isStopping?: boolean;
+  /** It has logged that a log or a directory is offline. */
+  isOffline?: boolean;
   /** Undefined while it starts. */
   running?: RunningBroker;
 }
@@ -61,6 +67,10 @@ export class Broker {
   /** These hold across restarts. */
   readonly outages = { etcd: 0, bucket: 0 };
   slowDiskDelaysMs: number[] | undefined;
+  /** When the last operation that a slow disk has delayed ends. */
+  slowUntilMs = 0;
+  /** When an old copy of its directory was last put back. */
+  putBackAtMs = -Infinity;
   readonly #cluster: Cluster;
   readonly #random: SeededRandom;
   readonly #skewMs: number;
@@ -90,12 +100,16 @@ export class Broker {
       etcd: etcd.connect(),
       objects,
       bucket: objects.connect(),
+      startedAtMs: world.clock.wallMs(),
     };
     this.process = process;
     this.#cluster.connectStores(this);
-    disk.latency = (_, operation) => {
+    disk.latency = (path, operation) => {
       if (operation === 'write') world.count('deferred writes');
-      return clock.sleep(random.pick(this.slowDiskDelaysMs ?? scenario.diskDelaysMs));
+      if (operation === 'remove' && path.includes('.log')) this.#cluster.beforeRemoval?.(this);
+      const delayMs = random.pick(this.slowDiskDelaysMs ?? scenario.diskDelaysMs);
+      if (this.slowDiskDelaysMs) this.slowUntilMs = Math.max(this.slowUntilMs, world.clock.wallMs() + delayMs + 100);
+      return clock.sleep(delayMs);
     };
     disk.cached = random.chance(0.7);
     const logAt = (level: LogLevel) => (message: string, fields?: LogFields) => {
@@ -115,8 +129,8 @@ export class Broker {
     };
     const configs = { ...scenario.brokerConfigs, 'node.id': this.id, listeners: `PLAINTEXT://${this.host}:${PORT}` };
     const settings = new Map(Object.entries({ ...configs, ...ownConfigs }).map(([name, value]) => [name, `${value}`]));
-    const beforeWork = async ({ controller, replicas }) => {
-      Object.assign(process, { image: controller.image, replicas });
+    const beforeWork = async (context: BrokerContext) => {
+      Object.assign(process, { image: context.controller.image, replicas: context.replicas, context });
     };
     world.note(this.host, 'STARTS');
     world.count('starts');
@@ -133,6 +147,7 @@ export class Broker {
     const { world } = this.#cluster;
     const running = await world.until(`broker ${this.id} to start`, () => this.process.running);
     world.note(this.host, 'STOPS');
+    this.process.isStopping = true;
     await world.waitFor(`broker ${this.id} to stop`, running.close());
     this.end('exit');
   }
@@ -162,6 +177,7 @@ export class Broker {
     world.note(this.host, `${level}: ${message}`);
     if (fields.event) world.count(`${fields.event}${fields.reason ? `: ${fields.reason}` : ''}`);
     this.hasLostDeferredWrite ||= /is offline, since a write failed \(ENOSPC/.test(message);
+    this.process.isOffline ||= / is offline/.test(message);
     const isExcused = level !== 'error' || [...this.excuses].some((excuse) => EXCUSED_ERRORS[excuse].test(message));
     if (!isExcused || BUG.test(message)) world.fail(`Broker ${this.id} has logged: ${message}`);
   }
@@ -182,6 +198,11 @@ export class Cluster {
   /** The share of requests to etcd and to the object store that go wrong. */
   readonly faultRates = { etcd: 0, bucket: 0 };
   lastEndAtEvent = -1;
+  /** When the last request to the object store that was answered with an error takes effect. */
+  lateWritesUntilMs = 0;
+  beforeEnd: (() => void) | undefined;
+  /** A directory is at its fullest just before a segment is removed. */
+  beforeRemoval: ((broker: Broker) => void) | undefined;
   readonly #latest = new Map<string, PartitionImage>();
   readonly #random: SeededRandom;
 
@@ -209,14 +230,17 @@ export class Cluster {
     if (!process) return;
     const { etcd, bucket } = process;
     const random = this.#random;
-    const releaseLater = (store: { release(): void }) =>
-      this.world.clock.after(random.below(3000), () => {
+    const releaseLater = (store: { release(): void }, delayMs = random.below(3000)) => {
+      if (store === bucket)
+        this.lateWritesUntilMs = Math.max(this.lateWritesUntilMs, this.world.clock.wallMs() + delayMs);
+      this.world.clock.after(delayMs, () => {
         try {
           store.release();
         } catch {
           // etcd rejects a late write whose lease has run out.
         }
       });
+    };
     etcd.isCutOff = outages.etcd > 0;
     etcd.delayMs = bucket.delayMs = () => this.#delayMs(host);
     etcd.fault = () => {
@@ -260,6 +284,7 @@ export class Cluster {
 
   /** Keeps what a process has heard, before it ends. */
   noteEnd() {
+    this.beforeEnd?.();
     this.lastEndAtEvent = this.world.loop.eventCount;
     for (const partition of this.partitions) this.latest(partition);
   }

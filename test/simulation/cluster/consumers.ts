@@ -30,7 +30,7 @@ export async function listOffset(client: Client, model: PartitionModel, which: '
 }
 
 /** One fetch, which the model checks. Undefined if the offset is out of range. */
-async function fetch(
+export async function fetch(
   client: Client,
   model: PartitionModel,
   fetchOffset: number,
@@ -42,14 +42,18 @@ async function fetch(
     const promised = promisesAt(client, id, model);
     const partitions = [{ partition: model.index, currentLeaderEpoch, fetchOffset, partitionMaxBytes: maxBytes }];
     const body = { maxWaitMs: 300, minBytes: 1, isolationLevel, topics: [{ topic: model.topic, partitions }] };
+    const checkServed = model.checkerOfServed(client.cluster.broker(id));
     const response = (await client.call(id, Fetch, 12, body))?.responses[0].partitions[0];
-    return response && { ...response, promised, witness: `${client.name}'s ${request} at b${id}` };
+    return response && { ...response, promised, checkServed, witness: `${client.name}'s ${request} at b${id}` };
   };
   const response = await client.insist(request, model, send, ['OFFSET_OUT_OF_RANGE']);
   if (response.error !== 'NONE') return undefined;
   const { witness, promised, highWatermark, lastStableOffset, logStartOffset } = response;
   const batches = splitBatches(response.records);
-  const { entries, nextOffset } = model.read(batches, fetchOffset, witness);
+  // Under a maximum age, a fetch from a start that has just moved goes on from the new one.
+  const { entries, nextOffset } = model.read(batches, Math.max(fetchOffset, model.ages ? logStartOffset : 0), witness);
+  const records = entries.flatMap(({ record }) => record ?? []);
+  response.checkServed(records, witness);
   model.noteStart(logStartOffset, witness);
   model.noteEnd(highWatermark);
   client.world.count('fetched records', entries.length);
@@ -69,7 +73,7 @@ async function fetch(
       record?.transaction?.settle(aborting.has(producerId) ? 'aborted' : 'committed', `${witness}, at ${offset}`);
     }
   }
-  return { batches, nextOffset, lastStableOffset };
+  return { batches, records, nextOffset, highWatermark };
 }
 
 /** Follows the partitions, and now and then goes back to read what has been compacted or uploaded since. */

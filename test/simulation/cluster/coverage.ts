@@ -30,6 +30,13 @@ const LEAST_PER_HUNDRED_SEEDS: Record<string, number> = {
   'gone by a later record of its key': 1000,
   'gone by an abort': 2,
   'gone by delete.retention.ms': 2,
+  'gone by the maximum age': 500,
+  'gone by an erasure': 80,
+  'gone by retention.ms, once read': 20,
+  'purge: max-age': 40,
+  'complete receipts': 40,
+  'roll: budget': 100,
+  'remote-cleaning: dirty-ratio': 10,
 };
 
 export function sumCounts(outcomes: readonly Outcome[]): Record<string, number> {

@@ -161,6 +161,7 @@ async function putBackOldCopy(scene: Scene) {
   await scene.last();
   const sharedOffset = await takeDown(scene);
   broker.disk = copy;
+  broker.putBackAtMs = world.clock.wallMs();
   broker.excuses.add('damage');
   await heal(scene, sharedOffset);
 }

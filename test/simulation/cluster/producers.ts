@@ -6,19 +6,28 @@ import { OffsetCommit } from '../../../src/protocol/messages/offset-commit.ts';
 import { OffsetFetch } from '../../../src/protocol/messages/offset-fetch.ts';
 import { Produce } from '../../../src/protocol/messages/produce.ts';
 import { TxnOffsetCommit } from '../../../src/protocol/messages/txn-offset-commit.ts';
-import { Attribute } from '../../../src/record/header.ts';
+import { Attribute, NO_TIMESTAMP } from '../../../src/record/header.ts';
+import type { SeededRandom } from '../../support/random.ts';
 import { BROKER_TIMEOUT_MS, type Client, isRetriable } from './client.ts';
-import { OffsetModel, type PartitionModel, Transaction } from './model.ts';
+import type { TopicPartition } from './cluster.ts';
+import { KEY_COUNT, OffsetModel, type PartitionModel, Transaction } from './model.ts';
 import { OFFSETS_TOPIC, TRANSACTIONS_TOPIC } from './scenario.ts';
 
 /** Each internal topic has one partition, so its leader is the coordinator. */
 export const OFFSETS = { topic: OFFSETS_TOPIC, index: 0, name: `${OFFSETS_TOPIC}-0` };
 export const TRANSACTIONS = { topic: TRANSACTIONS_TOPIC, index: 0, name: `${TRANSACTIONS_TOPIC}-0` };
 
-const KEY_COUNT = 8;
 const TRANSACTION_TIMEOUT_MS = 3000;
 /** A timeout, or a delayed InitProducerId of its own, can end a producer's transaction under it. */
-const FENCED = ['PRODUCER_FENCED', 'INVALID_PRODUCER_EPOCH', 'INVALID_TXN_STATE', 'TRANSACTION_ABORTABLE'];
+export const FENCED = ['PRODUCER_FENCED', 'INVALID_PRODUCER_EPOCH', 'INVALID_TXN_STATE', 'TRANSACTION_ABORTABLE'];
+
+/** A batch may have timestamps that are late, in the future or missing, or some of each. */
+const ODD_STAMPS: ((nowMs: number, random: SeededRandom) => number)[] = [
+  (nowMs, random) => nowMs - random.below(3000),
+  (nowMs, random) => nowMs - random.below(20_000),
+  (nowMs, random) => nowMs + random.below(random.pick([1000, 100_000])),
+  () => NO_TIMESTAMP,
+];
 
 /** A client's part of the workload. */
 export interface Actor {
@@ -29,6 +38,8 @@ export interface Actor {
   step(): Promise<boolean>;
   /** For when every transaction's outcome is known. */
   checkAtEnd?(): Promise<void>;
+  /** It goes on to the end of the run, and nobody waits for it. */
+  readonly neverEnds?: boolean;
 }
 
 /** One producer id in one epoch. */
@@ -96,10 +107,13 @@ class Session {
 
   #newBatch(model: PartitionModel, transaction: Transaction | undefined) {
     const { random, world, name } = this.#client;
+    const { scale = 1, hasOddTimes = false } = model.traits ?? {};
+    const stamps =
+      hasOddTimes && random.chance(0.4) ? random.pick([...ODD_STAMPS.map((each) => [each]), ODD_STAMPS]) : undefined;
     const contents = Array.from({ length: 1 + random.below(3) }, () => ({
       key: Buffer.from(`k${random.below(KEY_COUNT)}`),
-      value: random.chance(0.2) ? null : Buffer.alloc(random.below(80), random.below(256)),
-      timestamp: world.clock.wallMs(),
+      value: random.chance(0.2) ? null : Buffer.alloc(random.below(80 * scale), random.below(256)),
+      timestamp: stamps ? random.pick(stamps)(world.clock.wallMs(), random) : world.clock.wallMs(),
     }));
     const baseSequence = this.#sequences.get(model) ?? 0;
     this.#sequences.set(model, baseSequence + contents.length);
@@ -127,11 +141,11 @@ export function idempotentProducer(client: Client, models: PartitionModel[]): Ac
   return { client, pauseMs: 250, step };
 }
 
-const offsetOf = ({ topic, index }: PartitionModel, committedOffset: number) => [
+export const offsetOf = ({ topic, index }: TopicPartition, committedOffset: number) => [
   { name: topic, partitions: [{ partitionIndex: index, committedOffset, committedMetadata: null }] },
 ];
 
-async function checkOffset(client: Client, offsets: OffsetModel, { topic, index }: PartitionModel) {
+async function checkOffset(client: Client, offsets: OffsetModel, { topic, index }: TopicPartition) {
   const { groupId } = offsets;
   const { committedOffset, witness } = await client.insist(`OffsetFetch of ${groupId}`, OFFSETS, async (id) => {
     const isUpToDate = client.cluster.isUpToDate(id, OFFSETS);
@@ -146,7 +160,7 @@ async function checkOffset(client: Client, offsets: OffsetModel, { topic, index 
 }
 
 /** Commits a group's offset outside any transaction, and reads it back. */
-export function offsetCommitter(client: Client, model: PartitionModel): Actor {
+export function offsetCommitter(client: Client, model: TopicPartition): Actor {
   const offsets = new OffsetModel(client.world, client.name);
   const check = () => checkOffset(client, offsets, model);
   const step = async () => {
@@ -167,7 +181,7 @@ export function offsetCommitter(client: Client, model: PartitionModel): Actor {
 }
 
 /** Writes records and an offset in each transaction, by Kafka 4's protocol or by the older one. */
-export function transactionalProducer(client: Client, models: PartitionModel[]): Actor {
+export function transactionalProducer(client: Client, models: PartitionModel[], read: TopicPartition): Actor {
   const { random, world, name: transactionalId } = client;
   const groupId = client.name;
   const isOld = random.chance(0.4);
@@ -197,7 +211,7 @@ export function transactionalProducer(client: Client, models: PartitionModel[]):
     if (isOld && !(await coordinate('AddOffsetsToTxn', (id) => client.call(id, AddOffsetsToTxn, 3, body))))
       return false;
     const value = offsets.commits.push({ transaction, mayComeLate: false }) - 1;
-    const topics = offsetOf(models[0], value);
+    const topics = offsetOf(read, value);
     const send = async (id: number) =>
       (await client.call(id, TxnOffsetCommit, isOld ? 4 : 5, { ...body, topics }))?.topics[0].partitions[0];
     return (await client.insist(`TxnOffsetCommit of ${value}`, OFFSETS, send, FENCED)).error === 'NONE';
@@ -247,9 +261,9 @@ export function transactionalProducer(client: Client, models: PartitionModel[]):
   const step = async () => {
     session ??= await begin();
     lastSession = session;
-    if (random.chance(0.4)) await checkOffset(client, offsets, models[0]);
+    if (random.chance(0.4)) await checkOffset(client, offsets, read);
     session = await transact(new Transaction(`${transactionalId}#${transactionCount++}`, world));
     return session !== undefined;
   };
-  return { client, pauseMs: 400, step, checkAtEnd: () => checkOffset(client, offsets, models[0]) };
+  return { client, pauseMs: 400, step, checkAtEnd: () => checkOffset(client, offsets, read) };
 }

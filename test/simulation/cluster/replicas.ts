@@ -1,7 +1,17 @@
 // What the brokers' files hold. A look at them takes no virtual time, so it sees one moment.
 import { dirname } from 'node:path';
 import { readFile } from '../../../src/platform/disk/files.ts';
-import { At, HEADER_BYTES, hasValidChecksum, MAGIC, PREFIX_BYTES, readHeader } from '../../../src/record/header.ts';
+import { buildBatch } from '../../../src/record/build.ts';
+import { readRecords } from '../../../src/record/cursor.ts';
+import {
+  At,
+  Attribute,
+  HEADER_BYTES,
+  hasValidChecksum,
+  MAGIC,
+  PREFIX_BYTES,
+  readHeader,
+} from '../../../src/record/header.ts';
 import { unflushedMarkOf } from '../../../src/storage/format/file-names.ts';
 import { checkCompactedReplicas, checkDenseReplicas } from '../../faults/replicas.ts';
 import type { MemoryDisk } from '../../support/memory-disk.ts';
@@ -59,6 +69,24 @@ export function readReplica(broker: Broker, { name }: TopicPartition) {
 
 export type Replica = ReturnType<typeof readReplica>;
 
+/** What all copies of a batch have in common, of a topic that is not compacted. A purge keeps each batch's header. */
+export function lastingPartOf(model: PartitionModel, batch: Buffer): Buffer {
+  const header = readHeader(batch, 0);
+  if (!model.mayBePurged || header.attributes & Attribute.control) return batch;
+  const kept = readRecords(batch).filter((found) => !model.isPurgeable(model.sentAs(found)));
+  const { baseOffset, lastOffset, leaderEpoch, producerId, producerEpoch, baseSequence } = header;
+  const value = Buffer.from(`${kept.map((found) => `${model.sentAs(found).id} at ${found.offset}`)}`);
+  const records = Array.from({ length: lastOffset - baseOffset + 1 }, () => ({ value, timestamp: 0 }));
+  return buildBatch(records, { baseOffset, leaderEpoch, producerId, producerEpoch, baseSequence });
+}
+
+const recordAt = (logs: Buffer[][], offset: number) =>
+  logs
+    .flat()
+    .filter((batch) => readHeader(batch, 0).lastOffset >= offset)
+    .flatMap(readRecords)
+    .find((found) => found.offset === offset);
+
 /** How the replicas differ below `endOffset`, or undefined if they agree. Each may have deleted more than another. */
 export function differenceOf(partition: TopicPartition, replicas: Replica[], startOffset: number, endOffset: number) {
   const short = replicas.find((replica) => replica.endOffset < endOffset);
@@ -66,7 +94,15 @@ export function differenceOf(partition: TopicPartition, replicas: Replica[], sta
   const isDense = partition instanceof PartitionModel && !partition.compacts;
   const span = { startOffset: Math.max(startOffset, ...replicas.map((each) => each.startOffset)), endOffset };
   const logs = replicas.map(({ batches }) => batches);
-  const [violation] = (isDense ? checkDenseReplicas : checkCompactedReplicas)(partition.name, logs, span);
+  const isPurged = partition instanceof PartitionModel && partition.mayBePurged;
+  const mayLack = (offset: number) => isPurged && partition.isPurgeable(partition.sentAs(recordAt(logs, offset)));
+  const [violation] = isDense
+    ? checkDenseReplicas(
+        partition.name,
+        logs.map((batches) => batches.map((batch) => lastingPartOf(partition, batch))),
+        span,
+      )
+    : checkCompactedReplicas(partition.name, logs, span, mayLack);
   return violation && `${violation.detail}, on ${replicas.map(({ broker }) => broker.host)}`;
 }
 

@@ -8,6 +8,8 @@ export interface Topic {
   name: string;
   partitionCount: number;
   configs: Settings;
+  /** With these, each record has a tag that can be searched for, and values are `scale` times as large. */
+  traits?: { scale: number; hasOddTimes: boolean };
 }
 
 export interface Scenario {
@@ -17,9 +19,12 @@ export interface Scenario {
   /** Each delay is drawn from these. */
   networkDelaysMs: number[];
   diskDelaysMs: number[];
+  /** What operators do with Klamm's own retention. A scenario without it uses none of that. */
+  features?: { changesAges: boolean; erases: boolean };
 }
 
 export const MAX_CLOCK_SKEW_MS = 200;
+export const RETENTION_CHECK_MS = 1000;
 export const OFFSETS_TOPIC = '__consumer_offsets';
 export const TRANSACTIONS_TOPIC = '__transaction_state';
 
@@ -42,7 +47,7 @@ const BROKER: Choices = {
   'replica.socket.timeout.ms': [1500],
   'replica.high.watermark.checkpoint.interval.ms': [1500, 5000],
   'log.initial.task.delay.ms': [300],
-  'log.retention.check.interval.ms': [1000],
+  'log.retention.check.interval.ms': [RETENTION_CHECK_MS],
   'log.flush.offset.checkpoint.interval.ms': [2000, 60_000],
   'log.cleaner.backoff.ms': [700],
   'log.cleaner.dedupe.buffer.size': [400, 1 << 14],
@@ -56,7 +61,7 @@ const BROKER: Choices = {
   'transaction.abort.timed.out.transaction.cleanup.interval.ms': [1000],
 };
 
-const REMOTE: Choices = {
+export const REMOTE: Choices = {
   'remote.log.storage.system.enable': [true],
   'klamm.remote.url': ['s3://bucket/klamm'],
   'klamm.remote.timeout.ms': [1000],
@@ -74,7 +79,7 @@ const ANY_TOPIC: Choices = {
   'retention.ms': [-1],
 };
 
-const TIERED: Choices = { 'remote.storage.enable': [true], 'local.retention.ms': [300, 2000] };
+export const TIERED: Choices = { 'remote.storage.enable': [true], 'local.retention.ms': [300, 2000] };
 const UNCLEAN: Choices = { 'unclean.leader.election.enable': [true], 'min.insync.replicas': [1] };
 
 /** A new kind of topic needs a row here, and a row in `REASONS_TO_DELETE` if it has a new way to lose records. */
@@ -90,19 +95,20 @@ const TOPICS: Record<string, Choices> = {
   uncleanTiered: { ...UNCLEAN, ...TIERED },
 };
 
+export const choose = (choices: Choices, random: SeededRandom): Settings =>
+  Object.fromEntries(Object.entries(choices).map(([name, values]) => [name, random.pick(values)]));
+
 export function chooseScenario(random: SeededRandom): Scenario {
-  const choose = (choices: Choices) =>
-    Object.fromEntries(Object.entries(choices).map(([name, values]) => [name, random.pick(values)]));
   const names = new Set([random.pick(['plain', 'compacted', 'tiered']), random.pick(Object.keys(TOPICS))]);
   const topics = [...names].map((name) => ({
     name,
     partitionCount: names.size === 1 ? 2 : 1,
-    configs: choose({ ...ANY_TOPIC, ...TOPICS[name] }),
+    configs: choose({ ...ANY_TOPIC, ...TOPICS[name] }, random),
   }));
   const isTiered = topics.some(({ configs }) => configs['remote.storage.enable']);
   return {
     brokerCount: random.pick([3, 3, 4, 4, 5]),
-    brokerConfigs: choose({ ...BROKER, ...(isTiered && REMOTE) }),
+    brokerConfigs: choose({ ...BROKER, ...(isTiered && REMOTE) }, random),
     topics,
     networkDelaysMs: random.pick([
       [2, 4, 8, 12],

@@ -16,7 +16,9 @@ import {
   TRANSACTIONS,
   transactionalProducer,
 } from './producers.ts';
-import { checkReplica, differenceOf, untilLevel } from './replicas.ts';
+import { checkReplica, differenceOf, lastingPartOf, untilLevel } from './replicas.ts';
+import { startAudit } from './retention/audit.ts';
+import { GROUPS, withFeatures } from './retention/features.ts';
 import { chooseScenario } from './scenario.ts';
 import { World } from './world.ts';
 
@@ -44,12 +46,14 @@ function actorsFor(cluster: Cluster, models: PartitionModel[]): Actor[] {
   // A transaction is only as safe as the weakest of its partitions.
   const safe = models.filter(({ isLossy }) => !isLossy);
   const deletable = models.filter(({ deletes }) => deletes);
+  // These actors' offsets are counters, which a topic that waits for every group would take for positions.
+  const read = safe[0].configs[GROUPS] === '*' ? OFFSETS : safe[0];
   return [
     idempotentProducer(client('producer1'), models),
     random.chance(0.4) && idempotentProducer(client('producer2'), models),
-    random.chance(0.8) && transactionalProducer(client('txn1'), safe),
-    random.chance(0.2) && transactionalProducer(client('txn2'), safe),
-    random.chance(0.5) && offsetCommitter(client('committer'), safe[0]),
+    random.chance(0.8) && transactionalProducer(client('txn1'), safe, read),
+    random.chance(0.2) && transactionalProducer(client('txn2'), safe, read),
+    random.chance(0.5) && offsetCommitter(client('committer'), read),
     consumer(client('consumer1'), models, 1),
     random.chance(0.5) && consumer(client('consumer2'), models, 0),
     random.chance(0.6) && deletable.length > 0 && recordDeleter(client('deleter'), deletable),
@@ -102,8 +106,13 @@ async function checkPartition(client: Client, model: PartitionModel) {
   const local = new Map(
     replicas.flatMap(({ batches }) => batches.map((batch) => [readHeader(batch, 0).baseOffset, batch])),
   );
-  const odd = served.find((batch) => local.get(readHeader(batch, 0).baseOffset)?.equals(batch) === false);
-  if (odd && !model.compacts) model.fail(`the batch served at ${readHeader(odd, 0).baseOffset} is not the replicas'`);
+  const odd = (model.compacts ? [] : served).find((batch) => {
+    const own = local.get(readHeader(batch, 0).baseOffset);
+    // A fetch that is filtered has batches of its own making, which only move the consumer on.
+    const isFiller = model.mayBePurged && readHeader(batch, 0).recordCount === 0;
+    return own && !isFiller && !lastingPartOf(model, own).equals(lastingPartOf(model, batch));
+  });
+  if (odd) model.fail(`the batch served at ${readHeader(odd, 0).baseOffset} is not the replicas'`);
   return () => {
     for (const [at, records] of held.entries()) model.checkLatestValues(records, replicas[at].broker.host);
     model.checkHistory();
@@ -122,13 +131,14 @@ async function play(cluster: Cluster) {
   cluster.partitions.push(...models, OFFSETS, TRANSACTIONS);
   await world.until('the topics', () => cluster.partitions.every((partition) => cluster.latest(partition)));
 
-  const actors = actorsFor(cluster, models);
   let isCalm = false;
-  const acting = actors.map(async ({ client, pauseMs, step }) => {
+  const audit = scenario.features && startAudit(cluster, models, () => isCalm);
+  const actors = [...actorsFor(cluster, models), ...(audit?.actors ?? [])];
+  const acting = actors.map(async ({ client, pauseMs, step, neverEnds }) => {
     for (let isDone = false; !isDone; ) {
-      if (!isCalm)
+      if (!isCalm || neverEnds)
         await world.clock.sleep(client.random.below(2 * pauseMs) * Math.max(1, world.loop.nowMs / FAULTS_END_MS));
-      const isLastStep = isCalm;
+      const isLastStep = isCalm && !neverEnds;
       isDone = (await step()) && isLastStep;
       if (isLastStep && !isDone) await client.backOff();
     }
@@ -142,13 +152,16 @@ async function play(cluster: Cluster) {
   );
   isCalm = true;
   world.note('FAULT', 'all are over');
-  await Promise.all(acting.map((each, at) => world.waitFor(`${actors[at].client.name} to be served`, each)));
+  await Promise.all(
+    actors.map(({ client, neverEnds }, at) => neverEnds || world.waitFor(`${client.name} to be served`, acting[at])),
+  );
   await world.until('all brokers to run', () => cluster.brokers.every(({ process }) => process.running));
 
   const checks = await Promise.all(
     models.map((model) => checkPartition(new Client(`checker-${model.name}`, cluster), model)),
   );
-  await world.waitFor('the committed offsets', Promise.all(actors.map((actor) => actor.checkAtEnd?.())));
+  await world.waitFor("the actors' last checks", Promise.all(actors.map((actor) => actor.checkAtEnd?.())));
+  await audit?.untilAllIsDue();
   for (const check of checks) check();
   for (const partition of [OFFSETS, TRANSACTIONS]) {
     const replicas = await untilLevel(cluster, partition);
@@ -161,7 +174,7 @@ async function play(cluster: Cluster) {
 export async function simulate(seed: number): Promise<Outcome> {
   const world = new World(seed);
   const { loop } = world;
-  const cluster = new Cluster(world, chooseScenario(world.random));
+  const cluster = new Cluster(world, withFeatures(chooseScenario(world.random), seed));
   world.note('SCENARIO', JSON.stringify(cluster.scenario));
   // The code of a process that is killed in mid-step runs on to its first error, which no real one would live to see.
   const onUncaught = (error: unknown) => cluster.lastEndAtEvent === loop.eventCount || world.fail(error);
