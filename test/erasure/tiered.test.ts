@@ -49,6 +49,22 @@ test("a header takes its key's earlier value out of the store", async () => {
   expect(await readShorthand(rig.broker, 't')).not.toContain('a=');
 });
 
+test('does not end before the segments that the start has passed meanwhile are gone', async () => {
+  const rig = await startFilled();
+  rig.broker.stored('t').log.roll();
+  await rig.rounds();
+  let release: (() => void) | undefined;
+  rig.store.before = (operation, path) => {
+    if (operation === 'open' && path.endsWith('.log')) release ??= rig.hang();
+  };
+  const id = await order(rig.broker);
+  await rig.clock.advanceUntil(() => release !== undefined, 500);
+  // DeleteRecords would also begin a round, which deletes at once unless it has uploads to make.
+  rig.broker.stored('t').log.remote.deleteBefore(4);
+  release();
+  expect([(await outcomeOf(rig.broker, id)).obstacles, holdersOf(rig)]).toEqual([[], []]);
+});
+
 test('hides the records while the store rejects, and goes on when it does not', async () => {
   const rig = await startFilled();
   failWhere(rig.store, /^write/, 'EACCES');

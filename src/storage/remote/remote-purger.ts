@@ -204,6 +204,8 @@ export class RemotePurger {
       onProgress?.(readBytes, totalBytes);
     };
     await this.#purge(rewriter, { isDue, isCertain: () => false, ruleFor: () => ({ ...NO_RULE, erasures }), onPurged });
+    // The log's start may have passed segments meanwhile, which have then left the catalog as they were.
+    if (remote.pendingDeletions.length > 0) await this.#task.deletePassed(rewriter.remoteStorage);
     const versions = await rewriter.step(() => eraseOldVersions(rewriter.remoteStorage, remote));
     const erased = erasures.map(({ id }) => sumOf(remote.segments, (each) => each.erased?.[id] ?? 0));
     return { ...outcome, erased, unreached: [...this.#faults(isDue), ...versions] };
