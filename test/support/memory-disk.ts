@@ -10,17 +10,21 @@ class FileNode {
   modifiedMs = 0;
   #syncsBegun = 0;
   #latestSync = 0;
+  /** A sync has kept this buffer, so a write must not change it. */
+  #lent: Buffer | undefined;
 
   /** A sync covers what was written before it began, and counts once the result has been called. */
   beginSync() {
-    const [bytes, number] = [Buffer.from(this.bytes), ++this.#syncsBegun];
+    const [bytes, number] = [this.bytes, ++this.#syncsBegun];
+    this.#lent = bytes;
     return () => {
       if (number > this.#latestSync) [this.synced, this.#latestSync] = [bytes, number];
     };
   }
 
   write(bytes: Buffer, position: number) {
-    if (position + bytes.length > this.bytes.length) this.resize(position + bytes.length);
+    const sizeBytes = Math.max(this.bytes.length, position + bytes.length);
+    if (sizeBytes > this.bytes.length || this.bytes === this.#lent) this.resize(sizeBytes);
     bytes.copy(this.bytes, position);
   }
 
@@ -167,8 +171,11 @@ export class MemoryDisk implements Disk {
 
   #find(path: string) {
     let node: FileNode | DirNode | undefined = this.#root;
-    for (const name of path.split('/').filter((part) => part && part !== '.')) {
-      node = node instanceof DirNode ? node.entries.get(name) : undefined;
+    for (let at = 0, end = 0; at < path.length; at = end + 1) {
+      end = path.indexOf('/', at);
+      if (end < 0) end = path.length;
+      const name = path.slice(at, end);
+      if (name && name !== '.') node = node instanceof DirNode ? node.entries.get(name) : undefined;
     }
     return node;
   }

@@ -17,7 +17,11 @@ export function seededRandom(seed: number): SeededRandom {
   const below = (limit: number) => Math.floor(fraction() * limit);
   return {
     below,
-    bytes: (count) => Buffer.from(Uint8Array.from({ length: count }, () => below(256))),
+    bytes: (count) => {
+      const bytes = Buffer.alloc(count);
+      for (let at = 0; at < count; at++) bytes[at] = below(256);
+      return bytes;
+    },
     chance: (probability) => fraction() < probability,
     pick: (choices) => choices[below(choices.length)],
   };

@@ -11,6 +11,13 @@ import type { Outcome } from './simulate.ts';
 const CACHE = fileURLToPath(new URL('../../../node_modules/.cache', import.meta.url));
 /** A run takes a fraction of a second, unless it loops without ever waiting. */
 const MAX_RUN_MS = 120_000;
+/** A run's objects die young and its code is used again. The collector's helpers only spin when all cores are busy. */
+const V8_FLAGS = [
+  '--min-semi-space-size=64',
+  '--max-semi-space-size=64',
+  '--single-threaded-gc',
+  '--no-flush-bytecode',
+];
 
 export type TimedOutcome = Outcome & { cpuMs: number };
 
@@ -38,7 +45,7 @@ export class Simulator {
       external: (id) => !/^[./\0]/.test(id),
       logLevel: 'silent',
       plugins: mutant ? [{ name: 'mutate', transform: (source, path) => applyMutant(mutant, source, path) }] : [],
-      output: { file: `${directory}/shard.mjs`, codeSplitting: false, sourcemap: true },
+      output: { file: `${directory}/shard.mjs`, codeSplitting: false, sourcemap: true, topLevelVar: true },
     });
     return new Simulator(directory);
   }
@@ -49,7 +56,7 @@ export class Simulator {
     const work = async () => {
       // Stacks take about a twelfth of the time, and only a replay needs them.
       const stacks = seeds.length === 1 ? '--enable-source-maps' : '--stack-trace-limit=0';
-      const execArgv = ['--max-semi-space-size=64', stacks];
+      const execArgv = [...V8_FLAGS, stacks];
       if (process.env.KLAMM_PROFILE) execArgv.push('--cpu-prof');
       const child = fork(`${this.#directory}/shard.mjs`, { execArgv });
       const exited = once(child, 'exit');
