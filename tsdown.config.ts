@@ -1,4 +1,4 @@
-import { defineConfig } from 'tsdown';
+import { defineConfig, type Rolldown } from 'tsdown';
 import { BUNDLED, consoleFiles } from './tsdown.console.ts';
 import { licenseFile, VENDOR_BUILD, VENDOR_FILES } from './tsdown.vendor.ts';
 
@@ -19,12 +19,20 @@ const SHARED = {
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
 const PROGRAMS = {
   cli: 'src/tools/cli/main.ts',
-  'cli-start': 'src/tools/cli/main-start.ts',
+  broker: 'src/tools/broker-programs.ts',
   'cli-dump-log': 'src/tools/cli/main-dump-log.ts',
   worker: 'src/node/worker.ts',
   'remote-thread': 'src/node/remote-thread.ts',
-  'broker-thread': 'src/library/broker-thread.ts',
-  'test-broker-thread': 'src/testing/thread.ts',
+};
+
+const BROKER_ENTRIES: Rolldown.Plugin = {
+  name: 'broker-entries',
+  generateBundle() {
+    for (const name of ['cli-start', 'broker-thread', 'test-broker-thread']) {
+      const source = `import { programs } from './broker.js';\nawait programs['${name}']();\n`;
+      this.emitFile({ type: 'asset', fileName: `${name}.js`, source });
+    }
+  },
 };
 
 export default defineConfig([
@@ -33,9 +41,15 @@ export default defineConfig([
     ...SHARED,
     entry: { [name]: path },
     // Finding and loading its files would take a tenth of a short command's time.
-    ...(name.startsWith('cli-') && {
+    ...(['broker', 'cli-dump-log'].includes(name) && {
       deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] },
-      plugins: licenseFile(`${name}.LICENSES.txt`),
+      plugins: [licenseFile(`${name}.LICENSES.txt`), name === 'broker' && BROKER_ENTRIES],
+    }),
+    ...(name === 'broker' && {
+      outputOptions: {
+        ...SHARED.outputOptions,
+        codeSplitting: { groups: [{ name: 'broker', tags: ['$initial' as const] }] },
+      },
     }),
     // A command's own build imports at once what the others load on demand.
     checks: { ineffectiveDynamicImport: false, pluginTimings: false },
@@ -43,9 +57,19 @@ export default defineConfig([
   {
     ...SHARED,
     entry: { index: 'src/library/index.ts', testing: 'src/testing/index.ts' },
-    // Jest's own `require` cannot load an ES module.
-    format: ['esm', 'cjs'],
+    // Jest's own `require` cannot load an ES module. `import` gets the same copy, and so the same `KlammError`.
+    format: 'cjs',
     checks: { legacyCjs: false, pluginTimings: false },
+    plugins: {
+      name: 'es-module-entries',
+      generateBundle(_, bundle) {
+        for (const chunk of Object.values(bundle)) {
+          if (chunk.type !== 'chunk' || !chunk.isEntry) continue;
+          const source = `export { ${chunk.exports.join(', ')} } from './${chunk.fileName}';\n`;
+          this.emitFile({ type: 'asset', fileName: `${chunk.name}.js`, source });
+        }
+      },
+    },
   },
   {
     ...SHARED,

@@ -202,7 +202,7 @@ describe('once installed', () => {
     expect(titles).toEqual(
       expect.arrayContaining(['@aws-sdk/client-s3', '@grpc/grpc-js', 'long', 'node-forge', 're2js']),
     );
-    expect(read('cli-start.LICENSES.txt')).toMatch(/^commander .*Permission is hereby granted/s);
+    expect(read('broker.LICENSES.txt')).toMatch(/^commander .*Permission is hereby granted/s);
   });
   it('has the same code and types either way', () => expect(filesOfKlammIn(cloned)).toEqual(filesOfKlammIn(packed)));
 });

@@ -32,7 +32,11 @@ function scratch() {
   return path;
 }
 
-const localStartOf = (broker: BrokerProcess, partition: string) => baseOffsetOf(segmentsOf(broker, partition)[0]);
+/** A follower that begins again at its leader's start has no segment for a moment. */
+function localStartOf(broker: BrokerProcess, partition: string) {
+  const [first] = segmentsOf(broker, partition);
+  return first === undefined ? Number.NaN : baseOffsetOf(first);
+}
 
 test('a cluster that the release wrote upgrades one broker at a time, under load, and loses nothing', async () => {
   const options = { seed: 1, program: released(), dir: scratch() };
@@ -45,7 +49,7 @@ test('a cluster that the release wrote upgrades one broker at a time, under load
       const cleanedOffset = await offsetOf(cluster, 'keyed-0', 'endOffset');
       const starts = () =>
         cluster.brokers.flatMap((broker) => PARTITIONS_THAT_SHRINK.map((name) => localStartOf(broker, name)));
-      const before = starts();
+      const before = await until('a segment on every replica', () => [starts()].find((all) => !all.some(Number.isNaN)));
       await until('every replica to drop a segment', () => starts().every((start, at) => start > before[at]), PATIENT);
       for (const { directory } of cluster.brokers) await untilCleaned(directory, 'keyed', cleanedOffset);
     }
