@@ -2,7 +2,7 @@ import { type Configs, type Definition, isKlammConfig, splitList } from './defin
 import { BROKER_CONFIGS } from './definitions/broker.ts';
 import { GROUP_CONFIGS } from './definitions/group.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
-import { groupConfigRejection } from './group-configs.ts';
+import { groupConfigRejection, groupSettingsReader } from './group-configs.ts';
 import { type ConfigLayers, DELETION_HOLD } from './precedence.ts';
 import { STORE_ID } from './remote-marks.ts';
 import {
@@ -104,6 +104,14 @@ export function alterGroup(current: Configs, alteration: Alteration, layers: Con
     requireStorable(value);
     const rejection = groupConfigRejection(name, value, layers);
     if (rejection !== undefined) throw invalidConfig(rejection);
+  }
+  const settings = groupSettingsReader(layers)(next);
+  for (const type of ['consumer', 'share'] as const) {
+    const names = [`${type}.session.timeout.ms`, `${type}.heartbeat.interval.ms`];
+    const isNamed = alteration.edits.some(({ name }) => names.includes(name));
+    if (isNamed && settings[type].sessionMs <= settings[type].heartbeatIntervalMs) {
+      throw invalidConfig(names.join(' must be greater than '));
+    }
   }
   return differences(current, next);
 }

@@ -205,6 +205,12 @@ export function oneOf(...choices: string[]): Rule {
   };
 }
 
+export function inAnyCase(...choices: string[]): Rule {
+  const rule = oneOf(...choices);
+  const canonical = (text: string): string => choices.find((each) => each.toLowerCase() === text.toLowerCase()) ?? text;
+  return { ...rule, rejection: (name, value) => rule.rejection(name, canonical(String(value))) };
+}
+
 export const ANY_ITEMS: Rule = { allows: '', rejection: emptyItemRejection };
 
 export const SOME_ITEMS: Rule = {

@@ -66,7 +66,7 @@ const NAMES = `
   controller.quota.window.size.seconds controller.socket.timeout.ms create.topic.policy.class.name
   delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
   delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
-  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable group.consumer.migration.policy
+  fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
   group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms
   group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols
   group.coordinator.threads group.share.initialize.retry.interval.ms group.share.persister.class.name

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { GroupRequests } from '../groups/requests.ts';
+import type { Settings } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import {
@@ -26,12 +28,8 @@ const classic = (assignor: string) => ({
   'heartbeat.interval.ms': HEARTBEAT_MS,
 });
 
-test.each([
-  ['classic, eager', classic('RangeAssignor')],
-  ['classic, cooperative', classic('CooperativeStickyAssignor')],
-  ['consumer, uniform', { 'group.protocol': 'consumer' }],
-  ['consumer, range', { 'group.protocol': 'consumer', 'group.remote.assignor': 'range' }],
-])('members that join, leave and are killed miss no record and share no partition (%s)', async (_, protocol) => {
+/** A group of Java consumers, each in a process, on a topic that is written to all the time. */
+async function startGroup() {
   const broker = await startBroker({
     'group.consumer.session.timeout.ms': SESSION_MS,
     'group.consumer.min.session.timeout.ms': SESSION_MS,
@@ -45,21 +43,25 @@ test.each([
     'group.id': GROUP,
     'auto.offset.reset': 'earliest',
     'auto.commit.interval.ms': 500,
-    ...protocol,
   };
 
   const seen = range(0, PARTITIONS).map(() => new Set<number>());
+  let readCount = 0;
   const conflicts: number[] = [];
   /** The living members, oldest first, with the number of partitions that each owns. */
   const shares = new Map<Program, number>();
 
-  const join = () => {
-    const member = startProgram(java('Member', TOPIC, broker.scratch, ...pairsOf(settings)), (line) => {
-      const [event, number, offset] = line.split(' ');
-      if (event === 'owns' && shares.has(member)) shares.set(member, Number(number));
-      if (event === 'conflict') conflicts.push(Number(number));
-      if (event === 'read') seen[Number(number)].add(Number(offset));
-    });
+  const join = (protocol: Settings) => {
+    const member = startProgram(
+      java('Member', TOPIC, broker.scratch, ...pairsOf({ ...settings, ...protocol })),
+      (line) => {
+        const [event, number, offset] = line.split(' ');
+        if (event === 'owns' && shares.has(member)) shares.set(member, Number(number));
+        if (event === 'conflict') conflicts.push(Number(number));
+        if (event === 'read') seen[Number(number)].add(Number(offset));
+        if (event === 'read') readCount++;
+      },
+    );
     shares.set(member, 0);
   };
   const takeOldest = () => {
@@ -93,18 +95,56 @@ test.each([
     }
   })();
 
+  /** Returns how many records were read more than once. */
+  const finish = async () => {
+    isLoading = false;
+    await load;
+
+    const ends = await endOffsets(broker, TOPIC, PARTITIONS);
+    await until('the last records', () => seen.every((offsets, index) => offsets.has(ends[index] - 1)), PATIENT);
+    while (shares.size > 0) await leave();
+    expect(conflicts).toEqual([]);
+    expect(seen.map(({ size }) => size)).toEqual(ends);
+    expect(await committedOffsets(broker, GROUP, TOPIC, PARTITIONS)).toEqual(ends);
+    return readCount - sum(ends);
+  };
+  return { broker, join, leave, kill, settle, finish };
+}
+
+test.each([
+  ['classic, eager', classic('RangeAssignor')],
+  ['classic, cooperative', classic('CooperativeStickyAssignor')],
+  ['consumer, uniform', { 'group.protocol': 'consumer' }],
+  ['consumer, range', { 'group.protocol': 'consumer', 'group.remote.assignor': 'range' }],
+])('members that join, leave and are killed miss no record and share no partition (%s)', async (_, protocol) => {
+  const { join: joinWith, leave, kill, settle, finish } = await startGroup();
+  const join = () => joinWith(protocol);
   // The changes of one step are made at once, so that they meet in one rebalance.
   for (const step of [[join], [join, join], [leave], [leave, join], [kill, join, join], [kill, leave, join]]) {
     await Promise.all(step.map((change) => change()));
     await settle();
   }
-  isLoading = false;
-  await load;
+  await finish();
+});
 
-  const ends = await endOffsets(broker, TOPIC, PARTITIONS);
-  await until('the last records', () => seen.every((offsets, index) => offsets.has(ends[index] - 1)), PATIENT);
-  while (shares.size > 0) await leave();
-  expect(conflicts).toEqual([]);
-  expect(seen.map(({ size }) => size)).toEqual(ends);
-  expect(await committedOffsets(broker, GROUP, TOPIC, PARTITIONS)).toEqual(ends);
+test.each([
+  ['eager', 'RangeAssignor', false],
+  ['cooperative', 'CooperativeStickyAssignor', false],
+  ['static', 'RangeAssignor', true],
+])('a group is rolled to the consumer protocol and back while it reads (%s)', async (_, assignor, isStatic) => {
+  const { broker, join, leave, settle, finish } = await startGroup();
+  const identities = ['one', 'two'].map((id): Settings => (isStatic ? { 'group.instance.id': id } : {}));
+  for (const identity of identities) join({ ...classic(assignor), ...identity });
+  await settle();
+  const types = [];
+  for (const protocol of [{ 'group.protocol': 'consumer' }, classic(assignor)]) {
+    for (const identity of identities) {
+      await leave();
+      join({ ...protocol, ...identity });
+      await settle();
+      types.push((await new GroupRequests(broker, GROUP).listed())?.groupType);
+    }
+  }
+  expect(types).toEqual(['consumer', 'consumer', 'consumer', 'classic']);
+  expect(await finish()).toBe(0);
 });

@@ -64,6 +64,21 @@ test.each([
   expect([await kept.offsets(), await deleted.offsets()]).toEqual([{ 't-0': 1 }, {}]);
 });
 
+test('names a streams group at the start, until its application has gone on as a classic group', async () => {
+  const rig = await Rig.open(BRIEF);
+  const { group } = rig;
+  await group.commit('t', 1);
+  const log = await rig.broker.node.broker.groups.run('g', (shard) => shard.log);
+  await log.append([17, 23].map((type) => ({ key: Buffer.of(0, type, 0, 1, 0x67), value: Buffer.alloc(2) })));
+  await rig.kill();
+  await rig.clock.advance(1000);
+  expect(rig.broker.complaints).toContainEqual(expect.stringContaining('The group "g" uses the streams protocol'));
+  await group.lead();
+  await rig.kill();
+  expect(await group.offsets()).toEqual({ 't-0': 1 });
+  expect(rig.broker.complaints.join()).not.toContain('streams');
+});
+
 test("counts a classic group's retention from when it became empty, across a restart", async () => {
   const rig = await Rig.open(BRIEF);
   const { group } = rig;
@@ -123,7 +138,7 @@ test('starts afresh when its topic is deleted', async () => {
 test('skips the records of other kinds of group in silence, and damaged ones with a warning', async () => {
   const rig = await Rig.open();
   const log = await rig.broker.node.broker.groups.run('g', (shard) => shard.log);
-  const keys = ['000b000167', '0011000167', '0001ff'].map((hex) => Buffer.from(hex, 'hex'));
+  const keys = ['0063000167', '0011000167', '0001ff'].map((hex) => Buffer.from(hex, 'hex'));
   await log.append(keys.map((key) => ({ key, value: Buffer.alloc(8) })));
   await rig.group.commit('t', 1);
   await rig.kill();

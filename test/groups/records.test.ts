@@ -11,13 +11,17 @@ const UNTAGGED = '0000' + '0000' + '0263' + '0268' + '020274' + '01' + '000493e0
 test("reads and writes a member's record as Kafka does", () => {
   const value = Buffer.from(`${UNTAGGED}01000100`, 'hex');
   const record = readGroupRecord(key, value);
-  expect(record?.value).toMatchObject({ subscribedTopicNames: ['t'], rebalanceTimeoutMs: 300_000, isClassic: false });
+  expect(record?.value).toMatchObject({
+    subscribedTopicNames: ['t'],
+    rebalanceTimeoutMs: 300_000,
+    classicMemberMetadata: null,
+  });
   expect(encodeChanges([record as Change])).toEqual([{ key, value }]);
 });
 
-test('knows a classic member in a group that Kafka was migrating', () => {
+test('knows a classic member in a group of both protocols', () => {
   const value = Buffer.from(`${UNTAGGED}010007010000afc80100`, 'hex');
-  expect(readGroupRecord(key, value)?.value).toMatchObject({ isClassic: true });
+  expect(readGroupRecord(key, value)?.value).toMatchObject({ classicMemberMetadata: { sessionTimeoutMs: 45_000 } });
 });
 
 test('reads an offset in the oldest format', () => {

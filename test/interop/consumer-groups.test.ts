@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Writer } from '../../src/protocol/writer.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { ClassicConsumer } from '../groups/classic-consumer.ts';
 import { consumerOf, GroupRequests, type Member } from '../groups/requests.ts';
 import { OffsetTransactions } from '../groups/transactions.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
@@ -26,7 +27,7 @@ const CONFIGS = {
   'group.consumer.session.timeout.ms': SESSION_MS,
   'group.consumer.max.session.timeout.ms': SESSION_MS,
 };
-const GROUP_IDS = ['classic', 'modern', 'idle', 'switched', 'in-transaction', 'doomed', 'gone'];
+const GROUP_IDS = ['classic', 'modern', 'idle', 'switched', 'in-transaction', 'doomed', 'gone', 'mixed', 'back'];
 
 const COMMANDS = `
 --list
@@ -57,6 +58,7 @@ let kafka: BrokerProcess;
 let klamm: BrokerProcess;
 let tools: KafkaTools;
 const classicMembers = new Map<BrokerProcess, Member>();
+const migrating = new Map<BrokerProcess, ClassicConsumer[]>();
 
 /** A consumer's assignment of both partitions of `orders`, in version 0. Every byte of it is valid UTF-8. */
 function wholeTopic() {
@@ -73,7 +75,7 @@ async function fill(broker: BrokerProcess) {
   for (const partition of [0, 1]) await broker.append('orders', batchOf('a=1 b=2 c=3', [1000, 2000, 3000]), partition);
   const groups = [];
   for (const groupId of GROUP_IDS) groups.push(await new GroupRequests(broker, groupId).ready());
-  const [classic, modern, idle, switched, inTransaction, doomed, gone] = groups;
+  const [classic, modern, idle, switched, inTransaction, doomed, gone, mixed, back] = groups;
   for (const group of [idle, switched, doomed, gone]) await group.commit('orders', 3);
 
   const terms = { ...consumerOf('orders'), groupInstanceId: 'one', sessionTimeoutMs: SESSION_MS };
@@ -97,6 +99,20 @@ async function fill(broker: BrokerProcess) {
   await gone.beat('a', -1);
   await gone.delete();
 
+  // One has members of both protocols. The other had, until its static member came back as a classic one.
+  const patient = { sessionTimeoutMs: SESSION_MS, rebalanceTimeoutMs: SESSION_MS };
+  for (const group of [mixed, back]) {
+    const a = await new ClassicConsumer(group, 'orders', 'a').lead([0, 1], {}, patient);
+    await group.enter('b', ['orders'], ranged('b'));
+    await a.join({}, patient);
+    await a.sync();
+    await group.beat('b', 2);
+    migrating.set(broker, [...(migrating.get(broker) ?? []), a]);
+  }
+  const returning = new ClassicConsumer(back, 'orders', 'b');
+  await returning.join({}, patient);
+  await returning.sync();
+
   const producer = await OffsetTransactions.start(inTransaction, 'producer');
   for (const offset of [1, 2]) {
     await producer.commit('orders', offset);
@@ -118,6 +134,7 @@ function linesOf(text: string) {
   const general = text
     .replace(/127\.0\.0\.1:\d+/g, ' ADDRESS ')
     .replace(/-[\da-f-]{36}/g, '-ID')
+    .replace(/(?<=\s)[\w-]{22}(?=\s+(b\s+)?\/127)/g, 'ID')
     .replace(/adminclient-\d+/g, 'adminclient');
   const lines = general.split('\n').filter((line) => !/^\t(at |\.\.\. \d+ more)/.test(line));
   return lines.map((line) => line.replace(/\s+/g, ' ').trim()).sort();
@@ -183,6 +200,11 @@ test("each broker goes on with the other's groups", async () => {
     onTestFinished(() => broker.close());
     expect(await viewOf(broker)).toEqual(expected);
     expect(await new GroupRequests(broker, 'classic').heartbeat(classicMembers.get(former))).toBe(0);
+
+    for (const consumer of migrating.get(former) ?? []) {
+      consumer.group = new GroupRequests(broker, consumer.group.groupId);
+      expect(await consumer.sync()).toMatchObject({ errorCode: 0, partitions: [0] });
+    }
 
     const modern = new GroupRequests(broker, 'modern');
     const waiting = await modern.beat('b', 3);

@@ -167,11 +167,7 @@ export const groupConsumer: Scenarios = {
     await group.leave([worker]);
     group.check('once it has none', await group.enter('a', [topic]), given(0));
     group.check('a classic member of another type', await group.join({}, 9), { errorCode: 23 });
-    stage.differs('a classic consumer', (await group.join(consumerOf(topic), 9)).errorCode, {
-      because: 'Klamm has no groups of mixed protocols',
-      kafka: 79,
-      klamm: 23,
-    });
+    group.check('a classic consumer', (await group.join(consumerOf(topic), 9)).errorCode, 79);
     await group.beat('a', -1);
     await group.lead();
     group.check('back again', await group.listed(), { groupType: 'classic' });

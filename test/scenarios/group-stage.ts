@@ -24,10 +24,9 @@ export class StagedGroup extends GroupRequests {
     return new StagedGroup(stage, await stage.topic({}, partitionCount)).ready();
   }
 
-  /** Has Kafka compute each target at once, as Klamm does. */
+  /** Has Kafka compute each target at once, as Klamm does by default. */
   static async forConsumers(stage: Stage, partitionCount = 1) {
     const group = await StagedGroup.on(stage, partitionCount);
-    if (stage.kind === 'klamm') return group;
     const configs = [{ name: 'consumer.assignment.interval.ms', value: '0' }];
     const resources = [{ resourceType: GROUP_RESOURCE, resourceName: group.groupId, configs }];
     await stage.send(IncrementalAlterConfigs, 1, { resources });
@@ -45,6 +44,11 @@ export class StagedGroup extends GroupRequests {
       const described = await this.describe();
       return described.members.length === memberCount && described.groupState === groupState;
     });
+  }
+
+  /** For an id that the broker has made up. */
+  name(memberId: string, name: string) {
+    this.#names.set(memberId, name);
   }
 
   note(label: string, response: unknown) {

@@ -7,6 +7,7 @@ import { fetch } from './fetch.ts';
 import { fetchSessions } from './fetch-sessions.ts';
 import { groupClassic } from './group-classic.ts';
 import { groupConsumer } from './group-consumer.ts';
+import { groupMigration } from './group-migration.ts';
 import { groupOffsets } from './group-offsets.ts';
 import type { Scenarios } from './harness/stage.ts';
 import { histories } from './histories.ts';
@@ -35,6 +36,7 @@ export const GROUPS: Record<string, Scenarios> = {
   'fetch-sessions': fetchSessions,
   'group-classic': groupClassic,
   'group-consumer': groupConsumer,
+  'group-migration': groupMigration,
   'group-offsets': groupOffsets,
   histories,
   'leader-epochs': leaderEpochs,

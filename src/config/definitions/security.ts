@@ -1,4 +1,4 @@
-import { ANY_ITEMS, atLeast, type ConfigRow, oneOf, type Rule, splitList } from '../definition.ts';
+import { ANY_ITEMS, atLeast, type ConfigRow, inAnyCase, oneOf, type Rule, splitList } from '../definition.ts';
 
 export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
 export type Mechanism = (typeof MECHANISMS)[number];
@@ -6,12 +6,6 @@ export type Mechanism = (typeof MECHANISMS)[number];
 const STANDARD_AUTHORIZER = 'org.apache.kafka.metadata.authorizer.StandardAuthorizer';
 /** Kafka's authorizers for ZooKeeper. They judged by the same rules, so their names turn ACLs on too. */
 export const OLD_AUTHORIZERS = ['kafka.security.authorizer.AclAuthorizer', 'kafka.security.auth.SimpleAclAuthorizer'];
-
-function inAnyCase(...choices: string[]): Rule {
-  const rule = oneOf(...choices);
-  const canonical = (text: string): string => choices.find((each) => each.toLowerCase() === text.toLowerCase()) ?? text;
-  return { ...rule, rejection: (name, value) => rule.rejection(name, canonical(String(value))) };
-}
 
 const STORE_TYPE = inAnyCase('PEM', 'PKCS12', 'JKS', 'JCEKS');
 

@@ -20,8 +20,13 @@ export function readGroupConfig(layers: ConfigLayers) {
       'segment.bytes': String(number('offsets.topic.segment.bytes')),
     },
   };
+  const policy = String(brokerValue('group.consumer.migration.policy', layers)).toLowerCase();
   return {
     topic,
+    migration: {
+      mayUpgrade: policy === 'bidirectional' || policy === 'upgrade',
+      mayDowngrade: policy === 'bidirectional' || policy === 'downgrade',
+    },
     initialDelayMs: number('group.initial.rebalance.delay.ms'),
     minSessionMs: number('group.min.session.timeout.ms'),
     maxSessionMs: number('group.max.session.timeout.ms'),

@@ -45,7 +45,7 @@ export function describeConsumer(shard: GroupShard, groupId: string): ConsumerDe
     memberEpoch: current.epoch,
     assignment: named([...current.assigned.keys(), ...current.revoking.keys()]),
     targetAssignment: named(group.targetOf(id)),
-    memberType: MemberType[metadata.isClassic ? 'classic' : 'consumer'],
+    memberType: MemberType[metadata.classicMemberMetadata ? 'classic' : 'consumer'],
   }));
   const { state: groupState, epoch: groupEpoch, targetEpoch: assignmentEpoch, assignorName } = group;
   return { groupId, groupState, groupEpoch, assignmentEpoch, assignorName, members };

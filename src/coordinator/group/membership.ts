@@ -39,7 +39,8 @@ export interface Membership {
   tombstones(): Change[];
   /** Starts the timeouts of the members that were found in the log. */
   resume(): void;
-  stop(): void;
+  /** Requests that are waiting get `errorCode`, or NOT_COORDINATOR. */
+  stop(errorCode?: number): void;
 }
 
 export interface Group<M extends Membership = Membership> {

@@ -11,23 +11,13 @@ import type { CoordinatorRecord } from '../runtime/shard-log.ts';
 /** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is rejected. */
 const MAX_BATCH_BYTES = 64 * 1024 * 1024;
 
-const { classicMemberMetadata, ...memberFields } = layouts.ConsumerGroupMemberMetadataValue.fields;
-
-/**
- * A tagged struct opens with 0 if it is null, and otherwise with 1. Klamm needs only that byte of the classic metadata.
- */
-const MemberValue = {
-  ...layouts.ConsumerGroupMemberMetadataValue,
-  fields: { ...memberFields, isClassic: { type: 'bool', tag: classicMemberMetadata.tag, default: true } },
-} as const;
-
 const KINDS = {
   offset: [layouts.OffsetCommitKey, layouts.OffsetCommitValue],
   classic: [layouts.GroupMetadataKey, layouts.GroupMetadataValue],
   epoch: [layouts.ConsumerGroupMetadataKey, layouts.ConsumerGroupMetadataValue],
   /** Only Kafka 4.0 wrote these, but a deleted group must leave none behind. */
   topics: [layouts.ConsumerGroupPartitionMetadataKey, layouts.ConsumerGroupPartitionMetadataValue],
-  member: [layouts.ConsumerGroupMemberMetadataKey, MemberValue],
+  member: [layouts.ConsumerGroupMemberMetadataKey, layouts.ConsumerGroupMemberMetadataValue],
   targetEpoch: [layouts.ConsumerGroupTargetAssignmentMetadataKey, layouts.ConsumerGroupTargetAssignmentMetadataValue],
   target: [layouts.ConsumerGroupTargetAssignmentMemberKey, layouts.ConsumerGroupTargetAssignmentMemberValue],
   currentAssignment: [

@@ -9,6 +9,7 @@ import type { Shard } from '../runtime/runtime.ts';
 import type { CoordinatorRecord, ShardLog } from '../runtime/shard-log.ts';
 import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
+import { ForeignGroups } from './foreign-groups.ts';
 import { type Group, type GroupContext, GroupDeadline, type OwningShard } from './membership.ts';
 import { GroupOffsets, type Slot } from './offsets.ts';
 import {
@@ -17,7 +18,6 @@ import {
   encodeChanges,
   type GroupRecord,
   isShareRecord,
-  readForeignKey,
   readGroupRecord,
   type ShareRecord,
 } from './records.ts';
@@ -42,8 +42,7 @@ export class GroupShard implements Shard, OwningShard {
   readonly groups = new Map<string, AnyGroup>();
   /** The offsets of open transactions, by producer id. */
   readonly #openTransactions = new Map<number, Map<Slot, GroupOffsets>>();
-  /** For each foreign group, these are the types of record whose latest record is no tombstone. */
-  readonly #foreignTypes = new Map<string, Set<number>>();
+  readonly #foreign = new ForeignGroups();
   #isLoading = true;
   #hasWarned = false;
 
@@ -55,6 +54,7 @@ export class GroupShard implements Shard, OwningShard {
   onLoaded(): void {
     this.#isLoading = false;
     for (const { membership } of this.groups.values()) membership.resume();
+    for (const notice of this.#foreign.notices()) this.context.machine.logger.warn(notice);
     this.#removeUndone();
     // A topic may have been deleted just before a crash, or while this shard was loading.
     if (this.context.retentionMs() !== undefined) this.removeOrphaned();
@@ -123,7 +123,7 @@ export class GroupShard implements Shard, OwningShard {
   #ensure(id: string): AnyGroup {
     let group = this.groups.get(id);
     if (!group) {
-      const isForeign = (): boolean => this.#foreignTypes.has(id);
+      const isForeign = (): boolean => this.#foreign.has(id);
       group = { id, offsets: new GroupOffsets(), membership: new ClassicGroup(id, this), isForeign };
       this.groups.set(id, group);
       this.context.groupCount++;
@@ -140,7 +140,7 @@ export class GroupShard implements Shard, OwningShard {
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
-    void this.log.append(records, transaction);
+    void this.log.append(this.#foreign.withTombstones(changes, records), transaction);
   }
 
   writeInParts(changes: readonly Change[]): void {
@@ -181,7 +181,7 @@ export class GroupShard implements Shard, OwningShard {
   #read({ key, value, offset }: FoldedRecord): GroupRecord | undefined {
     try {
       const record = key ? readGroupRecord(key, value) : undefined;
-      if (key && !record) this.#applyForeign(readForeignKey(key), value !== null);
+      if (key && !record) this.#foreign.apply(key, value !== null);
       return record;
     } catch (error) {
       const message = `${this.log.partition.name}: skipping records that cannot be read, the first at offset ${offset}.`;
@@ -189,12 +189,6 @@ export class GroupShard implements Shard, OwningShard {
       this.#hasWarned = true;
       return undefined;
     }
-  }
-
-  #applyForeign({ type, groupId }: ReturnType<typeof readForeignKey>, isLive: boolean): void {
-    const types = this.#foreignTypes.get(groupId) ?? new Set();
-    if (isLive) this.#foreignTypes.set(groupId, types.add(type));
-    else if (types.delete(type) && types.size === 0) this.#foreignTypes.delete(groupId);
   }
 
   #applyOffset({ key, value }: GroupRecord & { kind: 'offset' }, recordOffset: number, producerId?: number): void {
@@ -219,6 +213,10 @@ export class GroupShard implements Shard, OwningShard {
     if (!value) this.#disband(key.group, 'classic');
     // A running classic group is ahead of its record, which is only a checkpoint.
     else if (this.#isLoading) this.#replace(key.group, new ClassicGroup(key.group, this, value));
+    // Only a downgrade stores members that no classic group has yet.
+    else if (value.members.length > 0 && (this.groups.get(key.group)?.membership.isEmpty ?? true)) {
+      this.#replace(key.group, new ClassicGroup(key.group, this, value)).resume();
+    }
   }
 
   /** After compaction any of a group's records may come first, and a tombstone may find nothing to delete. */
@@ -240,7 +238,8 @@ export class GroupShard implements Shard, OwningShard {
 
   #replace<M extends AnyGroup['membership']>(groupId: string, membership: M): M {
     const group = this.#ensure(groupId);
-    group.membership.stop();
+    // The classic members whose requests are waiting have a place in the group that follows.
+    group.membership.stop(ErrorCode.REBALANCE_IN_PROGRESS);
     group.membership = membership;
     return membership;
   }

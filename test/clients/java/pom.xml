@@ -7,7 +7,8 @@
   <packaging>pom</packaging>
 
   <properties>
-    <kafka.version>4.3.2</kafka.version>
+    <kafka.version>4.4.0</kafka.version>
+    <mirror.version>4.3.2</mirror.version>
   </properties>
 
   <dependencies>
@@ -19,12 +20,12 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror</artifactId>
-      <version>${kafka.version}</version>
+      <version>${mirror.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-mirror-client</artifactId>
-      <version>${kafka.version}</version>
+      <version>${mirror.version}</version>
     </dependency>
     <dependency>
       <groupId>org.rocksdb</groupId>

@@ -15,6 +15,7 @@ import {
 import type { Change, ValueOf } from '../records.ts';
 import {
   type ClassicMember,
+  chooseProtocol,
   DelayedRequest,
   type JoinParameters,
   type JoinResult,
@@ -90,12 +91,14 @@ export class ClassicGroup implements Membership {
 
   resume(): void {
     for (const member of this.members.all) this.renew(member);
-    if (this.members.size > this.shard.context.config.maxClassicMembers) this.rebalance();
+    // A consumer group that becomes classic with partitions to assign is stored without a leader.
+    const isLeaderless = !this.isEmpty && !this.leader;
+    if (isLeaderless || this.members.size > this.shard.context.config.maxClassicMembers) this.rebalance();
   }
 
-  stop(): void {
+  stop(errorCode: number = ErrorCode.NOT_COORDINATOR): void {
     this.#deadline.clear();
-    for (const member of this.members.all) this.members.remove(member, ErrorCode.NOT_COORDINATOR);
+    for (const member of this.members.all) this.members.remove(member, errorCode);
     for (const memberId of this.members.pending.keys()) this.members.removePending(memberId);
   }
 
@@ -195,7 +198,7 @@ export class ClassicGroup implements Membership {
     if (members.size > 0 && !this.leader) return;
 
     this.generationId++;
-    this.protocolName = members.chooseProtocol();
+    this.protocolName = chooseProtocol(members.all);
     this.#enter(this.leader ? 'CompletingRebalance' : 'Empty');
     // If this fails, a restart finds the old members, whose sessions then end.
     if (this.isEmpty) this.store();

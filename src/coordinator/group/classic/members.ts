@@ -19,6 +19,18 @@ export interface JoinParameters extends Caller {
   protocols: ReadonlyMap<string, Buffer>;
 }
 
+export interface Join {
+  groupId: string;
+  memberId: string;
+  groupInstanceId: string | null;
+  protocolType: string;
+  parameters: JoinParameters;
+  version: number;
+}
+
+/** From this version of JoinGroup, a new member is told its id and must join again with it. */
+export const ID_REQUIRED_FROM = 4;
+
 /** A request that waits for the rest of the group. */
 export class DelayedRequest<Response extends { errorCode?: number | undefined }> {
   #resolve: ((response: Response | { errorCode: number }) => void) | undefined;
@@ -75,7 +87,7 @@ export function topicsIn(metadata: Buffer): string[] | undefined {
 type StoredMember = ValueOf<'classic'>['members'][number];
 
 export function storedMember(
-  { id, instanceId, parameters, assignment }: ClassicMember,
+  { id, instanceId, parameters, assignment }: Pick<ClassicMember, 'id' | 'instanceId' | 'parameters' | 'assignment'>,
   subscription: Buffer,
 ): StoredMember {
   const { clientId, clientHost, rebalanceTimeoutMs: rebalanceTimeout, sessionTimeoutMs: sessionTimeout } = parameters;
@@ -161,19 +173,20 @@ export class Members {
     this.pending.get(memberId)?.end();
     return this.pending.delete(memberId);
   }
+}
 
-  /** Returns the protocols among `names` that every member supports. */
-  common(names: Iterable<string>): string[] {
-    const members = this.all;
-    return [...names].filter((name) => members.every(({ parameters }) => parameters.protocols.has(name)));
-  }
+type Joined = readonly Pick<ClassicMember, 'parameters'>[];
 
-  /** Each member votes for the first protocol on its list that all members support. */
-  chooseProtocol(): string | null {
-    const lists = this.all.map(({ parameters }) => [...parameters.protocols.keys()]);
-    const common = this.common(lists[0] ?? []);
-    return mostVoted(lists.map((names) => names.find((name) => common.includes(name)))) ?? null;
-  }
+/** Returns the protocols among `names` that every member supports. */
+export function commonProtocols(members: Joined, names: Iterable<string>): string[] {
+  return [...names].filter((name) => members.every(({ parameters }) => parameters.protocols.has(name)));
+}
+
+/** Each member votes for the first protocol on its list that all members support. */
+export function chooseProtocol(members: Joined): string | null {
+  const lists = members.map(({ parameters }) => [...parameters.protocols.keys()]);
+  const common = commonProtocols(members, lists[0] ?? []);
+  return mostVoted(lists.map((names) => names.find((name) => common.includes(name)))) ?? null;
 }
 
 function rejectWaiting(member: ClassicMember, errorCode: number): void {

@@ -1,19 +1,27 @@
-// What JoinGroup, SyncGroup, Heartbeat and LeaveGroup do to a classic group.
+// What JoinGroup, SyncGroup, Heartbeat and LeaveGroup do to a classic group. Those for a consumer group are passed on.
 
 import type { Random } from '../../../platform/random.ts';
 import type { RequestOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { Heartbeat } from '../../../protocol/messages/heartbeat.ts';
 import type { SyncGroup } from '../../../protocol/messages/sync-group.ts';
+import type { ConsumerGroup, ConsumerMember } from '../consumer/group.ts';
+import { hasSameKeys } from '../consumer/partitions.ts';
 import { expectGroupId, expectRoomForMember, rejectionOf, Session, unknownMember } from '../membership.ts';
+import { heartbeatInConsumerGroup, joinConsumerGroup, syncConsumerGroup } from '../migration/classic-members.ts';
 import type { GroupShard } from '../shard.ts';
 import type { ClassicGroup } from './group.ts';
 import {
   type ClassicMember,
+  chooseProtocol,
+  commonProtocols,
   hasSameProtocols,
+  ID_REQUIRED_FROM,
+  type Join,
   type JoinParameters,
   type JoinResult,
   type SyncResult,
+  topicsIn,
 } from './members.ts';
 
 const MAX_PENDING_MEMBERS = 10_000;
@@ -22,23 +30,15 @@ const MAX_METADATA_BYTES = 16 * 1024 * 1024;
 const MAX_ID_PREFIX_BYTES = 1024;
 /** A newcomer whose client has given up must not stay for a rebalance timeout that may be days long. */
 const NEW_MEMBER_TIMEOUT_MS = 5 * 60_000;
-const ID_REQUIRED_FROM = 4;
 const SKIP_ASSIGNMENT_FROM = 9;
-
-export interface Join {
-  groupId: string;
-  memberId: string;
-  groupInstanceId: string | null;
-  protocolType: string;
-  parameters: JoinParameters;
-  version: number;
-}
 
 type JoinResponse = JoinResult | Promise<JoinResult>;
 
 export function join(shard: GroupShard, request: Join): JoinResponse {
   const { memberId, groupInstanceId, parameters } = request;
   checkAlone(shard, request);
+  const mixed = consumerGroupIn(shard, request.groupId);
+  if (mixed) return joinConsumerGroup(mixed, request);
   const group = groupFor(shard, request);
   if (!group) return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL, memberId };
   const { members } = group;
@@ -50,7 +50,7 @@ export function join(shard: GroupShard, request: Join): JoinResponse {
     return { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED, memberId: '' };
   }
   const isSameType = group.isEmpty ? request.protocolType !== '' : request.protocolType === group.protocolType;
-  if (!isSameType || members.common(parameters.protocols.keys()).length === 0) {
+  if (!isSameType || commonProtocols(members.all, parameters.protocols.keys()).length === 0) {
     return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL, memberId };
   }
   if (memberId === '') return known ? takeOver(group, known, request) : joinWithoutId(group, request);
@@ -71,11 +71,17 @@ function checkAlone(shard: GroupShard, { groupId, parameters }: Join): void {
   }
 }
 
-/** Returns undefined if the group is a share group, or has members under the consumer protocol. */
+/** An empty consumer group is left out, since it gives way to the first classic member. */
+function consumerGroupIn(shard: GroupShard, groupId: string): ConsumerGroup | undefined {
+  const membership = shard.groups.get(groupId)?.membership;
+  return membership?.type === 'consumer' && !membership.isEmpty ? membership : undefined;
+}
+
+/** Returns undefined if the group is a share group. */
 function groupFor(shard: GroupShard, { groupId, memberId }: Join): ClassicGroup | undefined {
   const before = shard.groups.get(groupId)?.membership;
   if (before?.type === 'classic') return before;
-  if (before && (before.type === 'share' || !before.isEmpty)) return undefined;
+  if (before?.type === 'share') return undefined;
   if (memberId !== '') throw unknownMember(groupId, memberId);
   if (before) shard.write(before.tombstones());
   const { membership } = shard.open(groupId);
@@ -133,10 +139,13 @@ function rejoin(group: ClassicGroup, member: ClassicMember, parameters: JoinPara
 /** A static member has restarted. If the group can go on as it is, there is no rebalance. */
 function takeOver(group: ClassicGroup, member: ClassicMember, { parameters, version }: Join): JoinResponse {
   const formerLeaderId = group.leader?.id;
+  const formerTopics = subscribedTopicsOf(group, member);
   group.members.rename(member, newMemberId(member.instanceId ?? '', group.shard.context.machine.random));
   member.parameters = parameters;
   group.renew(member);
-  if (group.state !== 'Stable' || group.members.chooseProtocol() !== group.protocolName) {
+  // Only the leader can give the member the partitions of a topic that it has added.
+  const hasSameTopics = hasSameKeys(formerTopics, subscribedTopicsOf(group, member));
+  if (group.state !== 'Stable' || chooseProtocol(group.members.all) !== group.protocolName || !hasSameTopics) {
     return awaitGeneration(group, member);
   }
   const errorCode = group.store();
@@ -145,6 +154,10 @@ function takeOver(group: ClassicGroup, member: ClassicMember, { parameters, vers
   if (version >= SKIP_ASSIGNMENT_FROM) return { ...response, skipAssignment: member === group.leader };
   // An older client that knew itself the leader would compute an assignment, which a stable group ignores.
   return { ...response, leader: formerLeaderId, members: [] };
+}
+
+function subscribedTopicsOf(group: ClassicGroup, member: ClassicMember): Set<string> {
+  return new Set(group.protocolType === 'consumer' ? topicsIn(group.metadataOf(member)) : []);
 }
 
 function awaitGeneration(group: ClassicGroup, member: ClassicMember): JoinResponse {
@@ -170,8 +183,12 @@ export function sync(
   request: RequestOf<typeof SyncGroup>,
   shares: ReadonlyMap<string, Buffer>,
 ): SyncResult | Promise<SyncResult> {
+  const mixed = consumerGroupIn(shard, request.groupId);
+  if (mixed) return syncConsumerGroup(mixed, request);
   const group = groupOf(shard, request.groupId, request.memberId);
   const member = group.expectCurrent(request);
+  // A member that joined just before a downgrade was told its own first protocol, which need not be the group's.
+  if (!group.leader) return { errorCode: ErrorCode.REBALANCE_IN_PROGRESS };
   const { protocolType, protocolName } = group;
   if (
     (request.protocolType ?? protocolType) !== protocolType ||
@@ -190,6 +207,8 @@ export function sync(
 
 /** Returns an error code. */
 export function classicHeartbeat(shard: GroupShard, request: RequestOf<typeof Heartbeat>): number {
+  const mixed = consumerGroupIn(shard, request.groupId);
+  if (mixed) return heartbeatInConsumerGroup(mixed, request);
   const group = groupOf(shard, request.groupId, request.memberId);
   group.renew(group.expectCurrent(request));
   return group.state === 'PreparingRebalance' ? ErrorCode.REBALANCE_IN_PROGRESS : ErrorCode.NONE;
@@ -198,20 +217,28 @@ export function classicHeartbeat(shard: GroupShard, request: RequestOf<typeof He
 /** An administrator names a static member by its instance id alone. */
 export function leave(shard: GroupShard, groupId: string, leavers: readonly Identity[]) {
   expectGroupId(groupId);
+  const mixed = consumerGroupIn(shard, groupId);
+  const leaving = new Set<ConsumerMember>();
   let shrunk: ClassicGroup | undefined;
   const responses = leavers.map(({ memberId, groupInstanceId }) => {
+    const instanceAlone = memberId === '' ? groupInstanceId : null;
     try {
-      const group = groupOf(shard, groupId, memberId);
-      if (!group.dropPending(memberId)) {
-        const named = memberId === '' ? group.members.withInstanceId(groupInstanceId) : undefined;
-        group.members.remove(named ?? group.members.expect(memberId, groupInstanceId));
-        shrunk = group;
+      if (mixed) {
+        leaving.add(mixed.withInstanceId(instanceAlone) ?? mixed.identify(memberId, groupInstanceId));
+      } else {
+        const group = groupOf(shard, groupId, memberId);
+        if (!group.dropPending(memberId)) {
+          const { members } = group;
+          members.remove(members.withInstanceId(instanceAlone) ?? members.expect(memberId, groupInstanceId));
+          shrunk = group;
+        }
       }
       return { memberId, groupInstanceId, errorCode: ErrorCode.NONE };
     } catch (error) {
       return { memberId, groupInstanceId, errorCode: rejectionOf(error).errorCode };
     }
   });
+  mixed?.remove(leaving);
   shrunk?.rebalance();
   return responses;
 }

@@ -9,6 +9,7 @@ import {
   Session,
   unknownMember,
 } from '../membership.ts';
+import { downgrade } from '../migration/downgrade.ts';
 import type { Change, ConsumerRecord, ValueOf } from '../records.ts';
 import { type CurrentAssignment, currentAssignmentOf, MemberState, NO_ASSIGNMENT } from './current-assignment.ts';
 import { keyOf, keysOf, type PartitionKey } from './partitions.ts';
@@ -29,7 +30,7 @@ export const BLANK_METADATA: MemberMetadata = {
   subscribedTopicRegex: '',
   rebalanceTimeoutMs: -1,
   serverAssignor: null,
-  isClassic: false,
+  classicMemberMetadata: null,
 };
 
 export interface ConsumerMember {
@@ -39,9 +40,20 @@ export interface ConsumerMember {
   readonly session: Session;
   /** The member must give up its revoked partitions by this deadline. */
   readonly revocation: GroupDeadline;
+  /** A classic member that has been told to join must do so by this deadline, and one that has joined must sync. */
+  readonly nextRequest: GroupDeadline;
 }
 
-/** A group under the consumer protocol. Apart from its timeouts, it changes only through `apply`. */
+export function isClassic({ metadata }: Pick<ConsumerMember, 'metadata'>): boolean {
+  return metadata.classicMemberMetadata !== null;
+}
+
+function staleEpoch(member: ConsumerMember, isToldWhy: boolean): ApiError {
+  const errorCode = isToldWhy && !isClassic(member) ? ErrorCode.STALE_MEMBER_EPOCH : ErrorCode.ILLEGAL_GENERATION;
+  return new ApiError(errorCode, `Member ${member.id} is in epoch ${member.current.epoch}.`);
+}
+
+/** A group under the consumer protocol, which may have classic members too. Only `apply` and timeouts change it. */
 export class ConsumerGroup implements Membership {
   readonly type = 'consumer';
   readonly protocolType = 'consumer';
@@ -79,8 +91,11 @@ export class ConsumerGroup implements Membership {
   }
 
   get assignorName(): string {
+    return this.assignorFor([...this.members.values()].map(({ metadata }) => metadata.serverAssignor));
+  }
+
+  assignorFor(wishes: readonly (string | null)[]): string {
     const { assignors } = this.shard.context.config;
-    const wishes = [...this.members.values()].map(({ metadata }) => metadata.serverAssignor);
     // A tie goes by the config's order, since the members' order can change in a replay.
     const votes = assignors.flatMap((name) => wishes.filter((wish) => wish === name));
     return mostVoted(votes) ?? assignors[0] ?? 'uniform';
@@ -102,6 +117,27 @@ export class ConsumerGroup implements Membership {
     const member = this.members.get(memberId);
     if (!member) throw unknownMember(this.id, memberId);
     return member;
+  }
+
+  withInstanceId(instanceId: string | null): ConsumerMember | undefined {
+    if (instanceId === null) return undefined;
+    return [...this.members.values()].find(({ metadata }) => metadata.instanceId === instanceId);
+  }
+
+  /** Returns the member that a request comes from, or throws an ApiError. */
+  identify(memberId: string, instanceId: string | null): ConsumerMember {
+    if (instanceId === null || this.members.get(memberId)?.metadata.instanceId === instanceId)
+      return this.expect(memberId);
+    const holder = this.withInstanceId(instanceId);
+    if (!holder) throw new ApiError(ErrorCode.UNKNOWN_MEMBER_ID, `No member has the instance id ${instanceId}.`);
+    throw new ApiError(ErrorCode.FENCED_INSTANCE_ID, `The instance ${instanceId} has joined again as ${holder.id}.`);
+  }
+
+  isSupportedByAllClassic(protocolName: string): boolean {
+    return [...this.members.values()].every(
+      ({ metadata }) =>
+        metadata.classicMemberMetadata?.supportedProtocols.some(({ name }) => name === protocolName) ?? true,
+    );
   }
 
   apply({ kind, key, value }: ConsumerRecord): void {
@@ -126,6 +162,7 @@ export class ConsumerGroup implements Membership {
       current: NO_ASSIGNMENT,
       session: new Session(context, () => this.#evict(id, 'its session has timed out')),
       revocation: new GroupDeadline(context, () => this.#evict(id, 'it has not given up its partitions in time')),
+      nextRequest: new GroupDeadline(context, () => this.#evict(id, 'it has not joined or synced in time')),
     };
     this.members.set(id, member);
     return member;
@@ -135,6 +172,7 @@ export class ConsumerGroup implements Membership {
     const member = this.members.get(id);
     this.#hold(member, NO_ASSIGNMENT);
     member?.session.end();
+    member?.nextRequest.clear();
     this.members.delete(id);
   }
 
@@ -154,25 +192,49 @@ export class ConsumerGroup implements Membership {
   }
 
   /** Starts the member's session anew, and its revocation deadline if that is not running. */
-  renew({ session, revocation, current, metadata }: ConsumerMember): void {
-    session.set(this.shard.context.settingsOf(this.id).consumer.sessionMs);
+  renew({ session, revocation, nextRequest, current, metadata }: ConsumerMember): void {
+    const classic = metadata.classicMemberMetadata;
+    session.set(classic?.sessionTimeoutMs ?? this.shard.context.settingsOf(this.id).consumer.sessionMs);
+    if (!classic) nextRequest.clear();
     if (current.revoking.size > 0 && !revocation.isSet) revocation.set(metadata.rebalanceTimeoutMs);
   }
 
   #evict(memberId: string, reason: string): void {
-    this.remove(memberId);
+    this.remove(new Set([this.expect(memberId)]));
     this.shard.context.machine.logger.info(`Removed ${memberId} from the group ${this.id}: ${reason}.`);
   }
 
-  remove(memberId: string): void {
-    const changes = [...this.memberTombstones(memberId), this.nextEpoch()];
+  remove(leavers: ReadonlySet<ConsumerMember>): void {
+    if (leavers.size === 0) return;
+    const staying = [...this.members.values()].filter((member) => !leavers.has(member));
+    if (this.mayDowngradeTo(staying) && this.downgrade(staying, true)) return;
+    const changes = [...[...leavers].flatMap(({ id }) => this.memberTombstones(id)), this.nextEpoch()];
     // After the last member, no heartbeat will come to bring the target up to date.
     const emptyTarget: Change = {
       kind: 'targetEpoch',
       key: { groupId: this.id },
       value: { assignmentEpoch: this.epoch + 1 },
     };
-    this.shard.write(this.members.size === 1 ? [...changes, emptyTarget] : changes);
+    this.shard.write(staying.length === 0 ? [...changes, emptyTarget] : changes);
+  }
+
+  mayDowngradeTo(members: readonly Pick<ConsumerMember, 'metadata'>[]): boolean {
+    const { migration, maxClassicMembers } = this.shard.context.config;
+    return (
+      migration.mayDowngrade && members.length > 0 && members.length <= maxClassicMembers && members.every(isClassic)
+    );
+  }
+
+  /** Returns whether a classic group of these members has taken this group's place. */
+  downgrade(members: readonly ConsumerMember[], mustRebalance: boolean): boolean {
+    const tombstones = [...[...this.members.keys()].flatMap((id) => this.memberTombstones(id)), ...this.tombstones()];
+    return downgrade(this.shard, {
+      groupId: this.id,
+      generation: this.targetEpoch,
+      members,
+      tombstones,
+      mustRebalance,
+    });
   }
 
   /** The record has no hash of the topics, which makes Kafka check them when it loads the group. */
@@ -205,8 +267,9 @@ export class ConsumerGroup implements Membership {
     const { memberId, groupInstanceId, generationId: epoch, version } = committer;
     const isAnonymous = epoch === -1 && memberId === '' && groupInstanceId === null;
     if ((epoch < 0 && this.isEmpty) || (isAnonymous && version === undefined)) return;
-    const { current } = this.expect(memberId);
-    if (version !== undefined && version < MEMBER_EPOCH_FROM) {
+    const member = this.expect(memberId);
+    const { current } = member;
+    if (version !== undefined && version < MEMBER_EPOCH_FROM && !isClassic(member)) {
       const message = `Members of this group must use version ${MEMBER_EPOCH_FROM} of OffsetCommit, or a later one.`;
       throw new ApiError(ErrorCode.UNSUPPORTED_VERSION, message);
     }
@@ -215,15 +278,13 @@ export class ConsumerGroup implements Membership {
     const heldSince = (key: PartitionKey) => current.assigned.get(key) ?? current.revoking.get(key) ?? Infinity;
     const hasHeldAll = partitions.every(({ topicId, partition }) => heldSince(keyOf(topicId, partition)) <= epoch);
     if (epoch < current.epoch && hasHeldAll) return;
-    const errorCode = committer.isToldWhy ? ErrorCode.STALE_MEMBER_EPOCH : ErrorCode.ILLEGAL_GENERATION;
-    throw new ApiError(errorCode, `Member ${memberId} is in epoch ${current.epoch}.`);
+    throw staleEpoch(member, committer.isToldWhy);
   }
 
   validateOffsetFetch(memberId: string | null, epoch: number): void {
     if (memberId === null && epoch < 0) return;
-    const { current } = this.expect(memberId ?? '');
-    if (epoch === current.epoch) return;
-    throw new ApiError(ErrorCode.STALE_MEMBER_EPOCH, `Member ${memberId} is in epoch ${current.epoch}.`);
+    const member = this.expect(memberId ?? '');
+    if (epoch !== member.current.epoch) throw staleEpoch(member, true);
   }
 
   resume(): void {

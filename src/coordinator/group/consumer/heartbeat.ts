@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { MetadataImage } from '../../../metadata/image.ts';
 import type { Call } from '../../../network/request-handler.ts';
 import { assert } from '../../../platform/errors.ts';
@@ -6,14 +5,22 @@ import { randomUuid } from '../../../platform/uuid.ts';
 import type { RequestOf, ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { ConsumerGroupHeartbeat } from '../../../protocol/messages/consumer-group-heartbeat.ts';
-import { type Caller, callerOf, expectRoomForMember, type GroupContext } from '../membership.ts';
-import type { Change } from '../records.ts';
+import { type Caller, callerOf, type GroupContext } from '../membership.ts';
+import { upgradeRecords } from '../migration/upgrade.ts';
 import type { GroupShard } from '../shard.ts';
 import { notAConsumerGroup } from '../share/group.ts';
-import { type CurrentAssignment, NONE, reconcile, storedAssignment } from './current-assignment.ts';
-import { BLANK_METADATA, type ConsumerGroup, type ConsumerMember, FIRST_EPOCH, type MemberMetadata } from './group.ts';
+import { NONE } from './current-assignment.ts';
+import {
+  BLANK_METADATA,
+  type ConsumerGroup,
+  type ConsumerMember,
+  FIRST_EPOCH,
+  isClassic,
+  type MemberMetadata,
+} from './group.ts';
+import { admit, currentAssignmentRecord, expectRoomBeside, metadataChanges, stepTowardsTarget } from './members.ts';
 import { byTopic, hasSameKeys, keysOf, type PartitionKey } from './partitions.ts';
-import { checkPattern, refreshTarget, targetRecord } from './target-assignment.ts';
+import { checkPattern, refreshTarget } from './target-assignment.ts';
 
 type Response = ResponseOf<typeof ConsumerGroupHeartbeat>;
 
@@ -35,21 +42,16 @@ export function consumerHeartbeat(shard: GroupShard, request: HeartbeatRequest, 
   const group = groupFor(shard, request);
   if (memberEpoch < 0) return leave(group, request);
   const reported = topicPartitions ? new Set(keysOf(topicPartitions)) : undefined;
-  const member = memberEpoch === Epoch.joining ? join(group, request, caller) : identify(group, request);
+  const member =
+    memberEpoch === Epoch.joining ? join(group, request, caller) : group.identify(request.memberId, request.instanceId);
   if (memberEpoch !== Epoch.joining) checkEpoch(member, memberEpoch, reported);
   group.renew(member);
   shard.write(metadataChanges(group, member.id, member.metadata, metadataAfter(member.metadata, request, caller)));
   refreshTarget(group, call.rights);
 
   const before = member.current;
-  const isHeld = (key: PartitionKey): boolean => group.isHeld(key);
-  const after = reconcile(before, {
-    epoch: group.targetEpoch,
-    partitions: group.targetOf(member.id),
-    reported,
-    isHeld,
-  });
-  if (after !== before) shard.write([currentAssignmentRecord(group, member.id, after)]);
+  stepTowardsTarget(group, member, reported);
+  const after = member.current;
   group.renew(member);
 
   // A member that sends every field is either new or has lost a response.
@@ -64,33 +66,27 @@ export function consumerHeartbeat(shard: GroupShard, request: HeartbeatRequest, 
   };
 }
 
-function groupFor(shard: GroupShard, { groupId, memberEpoch }: HeartbeatRequest): ConsumerGroup {
+function groupFor(shard: GroupShard, { groupId, memberEpoch, instanceId }: HeartbeatRequest): ConsumerGroup {
   const before = shard.groups.get(groupId)?.membership;
   if (before?.type === 'consumer') return before;
   if (before?.type === 'share') throw notAConsumerGroup(groupId);
-  if (memberEpoch !== Epoch.joining || before?.isEmpty === false) {
-    const advice = 'A group can change its protocol only while it has no members.';
-    const message = before ? `Group ${groupId} is not a consumer group. ${advice}` : `Group ${groupId} not found.`;
+  if (memberEpoch !== Epoch.joining) {
+    const message = `Group ${groupId} ${before ? 'is not a consumer group' : 'not found'}.`;
     throw new ApiError(ErrorCode.GROUP_ID_NOT_FOUND, message);
   }
   shard.open(groupId);
-  shard.write([...(before?.tombstones() ?? []), { kind: 'epoch', key: { groupId }, value: { epoch: FIRST_EPOCH } }]);
+  if (before?.isEmpty === false) {
+    const changes = upgradeRecords(before);
+    // A group must not be upgraded for a member that is then turned away.
+    if (!before.members.withInstanceId(instanceId)) expectRoomBeside(before.members.size, groupId, shard.context);
+    shard.write(changes);
+  } else {
+    shard.write([...(before?.tombstones() ?? []), { kind: 'epoch', key: { groupId }, value: { epoch: FIRST_EPOCH } }]);
+  }
   const { membership } = shard.expect(groupId);
   assert(membership.type === 'consumer', 'the record of an epoch makes a consumer group');
+  membership.resume();
   return membership;
-}
-
-function withInstanceId(group: ConsumerGroup, instanceId: string | null): ConsumerMember | undefined {
-  if (instanceId === null) return undefined;
-  return [...group.members.values()].find(({ metadata }) => metadata.instanceId === instanceId);
-}
-
-function identify(group: ConsumerGroup, { memberId, instanceId }: HeartbeatRequest): ConsumerMember {
-  if (instanceId === null || group.members.get(memberId)?.metadata.instanceId === instanceId)
-    return group.expect(memberId);
-  const holder = withInstanceId(group, instanceId);
-  if (!holder) throw new ApiError(ErrorCode.UNKNOWN_MEMBER_ID, `No member has the instance id ${instanceId}.`);
-  throw new ApiError(ErrorCode.FENCED_INSTANCE_ID, `The instance ${instanceId} has joined again as ${holder.id}.`);
 }
 
 /** A member may be one response behind, as long as it reads only partitions that are still assigned to it. */
@@ -103,48 +99,26 @@ function checkEpoch({ id, current }: ConsumerMember, epoch: number, reported: Se
 }
 
 function join(group: ConsumerGroup, request: HeartbeatRequest, caller: Caller): ConsumerMember {
-  const { context } = group.shard;
-  const memberId = request.memberId || randomUuid(context.machine.random);
-  const former = withInstanceId(group, request.instanceId);
-  if (former && former.id !== memberId) {
-    takeOver(group, former, memberId);
-  } else if (!group.members.has(memberId)) {
-    const { maxConsumerMembers } = context.config;
-    if (group.members.size >= maxConsumerMembers) {
-      const message = `Group ${group.id} has ${maxConsumerMembers} members, which is group.consumer.max.size.`;
-      throw new ApiError(ErrorCode.GROUP_MAX_SIZE_REACHED, message);
-    }
-    expectRoomForMember(context);
-    group.shard.write(metadataChanges(group, memberId, BLANK_METADATA, metadataAfter(BLANK_METADATA, request, caller)));
-  }
-  return group.expect(memberId);
-}
-
-/** A static member has restarted, and goes on where it was. */
-function takeOver(group: ConsumerGroup, { id, metadata, current }: ConsumerMember, memberId: string): void {
-  if (current.epoch !== Epoch.away) {
-    const message = `The instance id ${metadata.instanceId} is in use by ${id}, until that leaves or its session ends.`;
+  const memberId = request.memberId || randomUuid(group.shard.context.machine.random);
+  const former = group.withInstanceId(request.instanceId);
+  // A static member of the classic protocol never says that it is going.
+  if (former && former.id !== memberId && former.current.epoch !== Epoch.away && !isClassic(former)) {
+    const message = `The instance id ${request.instanceId} is in use by ${former.id}, until that leaves or its session ends.`;
     throw new ApiError(ErrorCode.UNRELEASED_INSTANCE_ID, message);
   }
-  group.shard.write([
-    ...group.memberTombstones(id),
-    { kind: 'member', key: { groupId: group.id, memberId }, value: metadata },
-    targetRecord(group.id, memberId, group.targetOf(id)),
-    currentAssignmentRecord(group, memberId, { ...current, epoch: Epoch.joining, previousEpoch: Epoch.joining }),
-    // If the new id was a member already, its former target assignment now belongs to nobody.
-    ...(group.members.has(memberId) ? [group.nextEpoch()] : []),
-  ]);
+  return admit(group, memberId, metadataAfter(BLANK_METADATA, request, caller));
 }
 
 function leave(group: ConsumerGroup, request: HeartbeatRequest): Response {
-  const { id, current } = identify(group, request);
+  const member = group.identify(request.memberId, request.instanceId);
+  const { id, current } = member;
   if (request.memberEpoch === Epoch.away) {
     const assigned = new Map([...current.assigned.keys()].map((key) => [key, 0]));
     group.shard.write([
       currentAssignmentRecord(group, id, { ...current, epoch: Epoch.away, assigned, revoking: NONE }),
     ]);
   } else {
-    group.remove(id);
+    group.remove(new Set([member]));
   }
   return { memberId: id, memberEpoch: request.memberEpoch };
 }
@@ -159,28 +133,8 @@ function metadataAfter(before: MemberMetadata, request: HeartbeatRequest, caller
     subscribedTopicRegex: request.subscribedTopicRegex ?? before.subscribedTopicRegex,
     rebalanceTimeoutMs: request.rebalanceTimeoutMs === -1 ? before.rebalanceTimeoutMs : request.rebalanceTimeoutMs,
     serverAssignor: request.serverAssignor ?? before.serverAssignor,
-    isClassic: false,
+    classicMemberMetadata: null,
   };
-}
-
-function metadataChanges(
-  group: ConsumerGroup,
-  memberId: string,
-  before: MemberMetadata,
-  after: MemberMetadata,
-): Change[] {
-  if (isDeepStrictEqual(before, after)) return [];
-  const wishes = (metadata: MemberMetadata) => [
-    metadata.subscribedTopicNames,
-    metadata.subscribedTopicRegex,
-    metadata.serverAssignor,
-  ];
-  const record: Change = { kind: 'member', key: { groupId: group.id, memberId }, value: after };
-  return isDeepStrictEqual(wishes(before), wishes(after)) ? [record] : [record, group.nextEpoch()];
-}
-
-function currentAssignmentRecord(group: ConsumerGroup, memberId: string, current: CurrentAssignment): Change {
-  return { kind: 'currentAssignment', key: { groupId: group.id, memberId }, value: storedAssignment(current) };
 }
 
 /** Throws an ApiError if the request makes no sense in any group. */

@@ -13,15 +13,25 @@ import { byTopic, hasSameKeys } from './partitions.ts';
  * that the member whose heartbeat this is may describe.
  */
 export function refreshTarget(group: ConsumerGroup, rights: Rights | undefined): void {
+  refresh(group, rights, true);
+}
+
+/** A classic member has no pattern, and its rights must not decide what those of the other members match. */
+export function refreshTargetForClassic(group: ConsumerGroup): void {
+  const hasPatterns = [...group.members.values()].some(({ metadata }) => metadata.subscribedTopicRegex);
+  refresh(group, undefined, !hasPatterns);
+}
+
+function refresh(group: ConsumerGroup, rights: Rights | undefined, mayMatch: boolean): void {
   const { shard, id: groupId } = group;
   const { machine } = shard.context;
-  // Both versions only go up, so the sum changes whenever either does.
-  const topicsVersion = shard.context.topicsVersion + (rights?.version ?? 0);
-  const haveTopicsChanged = group.checkedTopicsVersion !== topicsVersion;
+  // Both versions only go up, so the sum changes whenever either does. Rights matter only to patterns.
+  const topicsVersion = () => shard.context.topicsVersion + (group.patterns.size > 0 ? (rights?.version ?? 0) : 0);
+  const haveTopicsChanged = mayMatch && group.checkedTopicsVersion !== topicsVersion();
   if (!haveTopicsChanged && group.epoch <= group.targetEpoch) return;
   const { assignmentIntervalMs } = shard.context.settingsOf(groupId).consumer;
   if (Math.abs(machine.clock.wallMs() - group.assignedAtMs) < assignmentIntervalMs) return;
-  shard.writeInParts(patternChanges(group, haveTopicsChanged, rights));
+  if (mayMatch) shard.writeInParts(patternChanges(group, haveTopicsChanged, rights));
 
   const assign = group.assignorName === 'range' ? assignRanges : assignUniformly;
   const changes = [...assign(subscribersOf(group))]
@@ -32,7 +42,7 @@ export function refreshTarget(group: ConsumerGroup, rights: Rights | undefined):
     const value = { assignmentEpoch: group.epoch, assignmentTimestamp: machine.clock.wallMs() };
     shard.writeInParts([...changes, { kind: 'targetEpoch', key: { groupId }, value }]);
   }
-  group.checkedTopicsVersion = topicsVersion;
+  group.checkedTopicsVersion = mayMatch ? topicsVersion() : -1;
 }
 
 export function targetRecord(groupId: string, memberId: string, target: Iterable<string>): Change {
