@@ -7,11 +7,12 @@ import { brokerDefinitionOf } from './definitions/broker.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
 import { OLD_AUTHORIZERS } from './definitions/security.ts';
 import { isLoopback } from './hosts.ts';
+import { translateSources } from './images/translate.ts';
 import type { Environment } from './jaas.ts';
 import { configsFromJaasFile } from './jaas-listeners.ts';
 import { clientEndpoints } from './listeners.ts';
 import { type ConfigLayers, staticLayers } from './precedence.ts';
-import { hideProvided, withoutProvided, withProvidedValues } from './provided-configs.ts';
+import { hideProvided, withoutProvided } from './provided-configs.ts';
 import { remoteConflicts } from './remote-config.ts';
 import {
   misplacedConfigs,
@@ -19,7 +20,7 @@ import {
   unenforceableConfigs,
   unenforceableJvmOptions,
 } from './security-checks.ts';
-import { type Assignment, type ConfigSources, readAssignments, spelling } from './sources.ts';
+import { type Assignment, type ConfigSources, spelling } from './sources.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 
 const ADVERTISED = 'advertised.listeners';
@@ -116,10 +117,12 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
  * Throws one error that names every bad value.
  */
 export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<string, string>; warnings: string[] } {
-  const { assignments, errors } = withProvidedValues(readAssignments(sources), sources.env);
+  const translation = translateSources(sources);
+  const { assignments, env, errors } = translation;
   const winners = new Map(assignments.map((assignment) => [assignment.key, assignment]));
   const given = (key: string): string => winners.get(key)?.value.trim() ?? '';
   const warnings = [
+    ...translation.warnings,
     ...repeatWarnings(assignments),
     ...noEffectWarnings([...winners.values()], deploymentWarnings(given)),
     ...clusterOnlyWarnings(given, [...winners.keys()]),
@@ -141,19 +144,21 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   const layers = staticLayers(configs);
   if (allValid(/listener|^sasl\.|^klamm\.(first|http\.tls)|^authorizer/)) {
     if (winners.get(ADVERTISED)?.source === 'image' && !isAdvertisable(layers)) configs.delete(ADVERTISED);
-    errors.push(...settleListeners(configs, layers, sources.env, warnings), ...openedByVariable(assignments, layers));
+    errors.push(...settleListeners(configs, layers, env, warnings), ...openedByVariable(assignments, layers));
   }
   if (allValid(/^(klamm\.)?log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
   errors.push(...unifyNodeId(configs), ...unsupportedDeployment(given));
-  errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(sources.env));
+  errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(env));
 
   if (errors.length === 0) return { settings: configs, warnings };
-  const lines = errors.map(({ configName, message }) => {
+  const located = errors.map(({ configName, message }) => {
     const { where, provided } = winners.get(configName) ?? {};
     return printable(where === undefined ? message : `${where}: ${withoutProvided(message, provided)}`);
   });
+  // Malformed listeners stop both the translation and the checks.
+  const lines = [...new Set(located)];
   const heading = lines.length > 1 ? [`${lines.length} configs cannot be used.`] : [];
   throw new KlammError('KLAMM_BAD_SETTING', [...heading, ...lines].join('\n  '));
 }
@@ -205,6 +210,9 @@ function deploymentWarnings(given: Given): Map<string, string> {
   if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {
     const advice = "Without log.dirs Klamm uses ./klamm-data. For Kafka's data, set log.dirs=/tmp/kafka-logs.";
     warnings.set('process.roles', `process.roles has no effect. ${advice}`);
+  }
+  if (isClustered(given) && given('klamm.cluster.id') !== '') {
+    warnings.set('klamm.cluster.id', 'This id has no effect. A cluster makes its own, and keeps it in etcd.');
   }
   if (given('process.roles') === 'broker') {
     warnings.set('process.roles', `process.roles=broker expects a separate controller, which is not used. ${alone}`);

@@ -51,7 +51,7 @@ function continues(text: string): boolean {
   return /[,\s]/.test(text.at(-2) ?? '') || !isWindowsPath(split(text));
 }
 
-function unescaped(text: string, where: string): string {
+export function unescaped(text: string, where: string): string {
   return text.replace(/\\(u[0-9a-fA-F]{4}|.)/gs, (_, code: string) => {
     if (code === 'u') {
       throw new KlammError('KLAMM_BAD_PROPERTIES', `${where}: \\u needs four hex digits. Write \\\\ for a backslash.`);

@@ -27,15 +27,6 @@ const AS_KLAMM: Readonly<Record<string, RegExp>> = {
   'ssl.protocol': /^TLS(v1\.3)?$/,
   'ssl.trustmanager.algorithm': /^PKIX$/,
 };
-/** Other images' start scripts turn these variables into configs, so their users need advice. */
-const IMAGE_ADVICE: readonly (readonly [RegExp, string])[] = [
-  [/^ssl\.(keystore|truststore)\.filename$/, "Give the file's whole path in KAFKA_SSL_$1_LOCATION."],
-  [/^ssl\.(keystore|truststore|key)\.credentials$/, 'Give the password itself in KAFKA_SSL_$1_PASSWORD.'],
-  [
-    /^client\.(users|passwords)$/,
-    'Use a SASL listener, with KAFKA_KLAMM_FIRST_USER_NAME and KAFKA_KLAMM_FIRST_USER_PASSWORD.',
-  ],
-];
 const JVM_SECURITY = /javax\.net\.ssl\.|jdk\.tls\./;
 const IGNORED_DYNAMIC = 'klamm.ignored.dynamic.configs';
 
@@ -49,18 +40,11 @@ function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boo
 
 function unknownRejection({ key, value, source }: Assignment): string | undefined {
   const spell = (name: string): string => spelling(source, name);
-  if (source === 'variable' && key.startsWith('cfg.')) {
-    return `Klamm does not read Bitnami's KAFKA_CFG_ variables. Name this one ${spell(key.slice('cfg.'.length))}.`;
-  }
   if (isKafkaOnly(key)) {
     if (!SECURITY_NAME.test(key.replace(LISTENER_PREFIX, ''))) return undefined;
     if (/\.class(\.name)?$/.test(key))
       return `${key} names Java code, which Klamm cannot run. Remove it to run without.`;
     return `${key} is a security config that Klamm does not enforce. Remove it to run without.`;
-  }
-  for (const [pattern, advice] of source === 'variable' ? IMAGE_ADVICE : []) {
-    const word = pattern.exec(key)?.[1];
-    if (word) return `Only another image's start script reads this. ${advice.replace('$1', word.toUpperCase())}`;
   }
   const isAboutSecurity =
     SECURITY_NAME.test(key) || /SASL_|SSL:\/\//i.test(value) || SECURITY_NAME.test(nearestBrokerConfig(key) ?? '');
@@ -123,7 +107,7 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
     if (name === 'super.users' || (name === 'allow.everyone.if.no.acl.found' && !/^true$/i.test(value))) {
       return authorizer ? undefined : 'every client may do everything, since authorizer.class.name is not set';
     }
-    if (name === 'klamm.first.user.name') {
+    if (name === 'klamm.first.user.name' || name === 'klamm.first.users') {
       const http = parseHttpAddress(String(brokerValue('klamm.http.listener', layers)));
       const asksForCertificates = listeners.some(({ tls }) => tls && tls.clientAuth !== 'none');
       const isAskedFor =

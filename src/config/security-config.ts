@@ -1,6 +1,7 @@
 import { ConfigError, toList, toNumber, toText, type Value } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
+import { FIRST_USERS, forEachMechanism, parseFirstUsers } from './first-users.ts';
 import { jaasOptions } from './jaas.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 
@@ -101,7 +102,10 @@ export function resolveSecurity(layers: ConfigLayers) {
   const allowsIfNoAcl = isOn('allow.everyone.if.no.acl.found');
   return {
     authorizer: text('authorizer.class.name') ? { superUsers, allowsIfNoAcl } : undefined,
-    firstUser: name !== undefined && password !== undefined ? { name, password } : undefined,
+    firstCredentials: [
+      ...parseFirstUsers(text(FIRST_USERS) ?? '{}').filter((each) => each.name !== name),
+      ...(name !== undefined && password !== undefined ? forEachMechanism(name, password) : []),
+    ],
     failureDelayMs: number('connection.failed.authentication.delay.ms'),
     authenticationTimeoutMs: number('klamm.authentication.timeout.ms'),
   } as const;

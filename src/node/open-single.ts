@@ -48,6 +48,7 @@ export async function openSingle(opening: Opening): Promise<{ claim: Claim; cont
   const claim = await claimDirectories(machine, {
     paths,
     nodeId,
+    newClusterId: settings.get('klamm.cluster.id'),
     admitMetadata: (directory, storedNodeId) => admission.admit(directory, storedNodeId),
     formatMetadata: (directory, directoryId) =>
       formatMetadata({ machine, directory, nodeId, directoryId }, settings.get('min.insync.replicas')),

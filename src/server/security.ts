@@ -31,11 +31,11 @@ export function createSecurity(config: BrokerConfig, access: AccessImage, machin
 
 /** Once there is any user, the configs count for nothing, so they cannot undo a change of password. */
 export async function createFirstUser({ config, controller, machine }: SecurityParts): Promise<void> {
-  const { firstUser } = config.security;
-  if (!firstUser || controller.image.access.users.size > 0) return;
-  const { name, password } = firstUser;
+  const { firstCredentials } = config.security;
+  if (firstCredentials.length === 0 || controller.image.access.users.size > 0) return;
   const upsertions = await Promise.all(
-    Object.values(SCRAM).map(async (scram) => {
+    firstCredentials.map(async ({ name, mechanism, password }) => {
+      const scram = SCRAM[mechanism];
       const salt = machine.random.bytes(SALT_BYTES);
       const saltedPassword = await saltPassword(scram, password, salt, MIN_ITERATIONS);
       return { name, mechanism: scram.code, iterations: MIN_ITERATIONS, salt, saltedPassword };
@@ -46,8 +46,9 @@ export async function createFirstUser({ config, controller, machine }: SecurityP
     return { records: decisions.flatMap(({ records }) => records), result: decisions.flatMap(({ result }) => result) };
   });
   const rejection = outcomes.find(({ errorCode }) => errorCode)?.errorMessage;
-  if (rejection) throw new KlammError('KLAMM_BAD_SETTING', `klamm.first.user.name cannot be created: ${rejection}.`);
-  machine.logger.info(`Created the first user, ${name}`);
+  if (rejection) throw new KlammError('KLAMM_BAD_SETTING', `A first user cannot be created: ${rejection}.`);
+  for (const name of new Set(upsertions.map((each) => each.name)))
+    machine.logger.info(`Created the first user, ${name}`);
 }
 
 /** What the owner should know about a listener that is open. */

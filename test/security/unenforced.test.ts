@@ -1,5 +1,4 @@
 // Security that is asked for is enforced, or the broker does not start.
-import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { loadConfigs } from '../../src/config/load.ts';
@@ -10,12 +9,8 @@ import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
 import { Authorizer } from '../../src/security/authorizer.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
+import { IMAGE_VARIABLES as IMAGE } from '../support/image.ts';
 import { testMachine } from '../support/test-machine.ts';
-
-const dockerfile = readFileSync(new URL('../../Dockerfile', import.meta.url), 'utf8');
-const IMAGE = Object.fromEntries(
-  [...dockerfile.matchAll(/\b(K[A-Z_]+)=(\S+)/g)].map(([, name, value]) => [name, value]),
-);
 
 function load(text: string, env = {}) {
   const { settings } = loadConfigs({ file: { path: 's', bytes: Buffer.from(text) }, overrides: [], env });
@@ -24,13 +19,11 @@ function load(text: string, env = {}) {
 
 describe('the start is rejected for', () => {
   test.each([
-    ['KAFKA_CFG_LISTENERS', 'SASL_PLAINTEXT://:9092', 'Name this one KAFKA_LISTENERS'],
-    ['KAFKA_CFG_LOG_RETENTION_MS', '-1', 'KAFKA_LOG_RETENTION_MS'],
-    ['KAFKA_CLIENT_USERS', 'me', 'KAFKA_KLAMM_FIRST_USER_NAME'],
-    ['KAFKA_INTER_BROKER_PASSWORD', 'hunter2', 'meant for security'],
-    ['KAFKA_TLS_CLIENT_AUTH', 'required', 'meant for security'],
+    ['KAFKA_CLIENT_USERS', 'me', 'no listener uses SASL'],
+    ['KAFKA_INTER_BROKER_PASSWORD', 'hunter2', 'no listener uses SASL'],
+    ['KAFKA_TLS_CLIENT_AUTH', 'required', 'no listener uses SSL'],
     ['KAFKA_OPTS', '-Xmx1G -Djavax.net.ssl.keyStorePassword=hunter2', 'TLS options'],
-    ['KAFKA_SSL_KEYSTORE_FILENAME', 'k.p12', 'KAFKA_SSL_KEYSTORE_LOCATION'],
+    ['KAFKA_SSL_KEYSTORE_FILENAME', 'k.p12', 'no listener uses SSL'],
     ['KAFKA_SSL_KEY_CREDENTIALS', 'hunter2', 'KAFKA_SSL_KEY_PASSWORD'],
     ['KAFKA_SSL_KEYSTORE_LOCATION', '/k.p12', 'no listener uses SSL'],
   ])('the variable %s', (name, value, advice) => {

@@ -9,6 +9,7 @@ import {
   inAnyCase,
   LONG_MAX,
   oneOf,
+  type Rule,
   requirement,
   SOME_ITEMS,
   unlimitedOrAtLeast,
@@ -118,12 +119,21 @@ const ROLL = requirement('1 or more', 'greater than or equal to 1', (value) => v
 const JITTER = requirement('0 or more', 'greater than or equal to 0', (value) => value >= 0);
 const PROTOCOLS = 'SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT';
 
+export const CLUSTER_ID = /^[\w=+/.-]{1,64}$/;
+const CLUSTER_ID_RULE: Rule = {
+  allows: 'up to 64 letters, digits and _-=+/.',
+  rejection: (name, value) =>
+    CLUSTER_ID.test(String(value)) ? undefined : `${name} takes up to 64 letters, digits and _-=+/.`,
+};
+
 // biome-ignore format: a table
 const ROWS = [
   ['node.id', 'int', '1', atLeast(0), 'nowhere',
     "This node's id, which its log directories record."],
   ['broker.id', 'int', '-1', atLeast(-1), 'nowhere',
     'The older name of node.id.'],
+  ['klamm.cluster.id', 'string', null, CLUSTER_ID_RULE, 'nowhere',
+    "The cluster id that a single node's new directory gets, in place of a random one."],
   ['broker.rack', 'string', null, null, 'nowhere',
     "The rack that clients are told of. A cluster spreads each partition's replicas across racks."],
   ['listeners', 'list', 'PLAINTEXT://localhost:9092', SOME_ITEMS, 'nowhere',

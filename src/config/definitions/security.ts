@@ -89,6 +89,8 @@ export const SECURITY_CONFIGS = [
     'A SCRAM user that is created at the start if there is no user at all.'],
   ['klamm.first.user.password', 'password', null, null, 'nowhere',
     'The password of klamm.first.user.name.'],
+  ['klamm.first.users', 'password', null, null, 'nowhere',
+    'More users that are created with it, as JSON: {"alice":"secret"}, or {"bob":{"SCRAM-SHA-512":"secret"}}.'],
   ['klamm.ignored.dynamic.configs', 'list', '', ANY_ITEMS, 'nowhere',
     'Security configs that Kafka stored in the metadata, and without which Klamm may start.'],
   ['config.providers', 'list', '', null, 'nowhere',

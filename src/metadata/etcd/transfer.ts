@@ -24,7 +24,7 @@ export async function readClusterId(store: MetadataStore): Promise<string | unde
   const { entries } = await store.transact([], [{ get: Key.cluster }]);
   const text = entries[0]?.[0]?.value.toString();
   if (text === undefined) return undefined;
-  const [, format, clusterId] = /^\{"format":(\d+),"clusterId":"([^"]+)"/.exec(text) ?? [];
+  const [, format, clusterId] = /^\{"format":(\d+),"clusterId":"([^"]*)"/.exec(text) ?? [];
   if (clusterId === undefined) throw damaged(store, `the key ${Key.cluster} is not Klamm's`);
   if (Number(format) <= FORMAT) return clusterId;
   const message = `${store.name} holds a cluster in format ${format}, and this Klamm reads ${FORMAT}. Upgrade it.`;

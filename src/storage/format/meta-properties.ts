@@ -59,7 +59,8 @@ export function readIdentity(disk: Disk, directory: string): Identity | undefine
     );
   }
   const [clusterId, nodeId = ''] = [values.get('cluster.id'), values.get('node.id')];
-  if (values.get('version') !== '1' || !clusterId || !/^\d+$/.test(nodeId)) {
+  // Confluent's image formats with an empty id if its variable is empty, and Kafka serves that.
+  if (values.get('version') !== '1' || clusterId === undefined || !/^\d+$/.test(nodeId)) {
     throw badDirectory(
       `${directory}/${IDENTITY_FILE} is damaged: it needs version=1, cluster.id and node.id. Restore it from a backup.`,
     );

@@ -28,6 +28,8 @@ export interface ClaimOptions {
   nodeId: number;
   /** Only a broker of a cluster, which keeps no metadata here, gives this. The caller has checked it already. */
   clusterId?: string;
+  /** A single node's new directories get this cluster id, or else a random one. */
+  newClusterId?: string | undefined;
   /** Throws unless the metadata is that of this one node, in a known format. It must write nothing. */
   admitMetadata?(directory: string, nodeId: number): void;
   formatMetadata(directory: string, directoryId: Uuid): Promise<void>;
@@ -66,7 +68,12 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
     const isSingle = options.clusterId === undefined;
     if (isSingle) checkMetadataIsFirst(disk, paths);
     checkTogether(paths, identities, options.clusterId);
-    const clusterId = options.clusterId ?? identities[0]?.clusterId ?? randomUuid(random);
+    const clusterId = options.clusterId ?? identities[0]?.clusterId ?? options.newClusterId ?? randomUuid(random);
+    if (clusterId !== (options.newClusterId ?? clusterId)) {
+      logger.warn(
+        `${paths[0]} keeps its cluster id, ${clusterId}. ${options.newClusterId} is only for a new directory.`,
+      );
+    }
     const directories: ClaimedDirectory[] = [];
     for (const [index, path] of paths.entries()) {
       const identity = identities[index];

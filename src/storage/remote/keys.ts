@@ -31,12 +31,13 @@ export interface SegmentName {
 
 const padded = (offset: number): string => String(offset).padStart(20, '0');
 
-/** Kafka takes any text as a cluster's id. */
+/** Kafka takes any text as a cluster's id, even none, which is written as a lone `=`. */
 export function clusterPrefix(clusterId: string): string {
-  return `${clusterId.replace(/[^\w-]/g, (unit) => `=${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}/`;
+  return `${clusterId.replace(/[^\w-]/g, (unit) => `=${unit.charCodeAt(0).toString(16).padStart(4, '0')}`) || '='}/`;
 }
 
 export function clusterIdOf(name: string): string {
+  if (name === '=') return '';
   return name.replace(/=([\da-f]{4})/g, (_, code: string) => String.fromCharCode(Number.parseInt(code, 16)));
 }
 

@@ -1,4 +1,7 @@
 import { createProgram } from './program.ts';
 import { runProgram } from './shell.ts';
 
-runProgram(createProgram());
+const program = createProgram();
+// The container image calls this under the names of Kafka's scripts.
+if (process.argv[2] === 'kafka-tool') (await import('./kafka-tools.ts')).actAsKafkaTool(program);
+runProgram(program);

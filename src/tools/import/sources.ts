@@ -26,7 +26,7 @@ export function readSources(disk: Disk, paths: readonly string[], notes: string[
   const dirs = paths.flatMap((path) => {
     if (!disk.stat(path)?.isDirectory) throw notASource(path, 'is not a directory');
     const clusterId = readIdentityFile(disk, path)?.get('cluster.id');
-    if (clusterId) clusters.set(clusterId, path);
+    if (clusterId !== undefined) clusters.set(clusterId, path);
     const log = readMetadata(disk, path, notes);
     if (log && log.end.offset >= (newest?.end.offset ?? 0)) newest = log;
     const found = readDirs(disk, path, notes);

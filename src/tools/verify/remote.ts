@@ -92,8 +92,8 @@ export async function withRemoteTier(
   check: RemoteCheck | undefined,
 ): Promise<VerifyReport> {
   const { directory, dirs } = findTarget(disk, report.path);
-  const clusterId = check && directory && readIdentityFile(disk, directory)?.get('cluster.id');
-  if (check && !clusterId)
+  const clusterId = check && directory ? readIdentityFile(disk, directory)?.get('cluster.id') : undefined;
+  if (check && clusterId === undefined)
     throw new KlammError(
       'KLAMM_NOT_A_LOG_DIRECTORY',
       `--remote needs the meta.properties of the log directory that holds ${report.path}.`,
@@ -108,7 +108,7 @@ export async function withRemoteTier(
       findings.add({ severity: 'notice', kind: 'remote', path, message });
     }
     const [topicId, partition] = [check && readTopicId(disk, dir), parseDirName(name)?.partition];
-    if (check && clusterId && topicId && partition !== undefined) {
+    if (check && clusterId !== undefined && topicId && partition !== undefined) {
       const held = await checkStore(check, partitionPrefix(clusterId, topicId, partition), dir, catalog, findings);
       if (held.segments.length > 0) catalog = held;
     }
