@@ -5,6 +5,7 @@ import { GROUP_CONFIGS, type GroupConfigName, type GroupDefinition } from './def
 import { brokerValue, type ConfigLayers } from './precedence.ts';
 
 export const DEAD_LETTER_TOPIC = 'errors.deadletterqueue.topic.name';
+export const TAKES_DEAD_LETTERS = 'errors.deadletterqueue.group.enable';
 const DEAD_LETTER_PREFIX = `${DEAD_LETTER_TOPIC}.prefix`;
 
 function boundsOf({ min, max }: NonNullable<GroupDefinition['broker']>, layers: ConfigLayers): [number, number] {

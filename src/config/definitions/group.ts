@@ -109,7 +109,7 @@ const OWN = [
   ['errors.deadletterqueue.topic.name', 'string', '', null,
     'The topic that gets a dead letter for each record that is rejected or reaches its delivery limit.'],
   ['errors.deadletterqueue.copy.record.enable', 'boolean', 'false', null,
-    "Whether a dead letter has the record's key and value, and not only its place."],
+    "Whether a dead letter has the record's key, value and headers, and not only its place."],
 ] as const satisfies readonly (readonly [string, ConfigType, string, Rule | null, string])[];
 
 export type GroupConfigName = NameOf<BoundedRow> | (typeof OWN)[number][0];

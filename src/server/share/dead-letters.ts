@@ -2,7 +2,8 @@
 // dead-letter topic whose number is the record's, modulo their count.
 
 import { batchesIn } from '../../client/fetch.ts';
-import { DEAD_LETTER_TOPIC, deadLetterNameFault } from '../../config/group-configs.ts';
+import { DEAD_LETTER_TOPIC, deadLetterNameFault, TAKES_DEAD_LETTERS } from '../../config/group-configs.ts';
+import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { brokerValue, topicValue } from '../../config/precedence.ts';
 import { decideCreateTopics, USE_DEFAULT } from '../../metadata/decisions/topics.ts';
 import { hasDeadLetters } from '../../metadata/features.ts';
@@ -17,13 +18,13 @@ import { type LogRecord, readRecords } from '../../record/cursor.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { Sink } from '../../record/sink.ts';
 import type { Partition } from '../../replication/partition.ts';
+import type { Log } from '../../storage/log/log.ts';
 import type { BrokerContext } from '../context.ts';
 import { fetchOwn, OWN_CALL } from '../fetch/own-fetch.ts';
 import { produce } from '../produce/produce.ts';
 import { creationRulesOn } from '../topic-creation.ts';
 import type { Run } from './window.ts';
 
-const ENABLE = 'errors.deadletterqueue.group.enable';
 const AUTO_CREATE = 'errors.deadletterqueue.auto.create.topics.enable';
 const PRODUCE_TIMEOUT_MS = 10_000;
 const MAX_BATCH_BYTES = 1024 * 1024;
@@ -55,12 +56,15 @@ export async function writeDeadLetters(
   const topic = await usableTopic(broker, name);
   const configs = broker.controller.image.configs(ResourceType.topic, name);
   const maxBytes = Number(topicValue('max.message.bytes', configs, broker.layers));
-  const originals = broker.groups.settingsOf(groupId).copiesDeadLetters
+  const { copiesDeadLetters } = broker.groups.settingsOf(groupId);
+  const log = source.logFor(-1);
+  if (copiesDeadLetters) checkCopying(broker, log, name, resolveLogConfig(configs, broker.layers));
+  const originals = copiesDeadLetters
     ? await readOriginals(broker, source, runs[0]?.firstOffset ?? 0)
     : { records: new Map<number, LogRecord>(), endOffset: Infinity };
   const batch = new BatchBuilder();
   const scratch = new Sink(Buffer.allocUnsafe(SCRATCH_BYTES));
-  const timestamp = broker.machine.clock.wallMs();
+  const nowMs = broker.machine.clock.wallMs();
   let lastOffset = -1;
   for (const { offset, run } of offsetsIn(runs)) {
     if (offset >= originals.endOffset) break;
@@ -72,8 +76,12 @@ export async function writeDeadLetters(
       'delivery.count': run.deliveryCount,
       message: run.isRejected ? 'Offset rejected by client.' : 'Offset delivery count exceeded the threshold.',
     }).map(([word, value]) => ({ name: `__dlq.errors.${word}`, value: Buffer.from(String(value)) }));
-    const { key = null, value = null } = originals.records.get(offset) ?? {};
-    let letter = encodeRecord({ key, value, timestamp, headers }, scratch);
+    const { key = null, value = null, headers: own = [], timestamp: ownMs = -1 } = originals.records.get(offset) ?? {};
+    const arrivalMs = originals.records.has(offset) ? log.ages?.arrivals.timeOf(offset) : undefined;
+    // Under a maximum age, a copy is as old as its record.
+    const timestamp = arrivalMs === undefined ? nowMs : Math.min(arrivalMs, nowMs, ownMs < 0 ? Infinity : ownMs);
+    // Kafka leaves out the record's own headers, and an erasure by one of them would then miss the copy.
+    let letter = encodeRecord({ key, value, timestamp, headers: [...own, ...headers] }, scratch);
     // A record that the topic can never take is still named by its letter.
     if (letter.end + HEADER_BYTES + MAX_FRAMING_BYTES > maxBytes)
       letter = encodeRecord({ timestamp, headers }, scratch);
@@ -97,6 +105,20 @@ export async function writeDeadLetters(
   throw fault(`${name}-${index} rejects them with error ${errorCode}.${advice ? ` ${advice}` : ''}`);
 }
 
+/** Throws unless copies of the log's records in the topic would keep to the log's maximum age and its erasures. */
+function checkCopying({ eraser }: BrokerContext, log: Log, name: string, target: LogConfig): void {
+  const { maxAgeMs } = log.config;
+  const since = `on ${name}, since it gets copies from ${log.topic}.`;
+  if (target.maxAgeMs > maxAgeMs) throw fault(`Set klamm.retention.max.ms=${maxAgeMs} or less ${since}`);
+  if (maxAgeMs < Infinity && target.timestampType !== 'CreateTime')
+    throw fault(`Set message.timestamp.type=CreateTime ${since}`);
+  // A compacted log serves the records that an erasure names by a header until it has been rewritten.
+  const pending = log.erasures.find(
+    ({ id, headers }) => headers.length < (eraser.orders.byId.get(id)?.headers.length ?? 0),
+  );
+  if (pending) throw fault(`No copies are made until the erasure ${pending.id} has been carried out in ${log.topic}.`);
+}
+
 function* offsetsIn(runs: readonly Readonly<Run>[]): Generator<{ offset: number; run: Readonly<Run> }> {
   for (const run of runs) for (let offset = run.firstOffset; offset <= run.lastOffset; offset++) yield { offset, run };
 }
@@ -107,7 +129,7 @@ async function usableTopic(broker: BrokerContext, name: string) {
   if (nameFault) throw fault(`${name} cannot take them: ${nameFault}.`);
   if (!controller.image.topics.has(name) && brokerValue(AUTO_CREATE, layers) === true) {
     const configs = [
-      { name: ENABLE, value: 'true' },
+      { name: TAKES_DEAD_LETTERS, value: 'true' },
       { name: 'message.timestamp.type', value: 'CreateTime' },
     ];
     const topics = [{ name, numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs }];
@@ -117,9 +139,10 @@ async function usableTopic(broker: BrokerContext, name: string) {
     if (!controller.image.topics.has(name)) throw fault(`${name} cannot be created. ${outcome?.errorMessage}`);
   }
   const topic = controller.image.topics.get(name);
-  if (!topic) throw fault(`There is no topic ${name}. Create it with ${ENABLE}=true, or set ${AUTO_CREATE}=true.`);
-  if (topicValue(ENABLE, controller.image.configs(ResourceType.topic, name), layers) === true) return topic;
-  throw fault(`Set ${ENABLE}=true on the topic ${name}.`);
+  if (!topic)
+    throw fault(`There is no topic ${name}. Create it with ${TAKES_DEAD_LETTERS}=true, or set ${AUTO_CREATE}=true.`);
+  if (topicValue(TAKES_DEAD_LETTERS, controller.image.configs(ResourceType.topic, name), layers) === true) return topic;
+  throw fault(`Set ${TAKES_DEAD_LETTERS}=true on the topic ${name}.`);
 }
 
 /** Reads some records as a consumer would. Below `endOffset`, one that is missing is no longer in the log. */

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { Cluster } from '../../../client/cluster.ts';
+import { DEAD_LETTER_CAUSE, findDeadLetters } from '../../../client/dead-letters.ts';
 import {
   awaitErasure,
   describeOrder,
@@ -11,6 +12,7 @@ import {
   type OrderSummary,
   orderErasure,
   type Place,
+  type Unreached,
   type Wanted,
 } from '../../../client/erasure.ts';
 import { nameOf } from '../../../client/leaders.ts';
@@ -132,9 +134,27 @@ function describeFindings({ places, unreached }: Findings, verb: string): string
   const obstacles = [...groupBy(unreached, ({ broker, message }) => `${broker} ${message}`).values()].map((same) => {
     const { broker, message } = same[0] as (typeof same)[number];
     const names = listed(same.flatMap(({ topic, partition }) => (topic === null ? [] : `${topic}-${partition}`)));
-    return `Not reached: ${[names, broker === null ? '' : `broker ${broker}`].filter(Boolean).join(' on ')}. ${message}`;
+    const where = [names, broker === null ? '' : `broker ${broker}`].filter(Boolean).join(' on ');
+    return `Not reached: ${where && `${where}. `}${message}`;
   });
   return [...(places.length > 0 ? [...table, ''] : []), total, ...obstacles];
+}
+
+async function lettersLeftOut(cluster: Cluster, wanted: Wanted, covered: readonly string[]): Promise<Unreached[]> {
+  if (!wanted.topics) return [];
+  const found = await findDeadLetters(cluster, wanted, (topic) => !covered.includes(topic));
+  return found.map(({ unreached }) => unreached);
+}
+
+/** Once an order is carried out, no more copies are made. A second order takes those that were on their way. */
+async function eraseLateLetters(cluster: Cluster, wanted: Wanted, first: OrderSummary, waitMs: number) {
+  // A topic that was made for such a copy is missing from an order for all topics.
+  const late = await findDeadLetters(cluster, wanted, (topic) => !wanted.topics || first.topics.includes(topic));
+  if (late.length === 0) return undefined;
+  const [id, topics] = [randomUuid(cluster.random), late.map(({ topic }) => topic)];
+  const { orders } = await orderErasure(cluster, id, { ...wanted, topics });
+  remark(`The order ${id} is stored too, for dead letters that have reached ${listed(topics)} since the first.`);
+  return awaitErasure(cluster, orders[0] as OrderSummary, waitMs, progressPrinter(cluster));
 }
 
 async function list(cluster: Cluster, wanted: Wanted, terms: readonly Term[], flags: EraseFlags): Promise<void> {
@@ -142,6 +162,7 @@ async function list(cluster: Cluster, wanted: Wanted, terms: readonly Term[], fl
   const { topics, matched, ...findings } = await findErasable(cluster, wanted, progress.update).finally(progress.clear);
   const unmatched = terms.flatMap(({ text, source }, place) => (matched.has(place) ? [] : { text, source }));
   const { places, unreached } = findings;
+  unreached.push(...(await lettersLeftOut(cluster, wanted, topics)));
   if (unreached.length > 0) process.exitCode = UNREACHED_EXIT_CODE;
   if (flags.json) return printJson({ isExecuted: false, topics, found: places, unmatched, unreached });
   const shown = unmatched.slice(0, MAX_SHOWN_UNMATCHED).map(({ text, source }) => `  ${text} (${source})`);
@@ -170,21 +191,33 @@ function progressPrinter({ clock }: Cluster): (progress: ErasureProgress) => voi
   };
 }
 
-async function printReceipt(cluster: Cluster, order: OrderSummary, waitMs: number, flags: EraseFlags): Promise<void> {
+async function printReceipt(
+  cluster: Cluster,
+  order: OrderSummary,
+  waitMs: number,
+  flags: EraseFlags,
+  wanted?: Wanted,
+): Promise<void> {
   const findings = await awaitErasure(cluster, order, waitMs, progressPrinter(cluster));
   const { places: removed, unreached } = findings;
+  if (wanted) {
+    const late = await eraseLateLetters(cluster, wanted, order, waitMs);
+    removed.push(...(late?.places ?? []));
+    unreached.push(...(late?.unreached ?? []), ...(await lettersLeftOut(cluster, wanted, order.topics)));
+  }
   const [isComplete, checkedAtMs] = [unreached.length === 0, cluster.clock.wallMs()];
   if (!isComplete) process.exitCode = UNREACHED_EXIT_CODE;
   if (flags.json) return printJson({ isExecuted: true, ...order, isComplete, checkedAtMs, removed, unreached });
   const { id, orderedAtMs, user, topics } = order;
   const by = user === null ? '' : ` by ${user}`;
+  const advice = unreached.every(({ cause }) => cause === DEAD_LETTER_CAUSE)
+    ? 'until those dead letters are erased too.'
+    : `and the order stands. Check it again with klamm erase --receipt ${id}`;
   await printLines([
     `Order ${id}, given at ${formatTime(orderedAtMs)}${by}: ${termCountOf(order)} in ${counted(topics.length, 'topic')}.`,
     '',
     ...describeFindings(findings, 'Removed'),
-    isComplete
-      ? `The erasure is complete as of ${formatTime(checkedAtMs)}.`
-      : `The erasure is not complete, and the order stands. Check it again with klamm erase --receipt ${id}`,
+    isComplete ? `The erasure is complete as of ${formatTime(checkedAtMs)}.` : `The erasure is not complete, ${advice}`,
   ]);
 }
 
@@ -241,6 +274,6 @@ export async function erase(flags: EraseFlags): Promise<void> {
     const { orders, forgotten } = await orderErasure(cluster, newId, wanted);
     if (forgotten.length > 0) remark(`To make room, these finished orders were forgotten: ${listed(forgotten)}.`);
     remark(`The order ${newId} is stored. It goes on if this command ends.`);
-    await printReceipt(cluster, orders[0] as OrderSummary, waitMs, flags);
+    await printReceipt(cluster, orders[0] as OrderSummary, waitMs, flags, wanted);
   });
 }
