@@ -4,12 +4,17 @@ import { withTimeout } from '../platform/time/clock.ts';
 import { type GroupLag, reportLag } from '../reports/lag.ts';
 import { brokerSource } from '../reports/source/broker.ts';
 import type { BrokerContext } from '../server/context.ts';
+import { loadedShares } from '../server/share/load.ts';
+import type { ShareSessions } from '../server/share/sessions.ts';
+import type { SharePartition } from '../server/share/share-partition.ts';
+import { AckType } from '../server/share/window.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { GroupHold } from '../storage/policy/group-hold.ts';
 import { heldBackBytes } from '../storage/policy/retention.ts';
 import { acrossTiers, type LogSummary } from '../storage/policy/summary.ts';
 import {
   type Collect,
+  counter,
   type Family,
   gauge,
   kafkaGauge,
@@ -85,11 +90,28 @@ function perHold(read: (summary: LogSummary, hold: GroupHold, log: Log) => numbe
     });
 }
 
+/** A broker that has had no share group since its start has no such samples. */
+function ofShares(read: (sessions: ShareSessions) => Sample[]): Collect {
+  return async ({ broker }) => {
+    const shares = await loadedShares(broker)?.catch(() => undefined);
+    return shares ? read(shares.sessions) : [];
+  };
+}
+
+function perShare(read: (share: SharePartition) => number): Collect {
+  return ofShares(({ shares }) =>
+    shares.map((share) => {
+      const { key, partition } = share;
+      return [{ consumergroup: key.groupId, topic: partition.topic.name, partition: `${key.partition}` }, read(share)];
+    }),
+  );
+}
+
 // biome-ignore format: a table
 export const GROUP_FAMILIES: readonly Family[] = [
-  gauge('kafka_consumergroup_lag', "The offsets from a group's commit to the partition's end.",
+  gauge('kafka_consumergroup_lag', "The offsets from a group's commit to the partition's end. For a share group, those that it has not finished.",
     perCommit(({ lagRecords, lostRecords }) => lagRecords + lostRecords)),
-  gauge('kafka_consumergroup_current_offset', "A group's committed offset.",
+  gauge('kafka_consumergroup_current_offset', "A group's committed offset, or a share group's first unfinished one.",
     perCommit(({ committedOffset }) => committedOffset)),
   gauge('klamm_consumergroup_seconds_until_loss',
     "How long until retention may delete a group's next unread record; +Inf if nothing will.",
@@ -104,6 +126,18 @@ export const GROUP_FAMILIES: readonly Family[] = [
     perHold((summary, { offset }) => bytesOf(acrossTiers(summary).segments.filter(({ endOffset }) => endOffset > offset)))),
   gauge('kafka_consumergroup_members', "A group's members.",
     members),
+  gauge('klamm_share_sessions', 'The share consumers that fetch from this broker.',
+    ofShares(({ count }) => [[NO_LABELS, count]])),
+  gauge('klamm_share_locked_records', "The records that a share group's members hold.",
+    perShare(({ window }) => window?.lockedCount ?? 0)),
+  gauge('klamm_share_dead_letters_held', '1 while a share group waits for dead letters that cannot be written.',
+    perShare(({ deadLetterFault }) => Number(deadLetterFault !== undefined))),
+  counter('klamm_share_acknowledged_records_total', 'The records that share consumers have acknowledged, by type.',
+    ofShares(({ counts }) => Object.entries(AckType).map(([type, index]) => [{ type }, counts.acknowledged[index] ?? 0]))),
+  counter('klamm_share_expired_locks_total', 'The records whose locks have run out.',
+    ofShares(({ counts }) => [[NO_LABELS, counts.expiredLocks]])),
+  counter('klamm_share_dead_letters_total', 'The dead letters that have been written.',
+    ofShares(({ counts }) => [[NO_LABELS, counts.deadLetters]])),
   kafkaGauge(`${GROUPS}NumOffsets`, 'Committed offsets, over all groups.',
     overGroups(({ offsets }) => offsets.slots().length)),
   kafkaGauge(`${GROUPS}NumGroups`, 'Groups on the classic protocol.',

@@ -45,7 +45,15 @@ export const ReadPositions = {
             type: {
               group: { type: 'string' },
               /** The offset is -1 where a group that is waited for has committed none. */
-              positions: { array: true, type: { partition: { type: 'int32' }, offset: { type: 'int64' } } },
+              positions: {
+                array: true,
+                type: {
+                  partition: { type: 'int32' },
+                  offset: { type: 'int64' },
+                  /** This is -1 unless the group is a share group. */
+                  finishedCount: { type: 'int32', tag: 0, default: -1 },
+                },
+              },
             },
           },
         },

@@ -12,7 +12,9 @@ export interface GroupLag {
   readonly group: string;
   readonly topic: string;
   readonly partition: number;
+  /** A share group's is its first unfinished offset. */
   readonly committedOffset: number;
+  readonly isShareGroup: boolean;
   /** This many offsets are left for the group to read. */
   readonly lagRecords: number;
   /** This many offsets were deleted before the group read them. */
@@ -48,14 +50,15 @@ export function lagsIn(replica: PartitionView, commits: readonly Commit[], nowMs
   const fates = timetableOf(view, nowMs);
   const roomBytes = bytesUntilOverSize({ log, config });
   const bytesPerMs = config.retentionBytes < Infinity ? steadyBytesPerMs(view, nowMs) : 0;
-  return commits.map(({ group, topic, partition, offset }) => {
+  return commits.map(({ group, topic, partition, offset, finishedCount }) => {
     const place = {
       group,
       topic,
       partition,
       committedOffset: offset,
       isWaitedFor: waitsFor(config, group),
-      ...distanceOf(log, offset),
+      isShareGroup: finishedCount !== undefined,
+      ...distanceOf(log, offset, finishedCount),
     };
     if (place.lagRecords === 0)
       return { ...place, lossAtMs: null, isLossNext: false, lossBy: null, bytesUntilLoss: null };
@@ -89,10 +92,13 @@ function expiryAt(offset: number, { baseOffset, endOffset }: SegmentSummary, age
 function distanceOf(
   { logStartOffset, highWatermark }: LogSummary,
   offset: number,
+  finishedCount = 0,
 ): Pick<GroupLag, 'lagRecords' | 'lostRecords'> {
+  // What a share group has finished out of order lies close to its start, and so is the first to be deleted.
+  const nextOffset = offset + finishedCount;
   return {
-    lagRecords: Math.max(0, highWatermark - Math.max(offset, logStartOffset)),
-    lostRecords: Math.max(0, logStartOffset - offset),
+    lagRecords: Math.max(0, highWatermark - Math.max(nextOffset, logStartOffset)),
+    lostRecords: Math.max(0, logStartOffset - nextOffset),
   };
 }
 

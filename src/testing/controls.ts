@@ -4,6 +4,7 @@ import { isUtf8 } from 'node:buffer';
 import { batchesIn } from '../client/fetch.ts';
 import type { Isolation } from '../client/leaders.ts';
 import { formatDuration } from '../config/units.ts';
+import { allSharePositions } from '../coordinator/group/share/positions.ts';
 import { choiceOf, durationOf, fieldsOf, listOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { isDiskFull } from '../platform/disk/files.ts';
@@ -15,6 +16,7 @@ import { type LogRecord, readRecords } from '../record/cursor.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { fetchOwn } from '../server/fetch/own-fetch.ts';
+import { loadedShares } from '../server/share/load.ts';
 import type { Log } from '../storage/log/log.ts';
 import { MAX_FETCH_WAIT_MS, readFaultRule } from './faults.ts';
 import type { Rig } from './rig.ts';
@@ -76,7 +78,10 @@ const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {
 
 const advanceTime: Run = (rig, { duration }) => {
   const byMs = durationOf('duration', duration);
-  return rig.use(async ({ storage, controller, config, tiers }) => {
+  return rig.use(async (broker) => {
+    const { storage, controller, config, tiers } = broker;
+    // Locks come first, so that a dead letter can still copy its record.
+    await Promise.all((await loadedShares(broker))?.sessions.shares.map((share) => share.age(byMs)) ?? []);
     const tools = { cleaner: config.storage.cleaner, maxAge: storage.maxAge, tiers, turns: new Semaphore(1) };
     // Offsets and transactions go by the real clock.
     const logs = storage.logs.filter(({ topic }) => !isInternalTopic(topic));
@@ -99,7 +104,7 @@ const injectFault: Run = async (rig, input) => {
   const rule = readFaultRule(input);
   const id = await rig.use(async () => rig.faults.add(rule));
   // A fetch that is already waiting would slip past.
-  if (rule.request === 'Fetch') await rig.sleep(MAX_FETCH_WAIT_MS + 1);
+  if (rule.request === 'Fetch' || rule.request === 'ShareFetch') await rig.sleep(MAX_FETCH_WAIT_MS + 1);
   return { id };
 };
 
@@ -180,23 +185,28 @@ class GroupWatch {
     const { groups, replicas } = broker;
     const all = await groups.list();
     const group = all.find(({ id }) => id === this.#groupId);
-    if (!group || (group.membership.isEmpty && group.offsets.isEmpty)) {
+    const isShare = group?.membership.type === 'share';
+    const shares = group?.membership.type === 'share' ? await allSharePositions(group.membership, POLL_MS) : [];
+    if (!group || (group.membership.isEmpty && group.offsets.isEmpty && shares.length === 0)) {
       const others = all.filter((each) => each !== group).map(({ id }) => id);
       return `It has no members and no offsets.${others.length > 0 ? ` The broker has ${others.join(', ')}.` : ''}`;
     }
     const { membership, offsets } = group;
     if (!['Stable', 'Empty'].includes(membership.state)) return `It is rebalancing (${membership.state}).`;
+    const stored = new Set([...offsets.topics, ...shares.map(({ topic }) => topic)]);
     const names =
-      this.#topics ??
-      (membership.isEmpty ? [...offsets.topics] : [...replicas.byName.keys()].filter(membership.subscriptionTest()));
+      this.#topics ?? (membership.isEmpty ? stored : [...replicas.byName.keys()].filter(membership.subscriptionTest()));
     for (const name of names) {
       const topic = replicas.byName.get(name);
       if (!topic) return `There is no topic "${name}".`;
       for (const [index, partition] of topic.partitions.entries()) {
         const lastOffset = await this.#lastOffsetOf(broker, topic, index);
-        const committed = offsets.get(name, index)?.committed?.offset;
+        const share = shares.find((each) => each.topic === name && each.partition === index && each.offset >= 0);
+        const committed = share?.offset ?? offsets.get(name, index)?.committed?.offset;
         if (lastOffset < Math.max(0, committed ?? 0)) continue;
         const last = `the last record of ${partition.name} is at offset ${lastOffset}`;
+        if (share) return `Its first unfinished record is at offset ${committed}, and ${last}.`;
+        if (isShare) return `It has fetched nothing, and ${last}.`;
         return committed === undefined
           ? `It has committed nothing, and ${last}. Does it read from the beginning, and commit?`
           : `It has committed ${committed}, and ${last}.`;

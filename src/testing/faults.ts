@@ -5,6 +5,7 @@ import { loadPackage } from '../platform/lazy.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
+import { ShareFetch } from '../protocol/messages/share-fetch.ts';
 import { API_TABLE } from '../server/api-table.ts';
 import type { ApiHandler, BrokerContext } from '../server/context.ts';
 import type { FailableRequest } from './types.ts';
@@ -98,6 +99,9 @@ export const REJECTIONS: Readonly<Record<FailableRequest, ByTopic | Whole>> = {
   Heartbeat: plain(),
   LeaveGroup: plain(),
   ConsumerGroupHeartbeat: plain(),
+  ShareGroupHeartbeat: plain(),
+  ShareFetch: plain(),
+  ShareAcknowledge: plain(),
   InitProducerId: plain({ producerEpoch: -1 }),
   AddPartitionsToTxn: byTopic('v3AndBelowTopics', 'resultsByTopicV3AndBelow', (topic, partitionErrorCode) => ({
     name: topic.name,
@@ -200,8 +204,9 @@ export class Faults {
         const { rule } = fault;
         return rule !== 'full-disk' && rule.request === handler.api.name ? [{ fault, rule }] : [];
       });
-      if (handler.api.key === Fetch.key) {
+      if (handler.api.key === Fetch.key || handler.api.key === ShareFetch.key)
         request.maxWaitMs = Math.min(request.maxWaitMs as number, MAX_FETCH_WAIT_MS);
+      if (handler.api.key === Fetch.key) {
         // A fetch in a session need not name its topics, so sessions end while there is a fault to match.
         if (faults.length > 0) {
           if ((request.sessionEpoch as number) > 0) return { errorCode: ErrorCode.FETCH_SESSION_ID_NOT_FOUND };

@@ -34,10 +34,12 @@ export interface RigOptions {
 const TEST_DEFAULTS = {
   'offsets.topic.num.partitions': '1',
   'transaction.state.log.num.partitions': '1',
+  'share.coordinator.state.topic.num.partitions': '1',
   // Members that start together share the first rebalance, and none must wait for another's heartbeat.
   'group.initial.rebalance.delay.ms': '20',
   'group.min.session.timeout.ms': '1',
   'group.consumer.heartbeat.interval.ms': '50',
+  'group.share.heartbeat.interval.ms': '50',
   'transaction.abort.timed.out.transaction.cleanup.interval.ms': '100',
   'klamm.log.dir.reserve.bytes': '0',
   'klamm.write.caching': 'true',

@@ -109,7 +109,14 @@ export async function resetTo(
         configRecord(ResourceType.broker, resource, name, value),
       );
     });
-    return { records: [...decideDeleteTopics(image, references).records, ...restored], result: undefined };
+    const ofGroups = image
+      .configuredNames(ResourceType.group)
+      .flatMap((group) =>
+        [...image.configs(ResourceType.group, group).keys()].map((name) =>
+          configRecord(ResourceType.group, group, name, null),
+        ),
+      );
+    return { records: [...decideDeleteTopics(image, references).records, ...restored, ...ofGroups], result: undefined };
   });
   // Both are queued in one turn, so that no client makes one of the topics in between.
   await Promise.all([removal, createTopics(broker, specs)]);

@@ -189,3 +189,12 @@ export class ShareReader {
     return this.acknowledge(acks, { shareSessionEpoch: -1 });
   }
 }
+
+/** Makes a group that begins at offset 0 of a topic's first partition. Fetches need no member. */
+export async function groupAtStart(via: Sender, groupId: string, topic: string, settings: Settings = {}) {
+  const group = await new ShareGroupRequests(via, groupId).ready();
+  const { errorCode, errorMessage } = await group.configure(settings);
+  if (errorCode) throw new Error(`Configuring ${groupId} gave error ${errorCode}: ${errorMessage}`);
+  const { topicId } = (await group.alterStart(topic, 0)).responses[0];
+  return { group, readerOn: (sender: Sender, memberId = 'a') => new ShareReader(sender, groupId, memberId, topicId) };
+}

@@ -3,6 +3,7 @@ import { DelayedResponse } from '../../src/network/request-handler.ts';
 import { type OpenNode, openNode } from '../../src/node/open-node.ts';
 import { decode, encode } from '../../src/protocol/codec.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
+import { ShareFetch } from '../../src/protocol/messages/share-fetch.ts';
 import { Reader } from '../../src/protocol/reader.ts';
 import { Writer } from '../../src/protocol/writer.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
@@ -54,7 +55,7 @@ export class MemoryBroker extends BrokerRequests {
     return new Promise((resolve, reject) => {
       const answer = (response) => {
         try {
-          if (api === Fetch) copySlices(response);
+          if (api === Fetch || api === ShareFetch) copySlices(response);
           if (!this.machine.disk.isDead) resolve(overTheWire(api.response, version, response));
         } catch (error) {
           reject(error);

@@ -129,16 +129,17 @@ export class PositionReader {
 
 /** Until there is a topic for offsets, there is no coordinator to say that the named groups have none. */
 function beforeAnyCommit({ name, groups, partitions }: TopicQuery): PositionsResponse['topics'][number] {
-  const positions = partitions.map(({ partition }) => ({ partition, offset: NOT_COMMITTED }));
+  const positions = partitions.map(({ partition }) => ({ partition, offset: NOT_COMMITTED, finishedCount: -1 }));
   return { name, groups: groups.flatMap((group) => (group === EVERY_GROUP ? [] : { group, positions })) };
 }
 
 function addTo(reading: TopicReading | undefined, { groups }: PositionsResponse['topics'][number]): void {
   for (const { group, positions } of groups) {
-    for (const { partition, offset } of positions) {
+    for (const { partition, offset, finishedCount } of positions) {
+      const position = { group, offset, ...(finishedCount >= 0 && { finishedCount }) };
       const known = reading?.byPartition.get(partition);
-      if (known) known.push({ group, offset });
-      else reading?.byPartition.set(partition, [{ group, offset }]);
+      if (known) known.push(position);
+      else reading?.byPartition.set(partition, [position]);
     }
   }
 }

@@ -12,6 +12,7 @@ import type { GroupOffsets } from './offsets.ts';
 import { isOfOtherTopic } from './removal.ts';
 import type { GroupShard } from './shard.ts';
 import type { ShareGroup } from './share/group.ts';
+import { readSharePositions } from './share/positions.ts';
 
 export type PositionsRequest = RequestOf<typeof ReadPositions>;
 export type PositionsResponse = ResponseBodyOf<typeof ReadPositions>;
@@ -31,7 +32,7 @@ class TopicPositions {
   /** These two are in the order of the query's partitions. */
   readonly #lowest: GroupPosition[] = [];
   readonly #highest: GroupPosition[] = [];
-  readonly #byGroup = new Map<string, { partition: number; offset: number }[]>();
+  readonly #byGroup = new Map<string, { partition: number; offset: number; finishedCount: number }[]>();
 
   constructor(query: TopicQuery, isAboutLoss: boolean) {
     this.query = query;
@@ -49,34 +50,27 @@ class TopicPositions {
 
   add(group: string, offsets: GroupOffsets | undefined, isWaitedFor: boolean): void {
     const { name, topicId } = this.query;
-    this.#addEach(group, isWaitedFor, (partition) => {
+    this.#addEach(isWaitedFor, (partition) => {
       const committed = offsets?.get(name, partition)?.committed;
-      return committed && !isOfOtherTopic(committed, topicId) ? committed.offset : NOT_COMMITTED;
+      return { group, offset: committed && !isOfOtherTopic(committed, topicId) ? committed.offset : NOT_COMMITTED };
     });
   }
 
-  /** A share group stands at its first unfinished record, which the share coordinator knows. */
-  async addShareGroup({ id: groupId, shard }: ShareGroup): Promise<void> {
+  async addShareGroup(group: ShareGroup): Promise<void> {
     const { topicId, groups, partitions } = this.query;
-    const isWaitedFor = groups[0] === EVERY_GROUP || groups.includes(groupId);
+    const isWaitedFor = groups[0] === EVERY_GROUP || groups.includes(group.id);
     if (!isWaitedFor && !this.#isAboutLoss) return;
-    const states = await shard.context.shareStates();
-    const summaries = await Promise.all(
-      partitions.map(({ partition }) =>
-        states.call('summarise', { groupId, topicId, partition }, {}, MAX_COMMIT_WAIT_MS),
-      ),
-    );
-    this.#addEach(groupId, isWaitedFor, (_, index) =>
-      Math.max(NOT_COMMITTED, summaries[index]?.startOffset ?? NOT_COMMITTED),
-    );
+    const numbers = partitions.map(({ partition }) => partition);
+    const positions = await readSharePositions(group, topicId, numbers, MAX_COMMIT_WAIT_MS);
+    this.#addEach(isWaitedFor, (_, index) => positions[index] as GroupPosition);
   }
 
-  #addEach(group: string, isWaitedFor: boolean, offsetOf: (partition: number, index: number) => number): void {
+  #addEach(isWaitedFor: boolean, positionIn: (partition: number, index: number) => GroupPosition): void {
     for (const [index, { partition, endOffset }] of this.query.partitions.entries()) {
-      const offset = offsetOf(partition, index);
-      if (!this.#isAboutLoss) this.#compare(index, { group, offset });
-      else if (offset < endOffset && (offset >= 0 || isWaitedFor)) {
-        if (this.#keep(partition, { group, offset }) === MAX_LOSSES_PER_GROUP) return;
+      const position = positionIn(partition, index);
+      if (!this.#isAboutLoss) this.#compare(index, position);
+      else if (position.offset < endOffset && (position.offset >= 0 || isWaitedFor)) {
+        if (this.#keep(partition, position) === MAX_LOSSES_PER_GROUP) return;
       }
     }
   }
@@ -88,10 +82,10 @@ class TopicPositions {
   }
 
   /** Returns how many positions the group now has. */
-  #keep(partition: number, { group, offset }: GroupPosition): number {
+  #keep(partition: number, { group, offset, finishedCount = -1 }: GroupPosition): number {
     const kept = this.#byGroup.get(group) ?? [];
     this.#byGroup.set(group, kept);
-    return kept.push({ partition, offset });
+    return kept.push({ partition, offset, finishedCount });
   }
 
   finish(): PositionsResponse['topics'][number] {

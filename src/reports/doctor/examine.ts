@@ -98,6 +98,10 @@ export async function examine(
   found.push(clusterTroubles(source.cluster, topics), deletionHeld(context), brokersDisagree(context));
   found.push(await hangingTransactions(source, topics, context), await laggingGroups(source, topics, context));
 
+  const commits = await source.readCommits();
+  const shareGroups = new Set(
+    commits.flatMap(({ group, finishedCount }) => (finishedCount === undefined ? [] : group)),
+  );
   const counts = new Map<FindingKind, number>();
   const findings = found
     .flatMap((each) => each ?? [])
@@ -105,7 +109,8 @@ export async function examine(
     .filter(({ kind }) => {
       counts.set(kind, (counts.get(kind) ?? 0) + 1);
       return (counts.get(kind) ?? 0) <= MAX_FINDINGS_OF_A_KIND;
-    });
+    })
+    .map((finding) => withShareTool(finding, shareGroups));
   const excess = [...counts].map(([kind, count]) => [kind, count - MAX_FINDINGS_OF_A_KIND] as const);
   return {
     origin,
@@ -116,6 +121,15 @@ export async function examine(
     omitted: Object.fromEntries(excess.filter(([, count]) => count > 0)),
     caveats: [...source.caveats, ...(origin === 'directory' ? [DIRECTORY_CAVEAT] : [])],
   };
+}
+
+/** Kafka's tool for share groups takes the same flags as the one for consumer groups. */
+function withShareTool(finding: Finding, shareGroups: ReadonlySet<string>): Finding {
+  const adapt = (command: readonly string[]): string[] =>
+    command[1] === 'consumer-groups' && shareGroups.has(command[command.indexOf('--group') + 1] ?? '')
+      ? ['kafka-share-groups.sh', ...command.slice(2)]
+      : [...command];
+  return { ...finding, fixes: finding.fixes.map((each) => ({ ...each, commands: each.commands.map(adapt) })) };
 }
 
 function byUrgency(a: Finding, b: Finding): number {

@@ -108,13 +108,19 @@ function lostRecords(group: string, topic: TopicView, positions: readonly GroupP
     title: `Group ${group} has lost ${counted(lostCount, 'unread record')} of ${name}`,
     evidence: [
       `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, which now starts at ${worst.log.logStartOffset}.`,
-      'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
+      worst.lag.isShareGroup
+        ? 'A share group goes on from there by itself.'
+        : 'Its next fetch is out of range, and with auto.offset.reset=latest it would skip all that is left too.',
       ...(waitsFor(config, group) || !config.deletes
         ? []
         : ['With the group in klamm.retention.groups, retention would have waited for it.']),
       ...alsoIn(lost),
     ],
-    fixes: [fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target))],
+    fixes: [
+      worst.lag.isShareGroup
+        ? fix('Start its consumers')
+        : fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target)),
+    ],
   };
 }
 

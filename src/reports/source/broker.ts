@@ -1,4 +1,6 @@
 import { resolveLogConfig } from '../../config/log-config.ts';
+import type { ShareGroup } from '../../coordinator/group/share/group.ts';
+import { allSharePositions } from '../../coordinator/group/share/positions.ts';
 import { isUnfinished } from '../../coordinator/transaction/transaction.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
 import { ResourceType } from '../../metadata/records.ts';
@@ -30,6 +32,7 @@ import { oldVersionCopies, remoteCopiesOn, reportSideCopy, type SideCopyReport }
 import type { NodeSource } from './source.ts';
 import type { ClusterView, Commit, OfflinePartition, PartitionView, RecordCount, TopicView } from './view.ts';
 
+const SHARE_STATE_WAIT_MS = 1000;
 interface Counted extends RecordCount {
   readonly sizeBytes: number;
   readonly startOffset: number;
@@ -151,8 +154,16 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
   };
   const budgetBytes = budgetOf(broker.layers);
   const refreshGroups = lazy(() => broker.groups.holds.refresh());
-  const readCommits = async (): Promise<Commit[]> =>
-    (await broker.groups.list()).flatMap(({ id, offsets }) => commitsOf(id, offsets));
+  const readShareGroup = (group: ShareGroup): Promise<Commit[]> =>
+    allSharePositions(group, SHARE_STATE_WAIT_MS).catch((error: unknown) => {
+      caveats.add(`The share group ${group.id} is left out. ${messageOf(error)}`);
+      return [];
+    });
+  const readCommits = async (): Promise<Commit[]> => {
+    const groups = await broker.groups.list();
+    const shares = groups.flatMap(({ membership }) => (membership.type === 'share' ? readShareGroup(membership) : []));
+    return [...groups.flatMap(({ id, offsets }) => commitsOf(id, offsets)), ...(await Promise.all(shares)).flat()];
+  };
   const readTopic = async (name: string): Promise<TopicView | undefined> => {
     const hosted = replicas.byName.get(name);
     if (!hosted) return undefined;

@@ -3,7 +3,9 @@
 
 import { GroupOffsets, type Slot } from '../../coordinator/group/offsets.ts';
 import { readGroupRecord } from '../../coordinator/group/records.ts';
+import { sharePositionOf } from '../../coordinator/group/share/positions.ts';
 import { applyBatch, type Fold } from '../../coordinator/runtime/fold.ts';
+import { applyStateRecord, type ShareKey, type StoredState } from '../../coordinator/share/records.ts';
 import { decodeKey, decodeValue, isUnfinished, type Transaction } from '../../coordinator/transaction/transaction.ts';
 import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { KlammError } from '../../platform/errors.ts';
@@ -12,6 +14,7 @@ import { Attribute, NO_TIMESTAMP } from '../../record/header.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import type { Producer } from '../../storage/format/producer-snapshot.ts';
 import { emptyFacts, type SegmentFacts } from '../../storage/format/segment-list.ts';
+import type { GroupPosition } from '../../storage/policy/group-hold.ts';
 import type { LogSummary } from '../../storage/policy/summary.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
@@ -158,6 +161,21 @@ export const commitsJob: Job<PartitionView, Commit[]> = {
       },
     });
     return [...groups].flatMap(([group, offsets]) => commitsOf(group, offsets));
+  },
+};
+
+/** Folds one partition of __share_group_state. */
+export const sharePositionsJob: Job<PartitionView, (GroupPosition & ShareKey)[]> = {
+  name: 'share-positions',
+  *run(partition, { disk }) {
+    const states = new Map<string, StoredState>();
+    yield* replay(disk, partition, {
+      applyRecords(records) {
+        for (const record of records) applyStateRecord(states, record);
+      },
+      applyMarker() {},
+    });
+    return [...states.values()].map(({ key, state }) => ({ ...key, ...sharePositionOf(key.groupId, state) }));
   },
 };
 

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { isDeletionHeld, staticLayers } from '../../config/precedence.ts';
+import { SHARE_STATE_TOPIC } from '../../coordinator/share/records.ts';
 import { ErasureOrders } from '../../metadata/erasure-orders.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
@@ -28,7 +29,7 @@ import { CATALOG_FILE, isPartOfLog, readCatalog, summariseCatalog } from '../../
 import { allowingTiers, budgetOf } from '../configs.ts';
 import { listed } from '../words.ts';
 import { listDirectory, type PartitionDir } from './directory-listing.ts';
-import { commitsJob, type FoundLog, readLogJob, transactionsJob } from './directory-log.ts';
+import { commitsJob, type FoundLog, readLogJob, sharePositionsJob, transactionsJob } from './directory-log.ts';
 import { fetchFromFiles, searchFilesByTime } from './directory-records.ts';
 import { countJob } from './segment-walk.ts';
 import { findLeftovers, measureDirectory, openTransactionsOf, readTimestampAt, viewDirectory } from './shared.ts';
@@ -97,7 +98,18 @@ export function directorySource(options: DirectoryOptions): DirectorySource {
     return { ...topic, partitions: topic.partitions.map((view) => withHold(view, commits)) };
   }
 
-  const readCommits = lazy(() => fold('__consumer_offsets', commitsJob, 'groups'));
+  const readCommits = lazy(async (): Promise<Commit[]> => {
+    const commits = await fold('__consumer_offsets', commitsJob, 'groups');
+    const shares = await fold(SHARE_STATE_TOPIC, sharePositionsJob, 'share groups');
+    if (shares.length === 0) return commits;
+    // A share group names its topics by their ids, which each partition's directory has too.
+    const names = new Map([...dirsByTopic].map(([name, [first]]) => [first && idOf(disk, image, first), name]));
+    const named = shares.flatMap(({ group, topicId, partition, offset, finishedCount }) => {
+      const topic = names.get(topicId);
+      return topic === undefined ? [] : { group, topic, partition, offset, finishedCount };
+    });
+    return [...commits, ...named];
+  });
   const readCommitsIn = async ({ name }: TopicView): Promise<Commit[]> =>
     (await readCommits()).filter(({ topic }) => topic === name);
 
@@ -232,6 +244,15 @@ function isStray(disk: Disk, image: MetadataImage, { topic, dir }: PartitionDir)
   }
 }
 
+function idOf(disk: Disk, image: MetadataImage | undefined, { topic, dir }: PartitionDir): string | undefined {
+  try {
+    return image?.topics.get(topic)?.id ?? readTopicId(disk, dir);
+  } catch {
+    // Reading its log will fail too, and say why.
+    return undefined;
+  }
+}
+
 function readNodeId(disk: Disk, directory: string): string | undefined {
   const identity = readIdentityFile(disk, directory);
   return identity?.get('node.id') ?? identity?.get('broker.id');
@@ -240,7 +261,8 @@ function readNodeId(disk: Disk, directory: string): string | undefined {
 async function viewTopic(directories: Directories, name: string, dirs: readonly PartitionDir[]): Promise<TopicView> {
   const { disk, image, layers, runner, caveats, onProgress } = directories;
   const wasCleaned = isInternalTopic(name) || dirs.some(({ firstDirtyOffset }) => firstDirtyOffset !== undefined);
-  const assumed = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_CONFIGS;
+  const usual = wasCleaned ? new Map([['cleanup.policy', 'compact']]) : NO_CONFIGS;
+  const assumed = name === SHARE_STATE_TOPIC ? new Map([['retention.ms', '-1']]) : usual;
   const settings = image?.configs(ResourceType.topic, name) ?? assumed;
   const { tiering, ...untiered } = resolveLogConfig(settings, layersOfTopic(name, layers));
   const hasCatalog = tiering && dirs.some(({ dir }) => disk.stat(`${dir}/${CATALOG_FILE}`));
@@ -252,8 +274,8 @@ async function viewTopic(directories: Directories, name: string, dirs: readonly 
   }
   if (dirs.length < (image?.topics.get(name)?.partitions.length ?? 0)) {
     caveats.add(
-      name === '__consumer_offsets'
-        ? 'Only some partitions of __consumer_offsets are here, so groups may be missing.'
+      name === '__consumer_offsets' || name === SHARE_STATE_TOPIC
+        ? `Only some partitions of ${name} are here, so groups may be missing.`
         : PARTIAL_TOPICS_CAVEAT,
     );
   }

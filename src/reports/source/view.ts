@@ -11,7 +11,7 @@ import { floorSlot } from '../../storage/format/index-format.ts';
 import type { UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { BudgetVerdict } from '../../storage/policy/budget.ts';
 import type { CleanerState } from '../../storage/policy/cleaning.ts';
-import { groupHoldOf } from '../../storage/policy/group-hold.ts';
+import { type GroupPosition, groupHoldOf } from '../../storage/policy/group-hold.ts';
 import { ageSpanMsOf } from '../../storage/policy/max-age.ts';
 import { planRetention, planRetentionOnceUploaded, type RetentionVerdict } from '../../storage/policy/retention.ts';
 import { rollAgeMsOf } from '../../storage/policy/roll.ts';
@@ -97,11 +97,9 @@ export interface TopicView {
   readonly placements?: readonly Placement[] | undefined;
 }
 
-export interface Commit {
-  readonly group: string;
+export interface Commit extends GroupPosition {
   readonly topic: string;
   readonly partition: number;
-  readonly offset: number;
 }
 
 export interface DirectoryView {

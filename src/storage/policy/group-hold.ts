@@ -8,6 +8,8 @@ export const NOT_COMMITTED = -1;
 export interface GroupPosition {
   readonly group: string;
   readonly offset: number;
+  /** Only a share group has this: how many offsets it has finished beyond `offset`. */
+  readonly finishedCount?: number | undefined;
 }
 
 /** Records from `offset` on stay. It is 0 where everything stays, and Infinity where nothing need. */

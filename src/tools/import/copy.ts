@@ -1,12 +1,16 @@
 import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { partitionIndexFor } from '../../coordinator/runtime/internal-topic.ts';
+import { keyTextOf, SHARE_STATE_TOPIC } from '../../coordinator/share/records.ts';
 import { decodeValue } from '../../coordinator/transaction/transaction.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { readFile, replaceFile, writeFile } from '../../platform/disk/files.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Uuid } from '../../platform/uuid.ts';
+import { decode } from '../../protocol/codec.ts';
+import { Reader } from '../../protocol/reader.ts';
+import { ShareSnapshotKey } from '../../protocol/share-state-records.ts';
 import { readRecords } from '../../record/cursor.ts';
 import { Attribute } from '../../record/header.ts';
 import { formatCheckpoint } from '../../storage/format/checkpoint-format.ts';
@@ -200,11 +204,11 @@ export async function recoverCopies(
   return recovered;
 }
 
-// A group or a transactional id is found by its hash, so `__consumer_offsets` and `__transaction_state` need the
+// A group or a transactional id is found by its hash, so the coordinators' topics need the
 // right number of partitions. One broker's share has only some of the directories, but the keys in them tell the
 // number.
 
-export const COORDINATOR_TOPICS: readonly string[] = ['__consumer_offsets', '__transaction_state'];
+export const COORDINATOR_TOPICS: readonly string[] = ['__consumer_offsets', '__transaction_state', SHARE_STATE_TOPIC];
 
 const USUAL_COUNT = 50;
 const MAX_COUNTS_TRIED = 10_000;
@@ -216,15 +220,19 @@ interface CoordinatorFacts {
   maxProducerId: number;
 }
 
+/** Every kind of key is a type (2), and then the id after its length (2). A share group's goes on with its partition. */
+function idIn(topic: string, key: Buffer): string {
+  if (topic === SHARE_STATE_TOPIC) return keyTextOf(decode(ShareSnapshotKey, 0, new Reader(key, 2)));
+  return key.toString('utf8', 4, 4 + key.readInt16BE(2));
+}
+
 async function readCoordinatorLog(topic: string, log: Log, notes: string[]): Promise<CoordinatorFacts> {
   const facts: CoordinatorFacts = { ids: new Set(), maxProducerId: -1 };
   try {
     await replayBatches(log, ({ bytes, header }) => {
       if (header.attributes & Attribute.control) return;
       for (const { key, value } of readRecords(bytes)) {
-        // Every kind of key is a type (2), and then the id after its length (2).
-        if (key && facts.ids.size < MAX_IDS_PER_PARTITION)
-          facts.ids.add(key.toString('utf8', 4, 4 + key.readInt16BE(2)));
+        if (key && facts.ids.size < MAX_IDS_PER_PARTITION) facts.ids.add(idIn(topic, key));
         if (value && topic === '__transaction_state') {
           facts.maxProducerId = Math.max(facts.maxProducerId, decodeValue(value).producerId);
         }

@@ -130,7 +130,7 @@ const COORDINATORS = { 'cleanup.policy': 'compact', 'segment.bytes': '104857600'
 export const INTERNAL_CONFIGS: Readonly<Record<string, Readonly<Record<string, string>>>> = {
   __consumer_offsets: { ...COORDINATORS, 'compression.type': 'producer' },
   __transaction_state: { ...COORDINATORS, 'compression.type': 'uncompressed' },
-  __share_group_state: { 'retention.ms': '-1' },
+  __share_group_state: { 'cleanup.policy': 'delete', 'retention.bytes': '-1', 'retention.ms': '-1' },
 };
 
 /** Decides each topic's configs, so that nothing is deleted on a guess, and then says what it has assumed. */

@@ -187,7 +187,9 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
     ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
     ...(report.waiting ? wrap(report.waiting.why, '  Waiting: ') : []),
     ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
-    ...shown.flatMap((lag) => wrap(describeLag(lag, nowMs), `  Group ${lag.group}: `)),
+    ...shown.flatMap((lag) =>
+      wrap(describeLag(lag, nowMs), `  ${lag.isShareGroup ? 'Share group' : 'Group'} ${lag.group}: `),
+    ),
     ...(shown.length < groups.length
       ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
       : []),
