@@ -2,6 +2,7 @@
 
 import { type Definition, LONG_MAX, type Scope } from '../src/config/definition.ts';
 import { BROKER_CONFIGS } from '../src/config/definitions/broker.ts';
+import { GROUP_CONFIGS } from '../src/config/definitions/group.ts';
 import { TOPIC_CONFIGS } from '../src/config/definitions/topic.ts';
 import { code, generatedPage, table } from './generated-page.ts';
 
@@ -33,6 +34,10 @@ export const PAGE = generatedPage('settings.md', import.meta.url, () => {
     `MAX is ${LONG_MAX}, and means no limit. A sole broker synonym has the topic config's type, default and\n` +
       'bounds, and is dynamic (`min.insync.replicas` only cluster-wide). Where there are several, the first one set wins.',
     configsTable(topicSettings, 'Broker synonyms', ({ synonyms }) => synonyms.map(code).join(', ')),
+    '## Group configs',
+    'Set these with `kafka-configs.sh --alter --group ID`, also before the group exists. Where there is a broker default, the\n' +
+      "broker's `min.` and `max.` configs of the same name bound the value.",
+    configsTable([...GROUP_CONFIGS.values()], 'Broker default', ({ broker }) => (broker ? code(broker.usual) : '')),
     '## Other broker configs',
     configsTable(others, 'Dynamic', ({ scope }) => SCOPES[scope]),
   ];
