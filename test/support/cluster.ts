@@ -196,6 +196,8 @@ export async function startKafkaCluster({ settings, ...options }: KafkaOptions =
     'offsets.topic.replication.factor': 3,
     'transaction.state.log.replication.factor': 3,
     'transaction.state.log.min.isr': 2,
+    'share.coordinator.state.topic.replication.factor': 3,
+    'share.coordinator.state.topic.min.isr': 2,
     ...settings,
   };
   for (const [at, ports] of claims.entries()) {
