@@ -122,7 +122,10 @@ test('holds a record until its dead letter can be written, and lets no copy outl
   for (const [advice, follow] of [
     ['There is no topic dlq.t', () => broker.createTopic('dlq.t', { [TIME_TYPE]: 'LogAppendTime' })],
     ['Set errors.deadletterqueue.group.enable=true', () => broker.configure('dlq.t', TAKES_LETTERS)],
-    ['Set klamm.retention.max.ms=600000 or less on dlq.t', () => broker.configure('dlq.t', maxAge)],
+    [
+      'Set klamm.retention.max.ms=600000 or less on dlq.t, since it gets copies from t.',
+      () => broker.configure('dlq.t', maxAge),
+    ],
     [`Set ${TIME_TYPE}=CreateTime`, () => broker.configure('dlq.t', { [TIME_TYPE]: 'CreateTime' })],
   ] as const) {
     await rig.rounds(6);

@@ -18,7 +18,6 @@ import { type LogRecord, readRecords } from '../../record/cursor.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { Sink } from '../../record/sink.ts';
 import type { Partition } from '../../replication/partition.ts';
-import type { Log } from '../../storage/log/log.ts';
 import type { BrokerContext } from '../context.ts';
 import { fetchOwn, OWN_CALL } from '../fetch/own-fetch.ts';
 import { produce } from '../produce/produce.ts';
@@ -58,7 +57,7 @@ export async function writeDeadLetters(
   const maxBytes = Number(topicValue('max.message.bytes', configs, broker.layers));
   const { copiesDeadLetters } = broker.groups.settingsOf(groupId);
   const log = source.logFor(-1);
-  if (copiesDeadLetters) checkCopying(broker, log, name, resolveLogConfig(configs, broker.layers));
+  if (copiesDeadLetters) checkCopying(broker, source, name, resolveLogConfig(configs, broker.layers));
   const originals = copiesDeadLetters
     ? await readOriginals(broker, source, runs[0]?.firstOffset ?? 0)
     : { records: new Map<number, LogRecord>(), endOffset: Infinity };
@@ -105,10 +104,11 @@ export async function writeDeadLetters(
   throw fault(`${name}-${index} rejects them with error ${errorCode}.${advice ? ` ${advice}` : ''}`);
 }
 
-/** Throws unless copies of the log's records in the topic would keep to the log's maximum age and its erasures. */
-function checkCopying({ eraser }: BrokerContext, log: Log, name: string, target: LogConfig): void {
+/** Throws unless copies in the topic would keep to the source's maximum age and its erasures. */
+function checkCopying({ eraser }: BrokerContext, source: Partition, name: string, target: LogConfig): void {
+  const log = source.logFor(-1);
   const { maxAgeMs } = log.config;
-  const since = `on ${name}, since it gets copies from ${log.topic}.`;
+  const since = `on ${name}, since it gets copies from ${source.topic.name}.`;
   if (target.maxAgeMs > maxAgeMs) throw fault(`Set klamm.retention.max.ms=${maxAgeMs} or less ${since}`);
   if (maxAgeMs < Infinity && target.timestampType !== 'CreateTime')
     throw fault(`Set message.timestamp.type=CreateTime ${since}`);
@@ -116,7 +116,8 @@ function checkCopying({ eraser }: BrokerContext, log: Log, name: string, target:
   const pending = log.erasures.find(
     ({ id, headers }) => headers.length < (eraser.orders.byId.get(id)?.headers.length ?? 0),
   );
-  if (pending) throw fault(`No copies are made until the erasure ${pending.id} has been carried out in ${log.topic}.`);
+  if (pending)
+    throw fault(`No copies are made until the erasure ${pending.id} has been carried out in ${source.name}.`);
 }
 
 function* offsetsIn(runs: readonly Readonly<Run>[]): Generator<{ offset: number; run: Readonly<Run> }> {
