@@ -100,6 +100,49 @@ test("a dead leader's upload that arrives after an erasure is never served, and 
     expect([await leader.served(), three.has(SECRET)]).toEqual(['0:a=1 2:b=1', false]);
   }));
 
+test.for(['an erasure', 'a maximum age'])('%s reaches what an unclean election has left beyond the end', (feature) =>
+  withBrokers(
+    { count: 3, settings, topic: { ...topic, 'unclean.leader.election.enable': true, 'min.insync.replicas': 1 } },
+    async (world, one, two, three) => {
+      await writeSegment(world, 'a=1');
+      await Promise.all([two.stop(), three.stop()]);
+      await writeSegment(world, 'b=1 c=1');
+      await writeSegment(world, batchOf(`${SECRET}=x`, world.nowMs + 1_000_000));
+      one.kill();
+      await Promise.all([two.start(), three.start()]);
+      const leader = await world.leader();
+      await writeSegment(world, 'd=1');
+      expect(isInStore(world, SECRET)).toBe(true);
+      if (feature === 'an erasure') await untilErased(world, await order(leader));
+      else {
+        await leader.configure('t', { 'klamm.retention.max.ms': 1000 });
+        await world.clock.sleep(5000);
+      }
+      expect(isInStore(world, SECRET)).toBe(false);
+    },
+  ),
+);
+
+test('a manifest whose objects are gone is no loss if the log has its records or has deleted them', () =>
+  withBrokers({ count: 3, settings, topic }, async (world, one, two, three) => {
+    const bucket = await bucketOf(one);
+    bucket.fault = (operation, key) => (isManifest(operation, key) ? 'late' : undefined);
+    await two.stop();
+    await writeSegment(world, 'a=1', 'b=1');
+    await one.deleteRecords('t', 1);
+    await one.stop();
+    await world.leader();
+    const keys = () => [...world.objects.objects.keys()];
+    (await bucketOf(three)).fault = () => 'failed';
+    for (const key of keys()) if (/\.(log|indexes)$/.test(key)) world.objects.objects.delete(key);
+    bucket.release();
+    await two.start();
+    await world.when('the ISR', () => three.partition.image.isr.includes(2));
+    await three.stop();
+    await world.clock.sleep(4000);
+    expect([await two.served(), two.messages.includes('has lost')]).toEqual(['1:b=1', false]);
+  }));
+
 test("a dead leader's rewrite that arrives after an erasure loses to the next leader's", () =>
   withBrokers({ count: 3, settings, topic: compacted }, async (world, one, two) => {
     await writeSegment(world, `a=1 b=1 ${SECRET}=x`);

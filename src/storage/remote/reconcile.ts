@@ -170,8 +170,9 @@ export function reconcile(facts: ReconcileInput): Reconciliation {
       if (!inventory.holds(manifest)) lost.push(manifest);
     } else if (agrees) {
       const isHeld = inventory.holds(manifest);
+      const isNeeded = Math.max(manifest.baseOffset, previous?.endOffset ?? 0, deletedBefore) < localBase;
       if (!agrees(manifest)) conflictOffset ??= isHeld ? manifest.baseOffset : undefined;
-      else if (follows && (isHeld || manifest.baseOffset < localBase)) {
+      else if (follows && (isHeld || isNeeded)) {
         segments.push(manifest);
         if (!isHeld) lost.push(manifest);
       } else if (isHeld) spares.push(manifest);

@@ -8,7 +8,7 @@ import type { Erasure } from '../cleaner/erasure.ts';
 import { needsKeys, type PurgeRule, type PurgeTally, removedCountOf } from '../cleaner/purge-filter.ts';
 import { MAP_BYTES, MAP_LOAD_FACTOR, type PurgeInput } from '../cleaner/purge-job.ts';
 import { noteLostRecords } from '../log/groups.ts';
-import { ageSpanMsOf, purgeTimeOf } from '../policy/max-age.ts';
+import { ageSpanMsOf, arrivalBoundOf, purgeTimeOf } from '../policy/max-age.ts';
 import { lacks, type Manifest } from './catalog.ts';
 import type { Mapped, PurgeOrder } from './io/rewrite-calls.ts';
 import type { SegmentName } from './keys.ts';
@@ -116,17 +116,38 @@ export class RemotePurger {
 
   #isLate(segment: Manifest): boolean {
     if (this.#settled.has(segment)) return false;
-    if (this.#finished.some((each) => lacks(segment, each))) return true;
+    if (this.#lacksAny(segment, this.#finished)) return true;
     this.#settled.add(segment);
     return false;
   }
 
+  #isAbandoned({ name }: Manifest): boolean {
+    return this.#remote.catalog.abandoned?.some((each) => each.name === name) === true;
+  }
+
+  /** Where an order ends in this log says nothing of a discarded branch, which goes by the order's own leader epoch. */
+  #erasuresFor(segment: Manifest, erasures: readonly Erasure[]): readonly Erasure[] {
+    return this.#isAbandoned(segment) ? erasures.map((each) => ({ ...each, ...each.ordered })) : erasures;
+  }
+
+  #lacksAny(segment: Manifest, erasures: readonly Erasure[]): boolean {
+    return this.#erasuresFor(segment, erasures).some((each) => lacks(segment, each));
+  }
+
+  /** The log's start, which passes records by their arrival, does not follow those of a discarded branch. */
+  #abandonedArrivalOf(segment: Manifest): number {
+    const hasRecords = segment.firstOffset !== undefined && this.#isAbandoned(segment);
+    return hasRecords ? arrivalBoundOf(segment, this.#remote.log.config) : Infinity;
+  }
+
   /** A segment whose oldest record is not known is read at once. */
-  #purgeTimeOf({ name, oldestMs, firstOffset = Infinity, endOffset }: Manifest): number {
+  #purgeTimeOf(segment: Manifest): number {
+    const { name, oldestMs, firstOffset = Infinity, endOffset } = segment;
     const { log, catalog, segments } = this.#remote;
     if (!log.ages || endOffset <= catalog.deletedBefore) return Infinity;
     if (oldestMs === undefined) return -Infinity;
-    const stampedMs = oldestMs - (log.ageing?.agedByMs(endOffset - 1) ?? 0);
+    const stampedMs =
+      Math.min(oldestMs, this.#abandonedArrivalOf(segment)) - (log.ageing?.agedByMs(endOffset - 1) ?? 0);
     if (firstOffset >= catalog.deletedBefore || name !== segments[0]?.name) return purgeTimeOf(stampedMs, log.config);
     // A record that has expired by its arrival shows only in that the log's start has passed it.
     const agedMs = log.ageing?.agedByMs() ?? 0;
@@ -153,7 +174,11 @@ export class RemotePurger {
     const belowOffset = catalog.deletedBefore;
     const isCertain = (segment: Manifest): boolean => segment.oldestMs !== undefined;
     const isDue = (segment: Manifest): boolean => this.#purgeTimeOf(segment) <= nowMs;
-    const ruleFor = ({ endOffset }: Manifest): PurgeRule => ({ ...ages.ruleAt(nowMs, endOffset - 1), belowOffset });
+    const ruleFor = (segment: Manifest): PurgeRule => {
+      const lastOffset = segment.endOffset - 1;
+      const isAllExpired = this.#abandonedArrivalOf(segment) < ages.cutoffAt(nowMs, lastOffset);
+      return { ...ages.ruleAt(nowMs, lastOffset), belowOffset: isAllExpired ? segment.endOffset : belowOffset };
+    };
     const onPurged = ({ name, baseOffset, endOffset }: Manifest, tally: PurgeTally): void => {
       const { firstOffset: fromOffset, lastOffset } = tally;
       const [removed, offsets] = [removedCountOf(tally), `offsets ${baseOffset} to ${endOffset - 1}`];
@@ -194,7 +219,7 @@ export class RemotePurger {
     const ids = erasures.map(({ id }) => id).join();
     if (this.#found?.ids !== ids) this.#found = { ids, outcome: nothingErased(order) };
     const { outcome } = this.#found;
-    const isDue = (segment: Manifest): boolean => erasures.some((each) => lacks(segment, each));
+    const isDue = (segment: Manifest): boolean => this.#lacksAny(segment, erasures);
     await rewriter.survey(isDue);
     const totalBytes = bytesOf([...remote.segments, ...this.#task.leftovers.others].filter(isDue));
     let readBytes = 0;
@@ -203,7 +228,8 @@ export class RemotePurger {
       readBytes = Math.min(readBytes + sizeBytes, totalBytes);
       onProgress?.(readBytes, totalBytes);
     };
-    await this.#purge(rewriter, { isDue, isCertain: () => false, ruleFor: () => ({ ...NO_RULE, erasures }), onPurged });
+    const ruleFor = (segment: Manifest): PurgeRule => ({ ...NO_RULE, erasures: this.#erasuresFor(segment, erasures) });
+    await this.#purge(rewriter, { isDue, isCertain: () => false, ruleFor, onPurged });
     // The log's start may have passed segments meanwhile, which have then left the catalog as they were.
     if (remote.pendingDeletions.length > 0) await this.#task.deletePassed(rewriter.remoteStorage);
     const versions = await rewriter.step(() => eraseOldVersions(rewriter.remoteStorage, remote));
