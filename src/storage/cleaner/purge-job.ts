@@ -1,4 +1,5 @@
 import type { File } from '../../platform/disk/disk.ts';
+import { maxOf } from '../../platform/lists.ts';
 import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
 import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
@@ -11,6 +12,7 @@ import { type KeyedPurge, PurgeFilter, type PurgeRule, type PurgeTally } from '.
 import { Pace, SegmentReader, untilSwapped } from './segment-reader.ts';
 
 const BUFFER_BYTES = 1 << 20;
+const MIN_BUFFER_BYTES = 4096;
 export const MAP_BYTES = 64 << 20;
 export const MAP_LOAD_FACTOR = 0.9;
 /** One split makes at most this many segments. The last takes the rest, and is split again in its turn. */
@@ -67,6 +69,14 @@ export const purgeJob: Job<PurgeInput, number, PurgedSegment> = {
   },
 };
 
+/** Many purges are of a few small segments, and large buffers for each would keep the collector busy. */
+export function bufferBytesFor(segments: readonly SegmentSummary[]): number {
+  return Math.min(
+    BUFFER_BYTES,
+    maxOf(segments, ({ sizeBytes }) => sizeBytes, MIN_BUFFER_BYTES),
+  );
+}
+
 interface Pass extends OutputTools {
   input: PurgeInput;
   reader: SegmentReader;
@@ -78,8 +88,9 @@ function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: Offs
   const { disk, clock } = context;
   const pace = new Pace(clock, Infinity);
   const keys = keyed && map && { map, mappedEndOffset: keyed.highWatermark, lastStableOffset: keyed.lastStableOffset };
-  const [reader, filter] = [new SegmentReader(disk, dir, BUFFER_BYTES, pace), new PurgeFilter(rule, keys)];
-  const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : BUFFER_BYTES);
+  const bufferBytes = bufferBytesFor(keyed?.all ?? input.segments);
+  const [reader, filter] = [new SegmentReader(disk, dir, bufferBytes, pace), new PurgeFilter(rule, keys)];
+  const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : bufferBytes);
   const pass = { disk, dir, indexIntervalBytes, buffer, pace, input, reader, filter };
   const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
   const fromOffset = input.segments[0]?.baseOffset ?? 0;

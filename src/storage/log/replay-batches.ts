@@ -22,7 +22,7 @@ function cursorAt({ segments, context, dir }: Log, index: number, offset: number
   const nextOffset = Math.max(baseOffset, Math.min(offset, found?.header.baseOffset ?? offset));
   const bounds = { baseOffset, endOffset: segments.endOffsetOf(index), sizeBytes };
   const derived = segment.trust.state !== 'written' ? new DerivedFiles(context.disk, dir, bounds) : undefined;
-  const window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, Math.max(0, sizeBytes - position)));
   return new CheckingCursor(segment.data, bounds, { from: { position, nextOffset }, window, derived });
 }
 

@@ -1,6 +1,7 @@
 // The part of a purge or a compaction of remote segments that handles their bytes. Segments are read chunk by chunk, and
 // only what is to go up is written to the disk, to a file that both Klamm and Kafka remove at their start. A map of keys
 // lives here from `openMap` to `closeMap`, across the calls of one pass.
+
 import type { File } from '../../../platform/disk/disk.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { runToEnd } from '../../../platform/threads/jobs.ts';
@@ -10,13 +11,13 @@ import { BatchFilter, type CleaningRules, loadAborted, Transactions } from '../.
 import { MAX_SEGMENT_BYTES } from '../../cleaner/cleaned-segment.ts';
 import { OffsetMap } from '../../cleaner/offset-map.ts';
 import { type KeyedPurge, PurgeFilter, type PurgeRule, type PurgeTally } from '../../cleaner/purge-filter.ts';
-import { MAX_PIECES, type PurgeInput, Slicer } from '../../cleaner/purge-job.ts';
+import { bufferBytesFor, MAX_PIECES, type PurgeInput, Slicer } from '../../cleaner/purge-job.ts';
 import { Pace, SegmentReader } from '../../cleaner/segment-reader.ts';
 import { scratchPathOf } from '../../format/file-names.ts';
 import { type AbortedTransaction, encodeAborted } from '../../format/index-format.ts';
 import type { AgeFacts, Manifest, PartName } from '../catalog.ts';
 import { keySummaryKind, type SegmentName, segmentName } from '../keys.ts';
-import { CHUNK_BYTES, decodeMap, type SegmentMap } from '../segment-map.ts';
+import { decodeMap, type SegmentMap } from '../segment-map.ts';
 import { RecordSurvey, readKeySummary } from './record-survey.ts';
 import { SegmentOutliner } from './segment-outline.ts';
 import { batchesIn, type SegmentFacts, type SurveyOrder, type Transfer } from './transfer.ts';
@@ -263,7 +264,7 @@ async function mapLocal(transfer: Transfer, map: OffsetMap, input: PurgeInput, s
   };
   const aborted = runToEnd(loadAborted(disk, dir, keyed?.all ?? segments, Infinity));
   const note = keyNoter(rule, { map, ...decided, notesErasedKeys: true }, aborted);
-  const reader = new SegmentReader(disk, dir, CHUNK_BYTES, new Pace(clock, Infinity));
+  const reader = new SegmentReader(disk, dir, bufferBytesFor(segments), new Pace(clock, Infinity));
   let fullAtOffset: number | undefined;
   const visit = (batch: Buffer, header: BatchHeader): boolean => {
     fullAtOffset = note(batch, header);
