@@ -89,6 +89,24 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     'Infinity',
     /is gone .* nothing allows that/,
   ],
+  'a follower takes records beyond its budget': [
+    'storage/health/directory-budget.ts',
+    /neededBytes > roomBytes && /,
+    'false && ',
+    /of its budget/,
+  ],
+  'a deleted key returns from the store once its tombstone has gone': [
+    'storage/remote/remote-cleaner.ts',
+    /if \(segment\.recordCount === 0 \|\| /,
+    'if (true || ',
+    /is served as at|lacks its change/,
+  ],
+  'the cleaner merges a cold key into younger segments': [
+    'storage/cleaner/clean-job.ts',
+    /newestMs - earliestMs <= mergeSpanMsOf\(config\)/,
+    'true',
+    /is older than segment\.ms/,
+  ],
   'erased records return with a replica that was down': [
     'replication/erasure/replica-eraser.ts',
     /\{ offset: 0, removed: noCount\(\)/,

@@ -202,6 +202,11 @@ export class PartitionModel implements TopicPartition {
     return isBound ? Number(segmentMs) + Number(retentionMs) + RETENTION_CHECK_MS : Infinity;
   }
 
+  /** The highest start that any replica has been seen to have. */
+  get startOffset(): number {
+    return this.#starts.at(-1)?.offset ?? 0;
+  }
+
   isKnown(offset: number): boolean {
     return this.#byOffset.has(offset);
   }
@@ -285,7 +290,7 @@ export class PartitionModel implements TopicPartition {
   }
 
   noteStart(offset: number, witness: string) {
-    if (offset <= (this.#starts.at(-1)?.offset ?? 0)) return;
+    if (offset <= this.startOffset) return;
     this.ages?.look();
     this.#starts.push({ offset, wallMs: this.#world.clock.wallMs(), witness, isBelowStart: true });
   }

@@ -73,7 +73,9 @@ export type Replica = ReturnType<typeof readReplica>;
 export function lastingPartOf(model: PartitionModel, batch: Buffer): Buffer {
   const header = readHeader(batch, 0);
   if (!model.mayBePurged || header.attributes & Attribute.control) return batch;
-  const kept = readRecords(batch).filter((found) => !model.isPurgeable(model.sentAs(found)));
+  const kept = readRecords(batch).filter(
+    (found) => found.offset >= model.startOffset && !model.isPurgeable(model.sentAs(found)),
+  );
   const { baseOffset, lastOffset, leaderEpoch, producerId, producerEpoch, baseSequence } = header;
   const value = Buffer.from(`${kept.map((found) => `${model.sentAs(found).id} at ${found.offset}`)}`);
   const records = Array.from({ length: lastOffset - baseOffset + 1 }, () => ({ value, timestamp: 0 }));

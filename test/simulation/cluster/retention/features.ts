@@ -45,6 +45,20 @@ export function withFeatures(scenario: Scenario, seed: number): Scenario {
   };
 }
 
+/** Which of the six features a scenario has. */
+export function featuresOf({ brokerConfigs, topics, features }: Scenario): string[] {
+  const some = (has: (configs: Settings) => unknown) => topics.some(({ configs }) => has(configs));
+  const all = {
+    'maximum age': features?.changesAges || some((configs) => configs[MAX_AGE]),
+    budget: brokerConfigs[BUDGET],
+    groups: some((configs) => configs[GROUPS]),
+    erasure: features?.erases,
+    'tiered compaction': some((configs) => configs['remote.storage.enable'] && configs['cleanup.policy']),
+    'compact,delete': some((configs) => configs['segment.ms']),
+  };
+  return Object.keys(all).filter((name) => all[name]);
+}
+
 /** Compaction meets tiering, and retention by time. */
 function policyFor({ name }: Topic, random: SeededRandom): Settings {
   const compacting = {

@@ -39,6 +39,8 @@ export class Watch {
   readonly #readSegments = new WeakSet<Buffer>();
   /** The high watermarks of each leader's term, in order. */
   readonly #terms = new WeakMap<object, { wallMs: number; highWatermark: number }[]>();
+  /** Each log's start, and until when a record below it has been there and young, and so has held the start back. */
+  readonly #fronts = new Map<PartitionModel, { offset: number; sinceMs: number }>();
   #nowMs = 0;
   /** Something has a deadline that is yet to come. */
   isWaiting = false;
@@ -205,7 +207,17 @@ export class Watch {
     this.#terms.set(leaderState, term);
     if (highWatermark !== term.at(-1)?.highWatermark) term.push({ wallMs: this.#nowMs, highWatermark });
     const places = [`${leader.host} ${model.name}`, `${STORE} ${model.name}`];
-    let expiryMs = -Infinity;
+    const front = this.#fronts.get(model) ?? { offset: 0, sinceMs: -Infinity };
+    this.#fronts.set(model, front);
+    for (; front.offset < logStartOffset; front.offset++) {
+      const record = model.recordAt(front.offset);
+      const heldUntilMs = record ? (model.ages?.expiryAt(leader, record) ?? Infinity) : -Infinity;
+      front.sinceMs = Math.max(
+        front.sinceMs,
+        Math.min(this.#nowMs, model.isKnown(front.offset) ? heldUntilMs : Infinity),
+      );
+    }
+    let expiryMs = front.sinceMs;
     for (let offset = logStartOffset; offset < highWatermark && model.isKnown(offset); offset++) {
       const record = model.recordAt(offset);
       if (!record) continue;
@@ -253,8 +265,9 @@ export class Watch {
       if (broker.putBackAtMs >= askedAtMs) continue;
       for (const find of this.#search.onDisk(broker).filter(isOwed)) {
         const gaps = gapsOf(find.model);
-        const isFetched =
-          gaps.length > 0 && this.#copies.get(broker.host)?.get(find.record)?.sinceMs >= order.givenAtMs;
+        // A follower can be sent a record by a place that the receipt names.
+        const copy = this.#copies.get(broker.host)?.get(find.record);
+        const isFetched = gaps.length > 0 && (copy?.seenAtMs !== this.#nowMs || copy.sinceMs >= order.givenAtMs);
         const isNamed = (gap: Unreached) =>
           gap.broker === broker.id && (gaps.includes(gap) || gap.cause === 'broker-down');
         if (!isFetched && !unreached.some(isNamed)) fail(find, `on ${broker.host}`);
