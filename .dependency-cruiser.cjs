@@ -8,6 +8,7 @@ const LAYERS = [
   ['metrics'],
   ['reports'],
   ['server'],
+  ['mirror'],
   ['coordinator/group', 'coordinator/transaction'],
   ['coordinator/share'],
   ['coordinator/runtime'],

@@ -16,6 +16,7 @@ import { growth } from './groups/growth.ts';
 import { insight } from './groups/insight.ts';
 import { latency } from './groups/latency.ts';
 import { metrics } from './groups/metrics.ts';
+import { mirror } from './groups/mirror.ts';
 import { partitions } from './groups/partitions.ts';
 import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
@@ -45,6 +46,7 @@ const GROUPS = [
   cleaner,
   tiering,
   retention,
+  mirror,
   dump,
 ];
 const QUICK_SCALE = 0.05;

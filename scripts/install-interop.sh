@@ -65,6 +65,10 @@ fetch_earlier_kafka() {
   mvn -q -B -f "$root/test/interop/java/pom.xml" dependency:copy-dependencies -Dkafka.version=4.3.2 -DoutputDirectory="$1"
 }
 
+fetch_mirror_maker() {
+  mvn -q -B -f "$root/test/interop/mirror-maker/pom.xml" dependency:copy-dependencies -DexcludeTransitive -DoutputDirectory="$1"
+}
+
 compile_launchers() {
   javac -proc:none -cp "$cache/kafka/*" -d "$1/classes" "$root"/test/interop/java/*.java
   cp "$root/test/interop/java/log4j2.properties" "$1/classes"
@@ -192,5 +196,6 @@ build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter
 build promtool fetch_promtool examples/prometheus/prometheus.yml
 build kafka fetch_kafka test/interop/java/pom.xml
 build kafka-4.3 fetch_earlier_kafka test/interop/java/pom.xml
+build mirror-maker fetch_mirror_maker test/interop/mirror-maker
 build launchers compile_launchers test/interop/java
 build spring-boot package_example examples/spring-boot/pom.xml examples/spring-boot/src

@@ -139,6 +139,7 @@ export class Cluster {
   readonly random: Random;
   /** The brokers that were alive at the latest `describe`. */
   brokers = new Map<number, Address>();
+  clusterId: string | null = null;
   /** Each topic is as the latest `describe` that covered it found it. */
   readonly topics = new Map<string, TopicMetadata>();
   readonly #network: Network;
@@ -263,6 +264,7 @@ export class Cluster {
     const response = await connection.call(Metadata, { topics, allowAutoTopicCreation: creates });
     this.brokers = new Map(response.brokers.map(({ nodeId, host, port }) => [nodeId, { host, port }]));
     this.#controllerId = response.controllerId;
+    this.clusterId = response.clusterId;
     const described = response.topics.map((topic) => ({ ...topic, name: topic.name ?? '' }));
     for (const topic of described) {
       topic.partitions.sort((a, b) => a.partitionIndex - b.partitionIndex);

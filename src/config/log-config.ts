@@ -1,6 +1,7 @@
 import { CODECS, type Codec } from '../record/header.ts';
 import { type Configs, INT_MAX, toList, toNumber, unlimitedIfNegative, type Value } from './definition.ts';
 import type { TopicConfigName } from './definitions/topic.ts';
+import { MIRROR_NAME, type MirrorEnd, mirrorEndOf } from './mirror-marks.ts';
 import { type ConfigLayers, isDeletionHeld, topicValue } from './precedence.ts';
 import { hasRemoteStorage } from './remote-config.ts';
 import { retentionGroupsOf } from './retention-groups.ts';
@@ -39,6 +40,9 @@ export interface LogConfig {
   readonly minCleanableDirtyRatio: number;
   readonly minCompactionLagMs: number;
   readonly minInsyncReplicas: number;
+  /** Only this mirror writes the topic. The log's start follows the source's, so `retention.*` is unlimited. */
+  readonly mirror?: string;
+  readonly mirrorEnd?: MirrorEnd;
   readonly preallocate: boolean;
   readonly retentionBytes: number;
   /** `klamm.retention.groups`: names, or `*` alone. It is never empty. */
@@ -74,6 +78,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     unlimitedIfNegative(number(number(`local.${name}`) === -2 ? name : `local.${name}`));
   const maxAgeMs = unlimitedIfNegative(number('klamm.retention.max.ms'));
   const retentionGroups = retentionGroupsOf(topic);
+  const [mirror, mirrorEnd] = [topic.get(MIRROR_NAME), mirrorEndOf(topic)];
   return {
     // A broker's default can give a tiered topic any cleanup policy. As in Kafka, its segments expire even if the
     // policy is empty.
@@ -122,5 +127,7 @@ export function resolveLogConfig(topic: Configs, layers: ConfigLayers): LogConfi
     timestampAfterMaxMs: number('message.timestamp.after.max.ms'),
     timestampBeforeMaxMs: number('message.timestamp.before.max.ms'),
     timestampType: value('message.timestamp.type') === 'LogAppendTime' ? 'LogAppendTime' : 'CreateTime',
+    ...(mirror !== undefined && { mirror, retentionBytes: Infinity, retentionMs: Infinity }),
+    ...(mirrorEnd && { mirrorEnd }),
   };
 }

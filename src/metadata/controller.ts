@@ -4,6 +4,7 @@ import { sharedRun } from '../platform/semaphore.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { Cluster } from './cluster.ts';
 import type { MetadataImage } from './image.ts';
+import { producerIdFloorOf } from './mirrors.ts';
 import { type MetadataRecord, OwnResourceType, ResourceType } from './records.ts';
 import { fromStored } from './stored-configs.ts';
 
@@ -82,7 +83,8 @@ export abstract class Controller {
 
   /** No id is given twice, since a block is stored as taken before any of it is given out. */
   async nextProducerId(): Promise<number> {
-    while (this.#producerIds.next === this.#producerIds.end) await this.#renewBlock();
+    const isUsable = ({ next, end }: ProducerIdBlock): boolean => next < end && next >= producerIdFloorOf(this.image);
+    while (!isUsable(this.#producerIds)) await this.#renewBlock();
     return this.#producerIds.next++;
   }
 

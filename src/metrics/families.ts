@@ -2,6 +2,7 @@ import type { BrokerContext } from '../server/context.ts';
 import { BROKER_FAMILIES, PROCESS_FAMILIES } from './broker.ts';
 import { type Family, type Labels, Scrape } from './family.ts';
 import { GROUP_FAMILIES } from './groups.ts';
+import { MIRROR_FAMILIES } from './mirrors.ts';
 import { spellLabels, spellValue } from './spelling.ts';
 import { ACTIVITY_FAMILIES, CLEANER_FAMILIES, DIRECTORY_FAMILIES, PARTITION_FAMILIES } from './storage.ts';
 import { TIERING_FAMILIES, TRAFFIC_FAMILIES } from './traffic.ts';
@@ -16,6 +17,7 @@ export const FAMILIES: readonly Family[] = [
   ...TIERING_FAMILIES,
   ...BROKER_FAMILIES,
   ...GROUP_FAMILIES,
+  ...MIRROR_FAMILIES,
   ...PROCESS_FAMILIES,
 ];
 

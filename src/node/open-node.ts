@@ -35,6 +35,7 @@ import { LogManager } from '../storage/manager/log-manager.ts';
 import { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
+import { MirrorLoader } from './mirror-loader.ts';
 import { openSingle, recordDirectories, recordDirectory } from './open-single.ts';
 
 export interface NodeOptions {
@@ -153,6 +154,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     );
 
     const { clusterId } = claim;
+    const mirrors = new MirrorLoader();
     const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
     const broker = {
       machine,
@@ -166,6 +168,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       copyPurger,
       mover,
       eraser,
+      mirrors,
       groups,
       transactions,
       fetchSessions,
@@ -219,6 +222,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     if (!lifecycle) replicas.start();
     groups.start();
     transactions.start();
+    closers.push(() => mirrors.close());
+    await mirrors.start(broker);
     return { broker, lifecycle, close };
   } catch (error) {
     await close();

@@ -1,13 +1,16 @@
+import { mirroredRejection } from '../config/mirror-marks.ts';
 import { isUnderMinIsr } from '../metadata/decisions/election.ts';
 import { brokenInvariantOf, type PartitionImage } from '../metadata/partition.ts';
 import { messageOf } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import type { Logger } from '../platform/logger.ts';
 import { createLatch } from '../platform/semaphore.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { Attribute, type Batch, readHeader } from '../record/header.ts';
+import { At, Attribute, type Batch, readHeader } from '../record/header.ts';
 import { describeUnknownEnd } from '../storage/format/unknown-end.ts';
 import { type Append, appendAsLeader } from '../storage/log/append.ts';
+import { appendAsFollower } from '../storage/log/append-as-follower.ts';
 import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
@@ -259,15 +262,53 @@ export class Partition {
     throw new ApiError(ErrorCode.NOT_ENOUGH_REPLICAS, message);
   }
 
+  #logForAppend(): Log {
+    const [log, { leaderEpoch }] = [this.logFor(-1), this.#image];
+    if (log.unknownEnd) this.expectKnownEnd();
+    if (log.epochs.latestEpoch === leaderEpoch) return log;
+    throw log.failInvariant("a leader must append in its log's latest leader epoch", `epoch ${leaderEpoch}`);
+  }
+
+  /**
+   * Writes another cluster's batches at their own offsets, and resolves once they are committed. They get this leader's
+   * epoch, which no checksum covers, since that is how the replicas here find where their logs differ.
+   */
+  appendMirrored(batches: readonly Batch[]): Promise<void> {
+    const [log, leaderState] = [this.#logForAppend(), this.expectLeader()];
+    const formerEndOffset = log.logEndOffset;
+    for (const { header, bytes } of batches) {
+      header.leaderEpoch = this.#image.leaderEpoch;
+      bytes.writeInt32BE(header.leaderEpoch, At.leaderEpoch);
+    }
+    try {
+      appendAsFollower(log, batches);
+    } catch (error) {
+      // The batches before the one that failed are in the log, and must be committed all the same.
+      leaderState.commit([]);
+      throw error;
+    } finally {
+      const written = batches.filter(({ header }) => header.lastOffset < log.logEndOffset);
+      const sizeBytes = sumOf(written, ({ header }) => header.sizeBytes);
+      if (sizeBytes > 0) log.ages?.noteArrival(written, this.#context.clock.wallMs());
+      this.traffic.bytesIn += sizeBytes;
+      this.traffic.messagesIn += sumOf(written, ({ header }) => header.recordCount);
+      leaderState.noteAppend(formerEndOffset, sizeBytes, true);
+    }
+    return leaderState.whenCommitted();
+  }
+
   /** The bytes are written before this returns. Each write is settled when it has the acks that it asks for. */
   append(writes: readonly Write[]): void {
     const { leaderEpoch } = this.#image;
     let log: Log;
     try {
-      log = this.logFor(-1);
-      if (log.unknownEnd) this.expectKnownEnd();
-      if (log.epochs.latestEpoch !== leaderEpoch)
-        throw log.failInvariant("a leader must append in its log's latest leader epoch", `epoch ${leaderEpoch}`);
+      log = this.#logForAppend();
+      const { mirror } = log.config;
+      if (mirror !== undefined)
+        throw new ApiError(
+          ErrorCode.POLICY_VIOLATION,
+          mirroredRejection(this.topic.name, mirror, 'it takes no writes'),
+        );
     } catch (error) {
       failWrites(writes, error);
       return;

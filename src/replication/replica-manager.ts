@@ -25,6 +25,7 @@ import type { ClusterLink } from './cluster-link.ts';
 import { WakeQueue } from './delayed-operations.ts';
 import { FirstBatches } from './first-batches.ts';
 import { LogRepairer } from './log-repairer.ts';
+import { forgetSourceProducers } from './mirror-end.ts';
 import { Partition, type PartitionContext, Traffic, type Write } from './partition.ts';
 import type { Replication } from './replication.ts';
 
@@ -89,7 +90,7 @@ export class ReplicaManager {
       logger,
       maxAge: parts.storage.maxAge,
       wakeQueue: new WakeQueue(),
-      leaderListeners: [],
+      leaderListeners: [forgetSourceProducers],
       replication: undefined,
       tiers: undefined,
     };
@@ -248,6 +249,7 @@ export class ReplicaManager {
       else if (stored.unknownEnd && !isTrusted(partition.image, this.nodeId))
         steps.push(this.#forgetLoss(partition, stored));
       else partition.leaderState?.update();
+      forgetSourceProducers(partition);
     }
     await Promise.all(steps);
     const created = await this.#createLogs(partitions.filter(({ isHosted, stored }) => isHosted && !stored));

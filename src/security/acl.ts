@@ -54,7 +54,7 @@ export interface AclFilter {
   readonly permissionType: number;
 }
 
-function coversName({ patternType, resourceName }: Acl, name: string): boolean {
+export function coversName({ patternType, resourceName }: Acl, name: string): boolean {
   if (patternType === Pattern.prefixed) return name.startsWith(resourceName);
   return resourceName === name || resourceName === WILDCARD;
 }

@@ -17,6 +17,7 @@ import * as erasure from './apis/erasure.ts';
 import * as groups from './apis/groups.ts';
 import * as logs from './apis/logs.ts';
 import { metadata } from './apis/metadata.ts';
+import * as mirrors from './apis/mirrors.ts';
 import { positions } from './apis/positions.ts';
 import { REPAIR_HANDLERS as repair } from './apis/repair.ts';
 import * as security from './apis/security.ts';
@@ -116,6 +117,7 @@ const HANDLERS = [
   security,
   cluster,
   erasure,
+  mirrors,
   repair,
   { trimLogs },
   { positions },

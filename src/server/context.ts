@@ -3,6 +3,7 @@ import type { ConfigLayers } from '../config/precedence.ts';
 import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
 import type { Controller } from '../metadata/controller.ts';
+import type { Mirrors } from '../mirror/mirrors.ts';
 import type { Call, DelayedResponse, NO_RESPONSE, RequestHandler } from '../network/request-handler.ts';
 import type { Machine } from '../platform/machine.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
@@ -32,6 +33,7 @@ export interface BrokerContext {
   readonly copyPurger: SideCopyPurger;
   readonly mover: LogMover;
   readonly eraser: Eraser;
+  readonly mirrors: { readonly loaded: Mirrors | undefined; load(): Promise<Mirrors> };
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   /** This is undefined unless remote storage is on. */

@@ -12,6 +12,7 @@ type Installed =
   | 'kafka'
   | 'kafka-4.3'
   | 'launchers'
+  | 'mirror-maker'
   | 'spring-boot'
   | 'jmx-exporter'
   | 'promtool'

@@ -78,7 +78,8 @@ export class HangingTransactions {
     for (const { partitions } of this.#parts.replicas.byName.values()) {
       for (const partition of partitions) {
         const log = partition.isLeader && isWanted(partition) ? partition.stored?.servedLog : undefined;
-        if (!log) continue;
+        // A mirrored log's transactions are the source's to end.
+        if (!log || log.config.mirror !== undefined) continue;
         const where = { partition, log, partitionName: partition.name, leaderEpoch: partition.image.leaderEpoch };
         for (const { id, epoch, transactionFirstOffset: firstOffset } of log.producers.inTransaction()) {
           suspects.push({ ...where, producerId: id, producerEpoch: epoch, firstOffset, isConfirmed: false });

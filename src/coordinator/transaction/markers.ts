@@ -31,6 +31,8 @@ export async function writeMarker(partition: Partition | undefined, marker: Tran
   if (!Number.isSafeInteger(producerId) || producerId < 0 || producerEpoch < 0) return ErrorCode.INVALID_REQUEST;
   try {
     const { producers, config, context } = partition.logFor(-1);
+    // No producer of this cluster has written to a mirrored log, and a marker would take one of the source's offsets.
+    if (config.mirror !== undefined) return ErrorCode.NONE;
     const producer = producers.get(producerId);
     // Under Kafka 4's protocol a marker bears the epoch of the next transaction, which it must not end.
     if (marker.protocol >= BUMPING && producer?.epoch === producerEpoch && producer.transactionFirstOffset >= 0)

@@ -40,7 +40,8 @@ export async function reconcile(
   const open: { id: string; transaction: Transaction; partition: Partition; producer: Producer }[] = [];
   for (const { partitions } of replicas.byName.values()) {
     for (const partition of partitions) {
-      if (!isOnlyReplica(partition)) continue;
+      // A mirrored log's producers are another cluster's, whatever their ids.
+      if (!isOnlyReplica(partition) || partition.stored?.log?.config.mirror !== undefined) continue;
       for (const producer of partition.stored?.servedLog?.producers.all() ?? []) {
         const owner = owners.get(producer.id);
         if (!owner) continue;

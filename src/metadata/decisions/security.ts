@@ -23,9 +23,9 @@ import type { MetadataImage } from '../image.ts';
 import { Level, type MetadataRecord } from '../records.ts';
 import { type ApiResult, failure, invalid, repeated, SUCCESS } from './api-result.ts';
 
-const MAX_ACLS = 200_000;
+export const MAX_ACLS = 200_000;
 /** One request creates or deletes at most this many, as in Kafka. */
-const MAX_CHANGED_ACLS = 10_000;
+export const MAX_CHANGED_ACLS = 10_000;
 /** Each filter is tried on each ACL, while all clients wait. */
 const MAX_COMPARISONS = 20_000_000;
 
@@ -34,7 +34,15 @@ export const NO_AUTHORIZER = failure(
   'No Authorizer is configured on the broker. Set authorizer.class.name.',
 );
 
-function keyOf({ resourceType, resourceName, patternType, principal, host, operation, permissionType }: Acl): string {
+export function keyOfAcl({
+  resourceType,
+  resourceName,
+  patternType,
+  principal,
+  host,
+  operation,
+  permissionType,
+}: Acl): string {
   return JSON.stringify([resourceType, resourceName, patternType, principal, host, operation, permissionType]);
 }
 
@@ -71,19 +79,23 @@ function hostRejectionOf({ host, permissionType }: Acl, level: number): ApiResul
   return invalid('A host is * or an IP address. This denial would never match a client.');
 }
 
+export function aclRejectionOf(acl: Acl, level: number): ApiResult | undefined {
+  const fault = aclFault(acl);
+  return fault ? invalid(fault) : hostRejectionOf(acl, level);
+}
+
 /** An ACL that exists already is a success, and is not stored twice. */
 export function decideCreateAcls(
   image: MetadataImage,
   wanted: readonly Acl[],
   newId: () => Uuid,
 ): Decision<ApiResult[]> {
-  const known = new Set(Array.from(image.access.acls.values(), keyOf));
+  const known = new Set(Array.from(image.access.acls.values(), keyOfAcl));
   const records: MetadataRecord[] = [];
   const result = wanted.map((acl) => {
-    const fault = aclFault(acl);
-    const rejection = fault ? invalid(fault) : hostRejectionOf(acl, image.level);
+    const rejection = aclRejectionOf(acl, image.level);
     if (rejection) return rejection;
-    if (known.size === known.add(keyOf(acl)).size) return SUCCESS;
+    if (known.size === known.add(keyOfAcl(acl)).size) return SUCCESS;
     if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {
       const limits = `A request creates at most ${MAX_CHANGED_ACLS} ACLs, and there can be ${MAX_ACLS} in all.`;
       throw new ApiError(ErrorCode.POLICY_VIOLATION, limits);

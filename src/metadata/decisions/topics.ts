@@ -1,3 +1,4 @@
+import { mirroredRejection } from '../../config/mirror-marks.ts';
 import { checkInternalTopicConfigs } from '../../config/validate.ts';
 import { lazy } from '../../platform/lazy.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
@@ -8,6 +9,7 @@ import type { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { changeTooLarge, type Decision } from '../controller.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
 import { METADATA_TOPIC } from '../local/metadata-dir.ts';
+import { mirrorOf } from '../mirrors.ts';
 import { configRecord, type MetadataRecord, ResourceType } from '../records.ts';
 import { collisionKey, isInternalTopic, topicNameFault } from '../topic-names.ts';
 import { type ApiResult, failure, invalid, rejectionOf, repeated, SUCCESS } from './api-result.ts';
@@ -139,6 +141,7 @@ export function decideCreatePartitions(
   image: MetadataImage,
   request: { topics: readonly Growth[]; validateOnly: boolean },
   placement: Placement,
+  byMirror?: string,
 ): Decision<(ApiResult & { name: string })[]> {
   const duplicates = repeated(request.topics.map(({ name }) => name));
   const result = [...duplicates].map((name) => ({ name, ...DUPLICATE_NAME }));
@@ -147,6 +150,12 @@ export function decideCreatePartitions(
     const { name } = growth;
     const topic = image.topics.get(name);
     try {
+      const mirror = mirrorOf(image, name);
+      if (mirror !== undefined && mirror !== byMirror)
+        throw new ApiError(
+          ErrorCode.POLICY_VIOLATION,
+          mirroredRejection(name, mirror, 'it grows only with its source'),
+        );
       if (topic) records.push(...grow(topic, growth, placement));
       result.push({ name, ...SUCCESS, errorCode: topic ? ErrorCode.NONE : ErrorCode.UNKNOWN_TOPIC_OR_PARTITION });
     } catch (error) {

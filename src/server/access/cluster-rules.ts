@@ -4,6 +4,7 @@ import type * as budgetApis from '../apis/budget.ts';
 import type * as clusterApis from '../apis/cluster.ts';
 import type * as configsApis from '../apis/configs.ts';
 import type { Resource } from '../apis/configs.ts';
+import type * as mirrorsApis from '../apis/mirrors.ts';
 import type * as positionsApis from '../apis/positions.ts';
 import type { REPAIR_HANDLERS } from '../apis/repair.ts';
 import type * as securityApis from '../apis/security.ts';
@@ -31,6 +32,7 @@ export const CLUSTER_RULES: RulesFor<
   typeof clusterApis &
     typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis &
     typeof positionsApis &
+    typeof mirrorsApis &
     typeof budgetApis
 > = {
   SaslHandshake: ANYONE,
@@ -58,6 +60,11 @@ export const CLUSTER_RULES: RulesFor<
   ReadPositions: onCluster('ClusterAction', () => DENIED.Cluster),
   FetchSpan: onCluster('ClusterAction', () => DENIED.Cluster),
   TrimLogs: onCluster('ClusterAction', () => DENIED.Cluster),
+  DescribeMirroredLogs: onCluster('ClusterAction', () => DENIED.Cluster),
+  CommitMirroredOffsets: onCluster('ClusterAction', () => DENIED.Cluster),
+  DescribeMirrors: onCluster('Describe', () => DENIED.Cluster),
+  PutMirror: onCluster('Alter', () => DENIED.Cluster),
+  StopMirror: onCluster('Alter', () => DENIED.Cluster),
   DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
   AcceptLoss: onCluster('Alter', () => DENIED.Cluster),
   UnregisterBroker: onCluster('Alter', () => DENIED.Cluster),

@@ -2,7 +2,7 @@
 
 import { type Alteration, alterBroker, alterGroup, alterTopic, checkEdits, type Edit } from '../../config/alter.ts';
 import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
-import { parseValue } from '../../config/definition.ts';
+import { isKlammConfig, parseValue } from '../../config/definition.ts';
 import { listenerOf } from '../../config/definitions/broker.ts';
 import {
   type DescribedConfig,
@@ -13,6 +13,7 @@ import {
 } from '../../config/describe.ts';
 import { DEAD_LETTER_TOPIC } from '../../config/group-configs.ts';
 import { resolveListeners } from '../../config/listeners.ts';
+import { followsSource, isMirrorMark, mirroredRejection } from '../../config/mirror-marks.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { withGeneration } from '../../config/remote-marks.ts';
 import { type ConfigEntry, checkInternalTopicConfigs, invalidConfig, invalidRequest } from '../../config/validate.ts';
@@ -20,6 +21,7 @@ import { type ApiResult, repeated } from '../../metadata/decisions/api-result.ts
 import { hasDeadLetters } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
+import { mirrorOf } from '../../metadata/mirrors.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
@@ -88,7 +90,14 @@ function topicChanges(
   checkTopicName(name);
   if (isInternalTopic(name)) checkInternalTopicConfigs(name, alteration.edits);
   const current = image.configs(ResourceType.topic, name);
-  const changes = alterTopic(current, alteration, broker.layers);
+  const changes = alterTopic(current, alteration, broker.layers).filter((change) => !isMirrorMark(change.name));
+  const mirror = mirrorOf(image, name);
+  const followed = changes.find((change) => followsSource(change.name) && !isKlammConfig(change.name));
+  if (mirror !== undefined && followed)
+    throw new ApiError(
+      ErrorCode.POLICY_VIOLATION,
+      mirroredRejection(name, mirror, `${followed.name} follows its source`),
+    );
   if (image.topics.has(name)) return withGeneration(current, changes, broker.machine.clock.wallMs());
   throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, `The topic '${name}' does not exist.`);
 }

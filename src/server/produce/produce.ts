@@ -189,7 +189,7 @@ class PendingProduce {
     else response.errorCode = partition.errorCodeFor(error);
     const { errorCode } = response;
     const isDiskFault = errorCode === ErrorCode.KAFKA_STORAGE_ERROR;
-    if (isDiskFault) response.errorMessage = messageOf(error);
+    if (isDiskFault || errorCode === ErrorCode.POLICY_VIOLATION) response.errorMessage = messageOf(error);
     if (isDiskFault || !EARLY_ERRORS.has(errorCode)) partition.traffic.failedProduceRequests++;
     const { leader: leaderId, leaderEpoch } = partition.image;
     if (errorCode !== ErrorCode.NOT_LEADER_OR_FOLLOWER || leaderId < 0 || leaderId === this.broker.config.nodeId)

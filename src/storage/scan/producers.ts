@@ -171,6 +171,16 @@ export class ProducerStateManager {
     return later.length > 0;
   }
 
+  /** Forgets what the producers with ids below `limitId` have done before `offset`, but for an open transaction. */
+  forgetBefore(offset: number, limitId: number): void {
+    for (const producer of this.held()) {
+      if (producer.id >= limitId) continue;
+      producer.batches = producer.batches.filter(({ lastOffset }) => lastOffset >= offset);
+      producer.coordinatorEpoch = -1;
+      if (producer.batches.length === 0 && producer.transactionFirstOffset < 0) this.#delete(producer);
+    }
+  }
+
   get(id: number): Producer | undefined {
     return this.#byId.get(id);
   }

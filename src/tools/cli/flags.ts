@@ -104,12 +104,17 @@ export function repeated(next: string, all: string[] = []): string[] {
   return [...all, next];
 }
 
-/** The pattern must match a whole name. Kafka's tools drop blanks and outer quotes, and read a comma as "or". */
-export function topicPattern(text: string): (topic: string) => boolean {
-  const source = text
+/** Kafka's tools drop blanks and outer quotes, and read a comma as "or". */
+export function patternSourceOf(text: string): string {
+  return text
     .replaceAll(' ', '')
     .replaceAll(',', '|')
     .replace(/^["']+|["']+$/g, '');
+}
+
+/** The pattern must match a whole name. */
+export function topicPattern(text: string): (topic: string) => boolean {
+  const source = patternSourceOf(text);
   try {
     // The pattern is first compiled alone, so that a stray bracket cannot pair with the brackets around it.
     const pattern = new RegExp(`^(?:${new RegExp(source).source})$`);

@@ -12,6 +12,7 @@ import {
 import { defineCluster } from './definitions/cluster.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineErase } from './definitions/erase.ts';
+import { defineMirror } from './definitions/mirror.ts';
 import { defineImport, defineRestore, defineVerify } from './definitions/offline.ts';
 import { defineConsume, defineProduce, defineRepartition } from './definitions/records.ts';
 import { defineConsole, defineKeys, defineMetrics, defineReports } from './definitions/reports.ts';
@@ -39,6 +40,7 @@ export function createProgram(): Command {
   defineVerify(program);
   defineDumpLog(program);
   defineImport(program);
+  defineMirror(program);
   defineRestore(program);
   defineRelease(program);
   defineCluster(program);

@@ -1,0 +1,112 @@
+// Makes groups' offsets follow the source's. The controller reads them, and each group's coordinator commits them.
+
+import { type Cluster, Rejection } from '../client/cluster.ts';
+import { committedOffsets, listGroups } from '../client/groups.ts';
+import { byTopic, flatten, nameOf } from '../client/leaders.ts';
+import { commitOffsets } from '../coordinator/group/offset-requests.ts';
+import { mirrorOf } from '../metadata/mirrors.ts';
+import { messageOf } from '../platform/errors.ts';
+import { Semaphore } from '../platform/semaphore.ts';
+import type { RequestOf } from '../protocol/api.ts';
+import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { CommitMirroredOffsets } from '../protocol/mirror-messages.ts';
+import type { MirrorParts, PartitionStatus } from './parts.ts';
+
+const GROUPS_AT_ONCE = 32;
+
+type Commit = RequestOf<typeof CommitMirroredOffsets>;
+
+export interface OffsetOutcome {
+  readonly groups: string[];
+  /** These groups' offsets could not be taken this time. */
+  readonly failures: string[];
+  readonly notes: string[];
+}
+
+/** Runs on the group's coordinator. Rejects with NON_EMPTY_GROUP if the group has members here. */
+export async function commitMirrored({ name, groupId, offsets }: Commit, { groups, controller }: MirrorParts) {
+  const responses = await groups.run(groupId, (shard) => {
+    const group = shard.groups.get(groupId);
+    if (group && !group.membership.isEmpty) throw new ApiError(ErrorCode.NON_EMPTY_GROUP, 'It has members here.');
+    // A group that has moved here already must not be sent back to where it left the source.
+    const mayRewind = !group?.membership.protocolType;
+    const due = offsets.filter(({ topic, partition, offset, metadata, isNew }) => {
+      const own = group?.offsets.get(topic, partition)?.committed;
+      if (mirrorOf(controller.image, topic) !== name) return false;
+      if (!own || own.offset < offset) return true;
+      return isNew && mayRewind && (own.offset !== offset || own.metadata !== metadata);
+    });
+    const topics = byTopic(due, ({ partition, offset, metadata }) => ({
+      partitionIndex: partition,
+      committedOffset: offset,
+      // The source's leader epochs mean nothing here.
+      committedLeaderEpoch: -1,
+      committedMetadata: metadata,
+    }));
+    const committer = { memberId: '', groupInstanceId: null, generationId: -1, version: 9, isToldWhy: true };
+    return commitOffsets(shard, { ...committer, groupId, topics, retentionTimeMs: -1 });
+  });
+  const failed = flatten(responses).find(({ errorCode }) => errorCode !== ErrorCode.NONE);
+  if (failed) throw new ApiError(failed.errorCode, new Rejection(`commit in ${nameOf(failed)}`, failed).message);
+}
+
+export class OffsetFollower {
+  readonly #name: string;
+  readonly #parts: MirrorParts;
+  /** What each group had at the source in the last round, by partition. */
+  #sent = new Map<string, Map<string, number>>();
+
+  constructor(name: string, parts: MirrorParts) {
+    this.#name = name;
+    this.#parts = parts;
+  }
+
+  /** No offset goes beyond the end of its copy, as `partitions` have it. */
+  async follow(cluster: Cluster, partitions: readonly PartitionStatus[]): Promise<OffsetOutcome> {
+    const copies = partitions.filter(({ isHalted, isFollowing }) => !isHalted && isFollowing);
+    const ends = new Map(copies.map((each) => [nameOf(each), each.endOffset]));
+    const outcome: OffsetOutcome = { groups: [], failures: [], notes: [] };
+    const [before, sent] = [this.#sent, new Map<string, Map<string, number>>()];
+    const take = async (groupId: string): Promise<void> => {
+      const offsets = (await committedOffsets(cluster, groupId)).flatMap((each) => {
+        const endOffset = ends.get(nameOf(each));
+        if (endOffset === undefined) return [];
+        const [offset, metadata] = [Math.min(each.offset, endOffset), each.metadata ?? ''];
+        return { ...each, offset, metadata, isNew: before.get(groupId)?.get(nameOf(each)) !== offset };
+      });
+      if (offsets.length === 0) return;
+      await this.#commit({ name: this.#name, groupId, offsets });
+      sent.set(groupId, new Map(offsets.map((each) => [nameOf(each), each.offset])));
+      outcome.groups.push(groupId);
+    };
+    const turns = new Semaphore(GROUPS_AT_ONCE);
+    const takes = (await listGroups(cluster)).map(async ({ groupId, protocolType }) => {
+      if (protocolType === 'share') return outcome.notes.push(`${groupId} is a share group, and does not follow.`);
+      return turns
+        .run(() => take(groupId))
+        .catch((error: unknown) => {
+          if (error instanceof ApiError && error.errorCode === ErrorCode.NON_EMPTY_GROUP)
+            outcome.notes.push(`The group ${groupId} has members here, so its offsets do not follow.`);
+          else outcome.failures.push(`The offsets of the group ${groupId} were not taken. ${messageOf(error)}`);
+        });
+    });
+    await Promise.all(takes);
+    this.#sent = sent;
+    outcome.groups.sort();
+    return outcome;
+  }
+
+  async #commit(commit: Commit): Promise<void> {
+    const { groups, replicas } = this.#parts;
+    await groups.topic.ensure();
+    const coordinator = groups.topic.leaderFor(commit.groupId);
+    if (!replicas.replication || coordinator === replicas.nodeId) return commitMirrored(commit, this.#parts);
+    const { errorCode, errorMessage } = await replicas.replication.peers.call(
+      coordinator,
+      CommitMirroredOffsets,
+      0,
+      commit,
+    );
+    if (errorCode !== ErrorCode.NONE) throw new ApiError(errorCode, errorMessage ?? '');
+  }
+}
