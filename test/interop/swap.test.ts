@@ -15,6 +15,7 @@ import { DescribeClientQuotas } from '../../src/protocol/messages/describe-clien
 import { DescribeUserScramCredentials } from '../../src/protocol/messages/describe-user-scram-credentials.ts';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { unflushedMarkOf } from '../../src/storage/format/file-names.ts';
+import { EARLIEST, ShareGroupRequests, ShareReader } from '../share/requests.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { javaCommand, QUICK_JVM } from '../support/kafka-install.ts';
 import { SHORT_SESSION, startKafka } from '../support/kafka-process.ts';
@@ -41,6 +42,7 @@ const CONFIGS = {
   'allow.everyone.if.no.acl.found': true,
   'offsets.topic.num.partitions': 2,
   'transaction.state.log.num.partitions': 2,
+  'share.coordinator.state.topic.num.partitions': 2,
   'group.initial.rebalance.delay.ms': 0,
   'log.cleaner.backoff.ms': 200,
   'log.cleaner.dedupe.buffer.size': 4_000_000,
@@ -85,6 +87,37 @@ async function expectAccess(kafka: BrokerProcess) {
   ]);
 }
 
+/**
+ * Each turn's records are accepted, rejected, released and left locked, in that order. The first record of all is never
+ * finished, so the start stays behind it, and only the stored batches keep the others from coming again.
+ */
+async function shareTurn(broker: BrokerProcess, topicId: string, turn: number) {
+  const group = await new ShareGroupRequests(broker, 'workers').ready();
+  // The members of earlier turns are still in the group.
+  await until('the share group', async () => (await group.shareBeat(`m${turn}`, 0, ['jobs'])).errorCode === 0, PATIENT);
+  await group.untilAssigned(`m${turn}`, ['jobs']);
+  const reader = new ShareReader(await broker.connect(), 'workers', `m${turn}`, topicId);
+  const first = 1 + 4 * turn;
+  if (turn > 0) {
+    const lagOf = async () => (await group.startIn('jobs')).lag;
+    await until('the lag', async () => (await lagOf()) >= 0, PATIENT);
+    expect(await lagOf()).toBe(3);
+  }
+  await broker.append('jobs', batchOf(`${turn === 0 ? 'stuck=0 ' : ''}a=1 b=2 c=3 d=4`, Date.now()));
+  const counts = new Map<number, number>();
+  const expected = [0, ...(turn > 0 ? [first - 2, first - 1] : []), first, first + 1, first + 2, first + 3];
+  await until('the unfinished records', async () => {
+    for (const range of (await reader.send({ maxWaitMs: 200 })).responses[0]?.partitions[0].acquiredRecords ?? [])
+      for (let offset = range.firstOffset; offset <= range.lastOffset; offset++)
+        counts.set(offset, range.deliveryCount);
+    return counts.size >= expected.length;
+  });
+  expect([...counts.keys()].sort((a, b) => a - b)).toEqual(expected);
+  if (turn > 0) expect(counts.get(first - 2)).toBe(2);
+  const earlier = turn > 0 ? `accept ${first - 2}-${first - 1}, ` : '';
+  expect(await reader.acknowledge(`${earlier}accept/reject/release ${first}-${first + 2}`)).toBe(0);
+}
+
 /** First with the link that stops Kafka in time, and then without it, as from another container. */
 async function startKafkaByMistake(klamm: BrokerProcess, file: string) {
   const dir = join(klamm.directory, '__cluster_metadata-0');
@@ -105,6 +138,8 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   const file = join(kafka.scratch, 'server.properties');
   for (const topic of ['input', 'middle', 'output', 'held', 'retried', 'guarded']) await kafka.createTopic(topic);
   await kafka.createTopic('latest', COMPACTED);
+  const jobsId = await kafka.createTopic('jobs');
+  await new ShareGroupRequests(kafka, 'workers').configure({ ...EARLIEST, 'share.delivery.count.limit': 10 });
   await grantAccess(kafka);
   const rejection = await runKlamm('start', file, '--override', 'klamm.http.listener=off');
   expect(rejection).toMatchObject({ exitCode: 1, stderr: expect.stringContaining('KLAMM_DIRECTORY_LOCKED') });
@@ -120,7 +155,7 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
 
   /** Checks what the turns before left, and leaves as much again once the pipeline and the cleaner have moved on. */
   async function takeTurn(broker: BrokerProcess, turn: number) {
-    for (const topic of ['output', 'latest', 'held', 'retried']) await broker.untilLeading(topic);
+    for (const topic of ['output', 'latest', 'held', 'retried', 'jobs']) await broker.untilLeading(topic);
     await until('the denial', async () => (await broker.fetch('guarded', 0)).errorCode === 29, PATIENT);
     await until(
       'a write',
@@ -140,6 +175,8 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
     expect(valuesIn(await readCommitted(broker, 'held'))).toEqual(earlier.slice(0, -1));
     if (turn > 0) expect(await held.end('commit')).toMatchObject({ errorCode: 0 });
     expect(await held.write('held', `turn=${turn}`)).toMatchObject({ errorCode: 0 });
+
+    await shareTurn(broker, jobsId, turn);
 
     const from = await broker.endOffset('input');
     const isPast = async () => (valuesIn(await readCommitted(broker, 'output')).at(-1) ?? -1) > from + 20;
