@@ -1,10 +1,12 @@
 // Measures Klamm beside Apache Kafka. Each group's table goes to standard output, and progress to standard error.
+
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import type { Settings } from '../test/support/broker-requests.ts';
 import type { Kind } from './brokers.ts';
 import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
 import { DURABLE_PARTS, runDurableGroup } from './durable/run.ts';
+import { backup } from './groups/backup.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
@@ -47,6 +49,7 @@ const GROUPS = [
   tiering,
   retention,
   mirror,
+  backup,
   dump,
 ];
 const QUICK_SCALE = 0.05;

@@ -299,3 +299,24 @@ tests:
           - exp_labels: { severity: warning, topic: orders }
             exp_annotations:
               summary: orders holds records past its maximum age. The broker's log gives the cause.
+
+  - interval: 1m
+    input_series:
+      - { series: 'klamm_backup_age_seconds{url="s3://hourly"}', values: 7000+60x20 }
+      - { series: 'klamm_backup_interval_seconds{url="s3://hourly"}', values: 3600x20 }
+      - { series: 'klamm_backup_age_seconds{url="s3://daily"}', values: 90000+60x20 }
+      - { series: 'klamm_backup_age_seconds{url="s3://left"}', values: 172000+60x30 }
+    alert_rule_test:
+      - { alertname: KlammBackupOld, eval_time: 13m }
+      - alertname: KlammBackupOld
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, url: "s3://hourly" }
+            exp_annotations:
+              summary: The latest backup in s3://hourly is 2h 10m 40s old. The broker's log, or the command, gives the cause.
+      - alertname: KlammBackupOld
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, url: "s3://left" }
+            exp_annotations:
+              summary: The latest backup in s3://left is 2d 0h 16m 40s old. The broker's log, or the command, gives the cause.

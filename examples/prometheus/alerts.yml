@@ -169,3 +169,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The remote store fails {{ $labels.topic }}, whose segments pile up on the disk. klamm doctor gives the cause.
+
+      # Backups that a command takes have no interval, and are expected daily.
+      - alert: KlammBackupOld
+        expr: klamm_backup_age_seconds > (2 * klamm_backup_interval_seconds or 0 * klamm_backup_age_seconds + 2 * 86400)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The latest backup in {{ $labels.url }} is {{ $value | humanizeDuration }} old. The broker's log, or the command, gives the cause.

@@ -5,6 +5,7 @@ import { sumOf } from '../platform/lists.ts';
 import { backoffMs } from '../platform/time/clock.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
+import { ReachBackups } from '../protocol/backup-messages.ts';
 import { DescribeErasures, FindErasable, ForgetErasure, OrderErasure } from '../protocol/erasure-messages.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { DescribeCluster } from '../protocol/messages/describe-cluster.ts';
@@ -121,6 +122,10 @@ export async function describeOrder(cluster: Cluster, id: Uuid): Promise<OrderSu
 
 export async function forgetOrder(cluster: Cluster, id: Uuid): Promise<void> {
   await askAny(cluster, `forget the order ${id}`, ForgetErasure, { id });
+}
+
+export function reachBackups(cluster: Cluster, id: Uuid): Promise<ResponseBodyOf<typeof ReachBackups>> {
+  return askAny(cluster, `bring the order ${id} to the backups`, ReachBackups, { id });
 }
 
 export function orderErasure(cluster: Cluster, id: Uuid, wanted: Wanted): Promise<ResponseBodyOf<typeof OrderErasure>> {

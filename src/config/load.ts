@@ -1,5 +1,6 @@
 import { KlammError } from '../platform/errors.ts';
 import { printable } from '../platform/logger.ts';
+import { backupConflicts } from './backup-config.ts';
 import { storageConflicts } from './broker-config.ts';
 import { clusterConflicts } from './cluster-config.ts';
 import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf, splitList } from './definition.ts';
@@ -148,6 +149,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
   }
   if (allValid(/^(klamm\.)?log\.(dir|cleaner)/)) errors.push(...storageConflicts(layers));
   if (allValid(/remote\./)) errors.push(...remoteConflicts(layers));
+  if (allValid(/^klamm\.backup\./)) errors.push(...backupConflicts(layers));
   if (allValid(/^klamm\.etcd\./)) errors.push(...clusterConflicts(layers));
   errors.push(...unifyNodeId(configs), ...unsupportedDeployment(given));
   errors.push(...unenforceableConfigs(winners.values(), layers), ...unenforceableJvmOptions(env));

@@ -1,6 +1,5 @@
 import type { StoreConfig } from '../platform/stores/object-store.ts';
 import { ConfigError, type Configs, parseValue } from './definition.ts';
-import type { RemoteConfigName } from './definitions/broker.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 
 const SCHEMES = ['s3', 'gs', 'webhdfs', 'swebhdfs', 'file'] as const;
@@ -9,14 +8,17 @@ type Scheme = StoreConfig['scheme'];
 export type RemoteConfig = NonNullable<ReturnType<typeof resolveRemoteConfig>>;
 
 /** The configs that only some stores take. */
-const TAKERS: readonly (readonly [RemoteConfigName, readonly Scheme[]])[] = [
-  ['klamm.remote.endpoint', ['s3', 'gs']],
-  ['klamm.remote.region', ['s3', 'gs']],
-  ['klamm.remote.access.key.id', ['s3', 'gs']],
-  ['klamm.remote.secret.access.key', ['s3', 'gs']],
-  ['klamm.remote.delegation.token', ['webhdfs', 'swebhdfs']],
-  ['klamm.remote.delegation.token.location', ['webhdfs', 'swebhdfs']],
-];
+const TAKERS = [
+  ['endpoint', ['s3', 'gs']],
+  ['region', ['s3', 'gs']],
+  ['access.key.id', ['s3', 'gs']],
+  ['secret.access.key', ['s3', 'gs']],
+  ['delegation.token', ['webhdfs', 'swebhdfs']],
+  ['delegation.token.location', ['webhdfs', 'swebhdfs']],
+] as const;
+
+/** The remote tier and backups name their stores with the same configs, after these prefixes. */
+type StorePrefix = 'klamm.remote' | 'klamm.backup';
 
 export function hasRemoteStorage(layers: ConfigLayers): boolean {
   return brokerValue('remote.log.storage.system.enable', layers) === true;
@@ -39,24 +41,36 @@ export function parseStoreUrl(url: string): [URL, ...URL[]] | undefined {
   return first && others.length === listed.length - 1 ? [first, ...others] : undefined;
 }
 
+/** Returns undefined unless the configs name a store. */
+export function resolveStore(layers: ConfigLayers, prefix: StorePrefix): StoreConfig | undefined {
+  const { number, text } = brokerReader(layers);
+  const url = text(`${prefix}.url`) ?? '';
+  const scheme = schemeOf(url);
+  if (!scheme) return undefined;
+  // Backups in the remote tier's kind of store are reached as that is, unless they have a way of their own.
+  const borrows =
+    schemeOf(text('klamm.remote.url') ?? '') === scheme && !TAKERS.some(([name]) => text(`${prefix}.${name}`));
+  const access = borrows ? 'klamm.remote' : prefix;
+  return {
+    url: url.replace(/(?<=[^/])\/+$/, ''),
+    scheme,
+    endpoint: text(`${access}.endpoint`),
+    region: text(`${access}.region`),
+    accessKeyId: text(`${access}.access.key.id`),
+    secretAccessKey: text(`${access}.secret.access.key`),
+    delegationToken: text(`${access}.delegation.token`),
+    delegationTokenPath: text(`${access}.delegation.token.location`),
+    timeoutMs: number('klamm.remote.timeout.ms'),
+  };
+}
+
 /** Returns undefined if remote storage is off. */
 export function resolveRemoteConfig(layers: ConfigLayers) {
-  const { number, text } = brokerReader(layers);
-  const url = text('klamm.remote.url') ?? '';
-  const scheme = schemeOf(url);
-  if (!scheme || !hasRemoteStorage(layers)) return undefined;
+  const { number } = brokerReader(layers);
+  const store = resolveStore(layers, 'klamm.remote');
+  if (!store || !hasRemoteStorage(layers)) return undefined;
   return {
-    store: {
-      url: url.replace(/(?<=[^/])\/+$/, ''),
-      scheme,
-      endpoint: text('klamm.remote.endpoint'),
-      region: text('klamm.remote.region'),
-      accessKeyId: text('klamm.remote.access.key.id'),
-      secretAccessKey: text('klamm.remote.secret.access.key'),
-      delegationToken: text('klamm.remote.delegation.token'),
-      delegationTokenPath: text('klamm.remote.delegation.token.location'),
-      timeoutMs: number('klamm.remote.timeout.ms'),
-    } satisfies StoreConfig,
+    store,
     cacheBytes: number('klamm.remote.cache.bytes'),
     orphanGraceMs: number('klamm.remote.orphan.grace.ms'),
     takeoverMs: number('klamm.remote.takeover.ms'),
@@ -71,43 +85,45 @@ export function resolveRemoteConfig(layers: ConfigLayers) {
   } as const;
 }
 
-/** No message repeats an address, since a wrong one may hold a secret. */
 export function remoteConflicts(layers: ConfigLayers): ConfigError[] {
-  const { text } = brokerReader(layers);
-  const rejection = (name: RemoteConfigName, reason: string): ConfigError[] => [
-    new ConfigError(name, `${name} ${reason}`),
+  if (brokerReader(layers).text('klamm.remote.url') !== undefined || !hasRemoteStorage(layers))
+    return storeConflicts(layers, 'klamm.remote');
+  const name = 'remote.log.storage.system.enable';
+  const reason = 'needs a store. Set klamm.remote.url, such as s3://bucket/prefix or file:///mnt/archive.';
+  return [new ConfigError(name, `${name} ${reason}`)];
+}
+
+/** No message repeats an address, since a wrong one may hold a secret. */
+export function storeConflicts(layers: ConfigLayers, prefix: StorePrefix): ConfigError[] {
+  type Name = 'url' | (typeof TAKERS)[number][0];
+  const text = (name: Name): string | undefined => brokerReader(layers).text(`${prefix}.${name}`);
+  const rejection = (name: Name, reason: string): ConfigError[] => [
+    new ConfigError(`${prefix}.${name}`, `${prefix}.${name} ${reason}`),
   ];
-  const [url, endpoint] = [text('klamm.remote.url'), text('klamm.remote.endpoint')];
-  if (url === undefined) {
-    const reason = 'needs a store. Set klamm.remote.url, such as s3://bucket/prefix or file:///mnt/archive.';
-    return hasRemoteStorage(layers) ? rejection('remote.log.storage.system.enable', reason) : [];
-  }
+  const [url, endpoint] = [text('url'), text('endpoint')];
+  if (url === undefined) return [];
   const [scheme, parsed] = [schemeOf(url), parseStoreUrl(url)?.[0]];
   const isHdfs = scheme?.endsWith('webhdfs');
   if (!scheme || !parsed || (parsed.host === '') !== (scheme === 'file') || /%(?![\da-f]{2})/i.test(url)) {
     const forms = 's3://bucket/prefix, gs://bucket/prefix, webhdfs://user@host:port/path or file:///path';
-    return rejection('klamm.remote.url', `must be like ${forms}.`);
+    return rejection('url', `must be like ${forms}.`);
   }
   if (parsed.password || parsed.search || parsed.hash || (!isHdfs && (parsed.username || parsed.port))) {
-    const instead = "A server's address goes in klamm.remote.endpoint, and secrets have configs of their own.";
-    return rejection('klamm.remote.url', `may only name a place in the store. ${instead}`);
+    const instead = `A server's address goes in ${prefix}.endpoint, and secrets have configs of their own.`;
+    return rejection('url', `may only name a place in the store. ${instead}`);
   }
-  const misplaced = TAKERS.find(([name, schemes]) => text(name) !== undefined && !schemes.includes(scheme));
+  const misplaced = TAKERS.find(
+    ([name, schemes]) => text(name) !== undefined && !schemes.some((each) => each === scheme),
+  );
   if (misplaced) return rejection(misplaced[0], `does not apply to a ${scheme}:// store. Remove it.`);
   if (endpoint !== undefined && !(/^https?:\/\/[^@?#]+$/.test(endpoint) && URL.canParse(endpoint))) {
-    return rejection('klamm.remote.endpoint', 'must be like https://host:port, with no user or password.');
+    return rejection('endpoint', 'must be like https://host:port, with no user or password.');
   }
-  if (text('klamm.remote.delegation.token') && text('klamm.remote.delegation.token.location')) {
-    return rejection(
-      'klamm.remote.delegation.token',
-      'and klamm.remote.delegation.token.location are both set. Remove one.',
-    );
+  if (text('delegation.token') && text('delegation.token.location')) {
+    return rejection('delegation.token', `and ${prefix}.delegation.token.location are both set. Remove one.`);
   }
-  if (!text('klamm.remote.access.key.id') !== !text('klamm.remote.secret.access.key')) {
-    return rejection(
-      'klamm.remote.access.key.id',
-      'and klamm.remote.secret.access.key go together. Set both or neither.',
-    );
+  if (!text('access.key.id') !== !text('secret.access.key')) {
+    return rejection('access.key.id', `and ${prefix}.secret.access.key go together. Set both or neither.`);
   }
   return [];
 }

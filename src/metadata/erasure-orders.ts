@@ -83,7 +83,7 @@ export class ErasureOrders {
     const parts = partsIn(this.#image);
     if (parts === this.#parts) return this.#byId;
     const ids = new Set([...parts.keys()].flatMap((name) => PART_NAME.exec(name)?.[1] ?? []));
-    const orders = [...ids].map((id) => this.#byId.get(id) ?? decodeOrder(id, partsOf(parts, id)));
+    const orders = [...ids].map((id) => this.#byId.get(id) ?? decodeOrder(id, partsOf(parts, id).join('')));
     orders.sort((a, b) => a.orderedAtMs - b.orderedAtMs);
     [this.#parts, this.#byId] = [parts, new Map(orders.map((order) => [order.id, order]))];
     return this.#byId;
@@ -95,7 +95,7 @@ export class ErasureOrders {
   }
 }
 
-function decodeOrder(id: Uuid, parts: readonly string[]): ErasureOrder {
-  const { topics, ...order } = decode(StoredErasureOrder, 0, new Reader(Buffer.from(parts.join(''), 'base64')));
+export function decodeOrder(id: Uuid, text: string): ErasureOrder {
+  const { topics, ...order } = decode(StoredErasureOrder, 0, new Reader(Buffer.from(text, 'base64')));
   return { ...order, id, ends: new Map(topics.map((topic) => [topic.id, topic.ends])) };
 }

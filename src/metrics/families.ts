@@ -1,4 +1,5 @@
 import type { BrokerContext } from '../server/context.ts';
+import { BACKUP_FAMILIES } from './backups.ts';
 import { BROKER_FAMILIES, PROCESS_FAMILIES } from './broker.ts';
 import { type Family, type Labels, Scrape } from './family.ts';
 import { GROUP_FAMILIES } from './groups.ts';
@@ -15,6 +16,7 @@ export const FAMILIES: readonly Family[] = [
   ...DIRECTORY_FAMILIES,
   ...TRAFFIC_FAMILIES,
   ...TIERING_FAMILIES,
+  ...BACKUP_FAMILIES,
   ...BROKER_FAMILIES,
   ...GROUP_FAMILIES,
   ...MIRROR_FAMILIES,

@@ -1,4 +1,5 @@
 import { resolve } from 'node:path';
+import { resolveBackupConfig } from '../config/backup-config.ts';
 import { budgetUpgradeWarning, resolveBrokerConfig } from '../config/broker-config.ts';
 import { resolveClusterConfig } from '../config/cluster-config.ts';
 import {
@@ -19,6 +20,7 @@ import { readLayers as layersOf } from '../metadata/layers.ts';
 import { ResourceType } from '../metadata/records.ts';
 import type { Logger } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
+import { BackupHolds } from '../replication/backup-holds.ts';
 import { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import { linkTo } from '../replication/cluster-link.ts';
 import { Eraser } from '../replication/erasure/eraser.ts';
@@ -34,6 +36,7 @@ import type { ClaimedDirectory } from '../storage/manager/log-directory.ts';
 import { LogManager } from '../storage/manager/log-manager.ts';
 import { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
+import { markRunning } from '../storage/manager/torn-copy.ts';
 import { CATALOG_FILE } from '../storage/remote/catalog.ts';
 import { MirrorLoader } from './mirror-loader.ts';
 import { openSingle, recordDirectories, recordDirectory } from './open-single.ts';
@@ -74,6 +77,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       ? await (await import('./open-cluster.ts')).openCluster({ ...opening, config: cluster })
       : { ...(await openSingle(opening)), lifecycle: undefined, loneStartHold: undefined };
     const { path: directory, id: directoryId } = claim.directories[0] as ClaimedDirectory;
+    for (const { path, failure } of claim.directories) if (!failure) closers.push(markRunning(machine.disk, path));
     const { image } = controller;
     const readLayers = (): ConfigLayers => {
       const stored = layersOf(image, nodeId, settings);
@@ -145,7 +149,9 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
         lifecycle ? undefined : recordDirectory(controller, partition, id),
     });
     mover.limiter.bytesPerSecond = config.storage.moveBytesPerSecond;
+    const backupHolds = new BackupHolds(replicas, machine.clock);
     closers.push(
+      async () => backupHolds.close(),
       () => mover.close(),
       () => budget.close(),
       () => sideCopies.close(),
@@ -169,6 +175,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       mover,
       eraser,
       mirrors,
+      backupHolds,
       groups,
       transactions,
       fetchSessions,
@@ -224,6 +231,13 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     transactions.start();
     closers.push(() => mirrors.close());
     await mirrors.start(broker);
+    const backupConfig = resolveBackupConfig(layers);
+    if (backupConfig) {
+      const backups = new (await import('../backup/take/schedule.ts')).BackupSchedule(broker, backupConfig);
+      closers.push(() => backups.close());
+      Object.assign(broker, { backups });
+      backups.start();
+    }
     return { broker, lifecycle, close };
   } catch (error) {
     await close();

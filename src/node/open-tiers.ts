@@ -5,15 +5,12 @@ import { remoteModeOf, STORE_ID } from '../config/remote-marks.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
-import type { StoreConfig } from '../platform/stores/object-store.ts';
 import type { BrokerContext } from '../server/context.ts';
-import { type RemoteIo, remoteCalls } from '../storage/remote/io/remote-io.ts';
+import { type RemoteIo, startRemoteIo } from '../storage/remote/io/remote-io.ts';
 import { RemoteLogManager, type TopicState } from '../storage/remote/remote-log-manager.ts';
 
 /** A restore must not put a topic under a default that deletes what the old broker's default kept. */
 const INHERITED = ['retention.ms', 'retention.bytes'];
-/** A thread that is busy starting, or loading an SDK, is not stuck. */
-const MIN_STALL_MS = 10_000;
 
 export interface TiersOptions {
   /** This machine's disk is the one that the logs use. */
@@ -24,14 +21,6 @@ export interface TiersOptions {
   directory: string;
   /** The remote tier opens on a running broker, none of whose topics was tiered until now. */
   wasUntiered?: boolean;
-}
-
-/** On the real machine the thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
-function startRemoteIo(machine: Machine, store: StoreConfig): RemoteIo {
-  const stallMs = Math.max(MIN_STALL_MS, 2 * store.timeoutMs);
-  const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not responded for ${stallMs} ms.`);
-  const thread = { entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled };
-  return machine.startService(thread, (own) => remoteCalls(store, own));
 }
 
 /** With remote storage off, a tiered log still has a remote part, and every read of it fails. */

@@ -69,6 +69,7 @@ export class LeaderState {
   #latestCommit: Promise<void> | undefined;
   #retry: Timer | undefined;
   #hasEnded = false;
+  #pauseCount = 0;
 
   /** `update` must follow. */
   constructor(partition: LedPartition, stored: StoredLog, log: Log, context: LeaderContext) {
@@ -244,7 +245,7 @@ export class LeaderState {
    */
   #maybeIncrementHighWatermark(): void {
     const log = this.#log;
-    const offset = this.#isUnderMinIsr ? -1 : this.isr.minEndOffset(this.#ownOffset);
+    const offset = this.#isUnderMinIsr || this.#pauseCount > 0 ? -1 : this.isr.minEndOffset(this.#ownOffset);
     if (log.maybeIncrementHighWatermark(offset)) {
       this.#context.wakeQueue.add(this.#partition.waiters, this.#uncommittedBytes);
       // Followers that serve consumers must hear of it at once.
@@ -253,6 +254,14 @@ export class LeaderState {
     }
     if (log.highWatermark === log.logEndOffset) this.#uncommittedBytes = 0;
     this.#delayedProduces?.complete(log.highWatermark);
+  }
+
+  /** The high watermark stands still until the result is called, as behind a slow follower. Appends go on. */
+  pauseHighWatermark(): () => void {
+    this.#pauseCount++;
+    return () => {
+      if (--this.#pauseCount === 0 && !this.#hasEnded && this.#log.isUsable) this.#maybeIncrementHighWatermark();
+    };
   }
 
   /** Tombstones and markers stay until every replica has compacted its log past them. */

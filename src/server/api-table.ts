@@ -10,6 +10,7 @@ import { ANYONE, type Guard, IN_HANDLER } from './access/rule.ts';
 import { SHARE_RULES } from './access/share-rules.ts';
 import { TOPIC_RULES } from './access/topic-rules.ts';
 import { TRANSACTION_RULES } from './access/transaction-rules.ts';
+import * as backup from './apis/backup.ts';
 import { trimLogs } from './apis/budget.ts';
 import * as cluster from './apis/cluster.ts';
 import * as configs from './apis/configs.ts';
@@ -118,6 +119,7 @@ const HANDLERS = [
   cluster,
   erasure,
   mirrors,
+  backup,
   repair,
   { trimLogs },
   { positions },

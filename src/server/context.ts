@@ -2,6 +2,7 @@ import type { BrokerConfig } from '../config/broker-config.ts';
 import type { ConfigLayers } from '../config/precedence.ts';
 import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
 import type { TransactionCoordinator } from '../coordinator/transaction/coordinator.ts';
+import type { BackupPlace } from '../metadata/backup-places.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { Mirrors } from '../mirror/mirrors.ts';
 import type { Call, DelayedResponse, NO_RESPONSE, RequestHandler } from '../network/request-handler.ts';
@@ -9,6 +10,7 @@ import type { Machine } from '../platform/machine.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import type { BackupHolds } from '../replication/backup-holds.ts';
 import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import type { Eraser } from '../replication/erasure/eraser.ts';
 import type { LogMover } from '../replication/log-mover.ts';
@@ -19,6 +21,18 @@ import type { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { FetchSessions } from './fetch/fetch-sessions.ts';
 import type { Security } from './security.ts';
+
+/** The backups that the broker takes itself. */
+export interface OwnBackups {
+  readonly url: string;
+  readonly intervalMs: number;
+  readonly failureCount: number;
+  /** The time of the latest backup's cut, or of the broker's start if there has been none. */
+  readonly sinceMs: number;
+  isAt(place: BackupPlace): boolean;
+  /** Writes the orders to erase and the maximum ages there. */
+  reach(place: BackupPlace): Promise<void>;
+}
 
 /** What handlers work with. `config` and `layers` follow dynamic changes, so read them afresh. */
 export interface BrokerContext {
@@ -34,6 +48,9 @@ export interface BrokerContext {
   readonly mover: LogMover;
   readonly eraser: Eraser;
   readonly mirrors: { readonly loaded: Mirrors | undefined; load(): Promise<Mirrors> };
+  readonly backupHolds: BackupHolds;
+  /** This is undefined unless `klamm.backup.url` is set. */
+  readonly backups?: OwnBackups;
   readonly groups: GroupCoordinator;
   readonly transactions: TransactionCoordinator;
   /** This is undefined unless remote storage is on. */

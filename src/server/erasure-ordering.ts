@@ -1,5 +1,6 @@
 // Turns a client's request into a stored order, and keeps the stored orders within their limits.
 
+import { forgottenOrderRecords } from '../metadata/backup-places.ts';
 import {
   type ErasureOrder,
   encodeOrder,
@@ -75,7 +76,10 @@ export async function forgetOrder(order: ErasureOrder, broker: BrokerContext): P
     const message = `The order ${order.id} must stay, since ${cause}. See klamm erase --receipt ${order.id}.`;
     throw new ApiError(ErrorCode.POLICY_VIOLATION, message);
   }
-  await broker.controller.change((image) => ({ records: forgettingRecords(image, order.id), result: undefined }));
+  await broker.controller.change((image) => ({
+    records: [...forgettingRecords(image, order.id), ...forgottenOrderRecords(image, order.id)],
+    result: undefined,
+  }));
   broker.machine.logger.info(`The order to erase ${order.id} is forgotten.`, { event: 'erasure', order: order.id });
 }
 

@@ -79,6 +79,7 @@ const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {
 const advanceTime: Run = (rig, { duration }) => {
   const byMs = durationOf('duration', duration);
   return rig.use(async (broker) => {
+    await rig.endDeletionHold(broker);
     const { storage, controller, config, tiers } = broker;
     // Locks come first, so that a dead letter can still copy its record.
     await Promise.all((await loadedShares(broker))?.sessions.shares.map((share) => share.age(byMs)) ?? []);
@@ -95,6 +96,7 @@ const advanceTime: Run = (rig, { duration }) => {
 
 const compact: Run = (rig, { topic }) =>
   rig.use(async (broker) => {
+    await rig.endDeletionHold(broker);
     for (const { stored } of expectTopic(broker, textOf('topic', topic)).partitions) {
       if (stored) await broker.storage.compact(stored);
     }

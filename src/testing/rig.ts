@@ -1,9 +1,13 @@
 import { resolve } from 'node:path';
+import { backupStoreAt } from '../config/backup-config.ts';
 import { addressText } from '../config/hosts.ts';
+import { DELETION_HOLD, isDeletionHeld } from '../config/precedence.ts';
 import { type HttpListener, listenForHttp } from '../http/listener.ts';
 import type { Route } from '../http/route.ts';
+import { configRecord, ResourceType } from '../metadata/records.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { createMachine } from '../node/machine.ts';
+import { discardNode, targetOf } from '../node/new-directories.ts';
 import { type RunningBroker, startBroker } from '../node/start-broker.ts';
 import type { Disk, File } from '../platform/disk/disk.ts';
 import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
@@ -28,6 +32,8 @@ export interface RigOptions {
   /** An empty directory, for when the configs name no directory. */
   temporaryPath: string;
   topics: readonly TopicSpec[];
+  /** Where the backup is that the broker begins from. */
+  from?: string | undefined;
 }
 
 /** What makes a broker, its groups and its transactions begin and settle at once. Any of them can be set otherwise. */
@@ -55,6 +61,7 @@ export class Rig {
   readonly settings: Map<string, string>;
   readonly #machine: Machine;
   readonly #topics: readonly TopicSpec[];
+  readonly #from: string | undefined;
   readonly #turns = new Semaphore(1);
   readonly #closing = new AbortController();
   #http: HttpListener | undefined;
@@ -64,9 +71,11 @@ export class Rig {
   #jumps = new Map<string, Ageing | undefined>();
   #firstConfigs: DynamicConfigs = new Map();
 
-  constructor({ settings, logger, temporaryPath, topics }: RigOptions) {
+  constructor({ settings, logger, temporaryPath, topics, from }: RigOptions) {
     const isTemporary = !namesDirectory(settings);
     this.settings = new Map([...Object.entries(TEST_DEFAULTS), ...settings]);
+    // A backup's ACLs are for users that a test's plain listener does not know.
+    if (from !== undefined && !settings.has('authorizer.class.name')) this.settings.set('authorizer.class.name', '');
     if (isTemporary) this.settings.set('log.dirs', temporaryPath);
     const disk = testDisk(nodeDisk, {
       skipsSyncs: isTemporary,
@@ -76,21 +85,19 @@ export class Rig {
     // Jobs stay on this thread, where they meet the same disk and cost no thread's start.
     this.#machine = { ...createMachine(logger), disk, workers: inlineRunner(disk, systemClock) };
     this.#topics = topics;
+    this.#from = from;
   }
 
   async start(httpRoutes: readonly Route[] = []): Promise<RunningBroker & { directory: string }> {
     try {
       this.#http = await listenForHttp({ machine: this.#machine, settings: this.settings, httpRoutes });
+      await this.#restore();
       const running = await this.#open();
       const bound = running.addresses.map((address) => `${address.name}://${addressText(address)}`);
       this.settings.set('listeners', bound.join(','));
       const directory = await this.use(async (broker) => {
         this.#firstConfigs = dynamicConfigsOf(broker);
-        // A directory of the caller's may have the topics from an earlier run.
-        await createTopics(
-          broker,
-          this.#topics.filter(({ name }) => !broker.replicas.byName.has(name)),
-        );
+        await this.#createMissingTopics(broker);
         return resolve(broker.config.metadataLogDir);
       });
       return { ...running, directory, close: () => this.close() };
@@ -98,6 +105,31 @@ export class Rig {
       await this.close();
       throw error;
     }
+  }
+
+  /** A backup, or a directory of the caller's, may have some of the topics. */
+  #createMissingTopics(broker: BrokerContext): Promise<void> {
+    return createTopics(
+      broker,
+      this.#topics.filter(({ name }) => !broker.replicas.byName.has(name)),
+    );
+  }
+
+  async #restore(): Promise<void> {
+    if (this.#from === undefined) return;
+    const [machine, { settings }] = [this.#machine, this];
+    const { withBackupStore } = await import('../backup/format/store.ts');
+    const { restoreBackup } = await import('../backup/restore/restore.ts');
+    await withBackupStore(machine, backupStoreAt(this.#from, settings, 'from'), (store) =>
+      restoreBackup(machine, store, { settings, isThrowaway: true }),
+    );
+  }
+
+  /** A backup's old records stay until a test asks for time to pass, or for compaction. */
+  async endDeletionHold({ controller, layers }: BrokerContext): Promise<void> {
+    if (this.#from === undefined || !isDeletionHeld(layers)) return;
+    const records = [configRecord(ResourceType.broker, '', DELETION_HOLD, null)];
+    await controller.change(() => ({ records, result: undefined }));
   }
 
   async #open(): Promise<RunningBroker> {
@@ -147,10 +179,16 @@ export class Rig {
   }
 
   reset(): Promise<void> {
-    return this.use((broker) => {
+    return this.use(async (broker) => {
       this.faults.clear();
       this.#lookForRoom();
-      return resetTo(broker, this.#topics, this.#firstConfigs);
+      if (this.#from === undefined) return resetTo(broker, this.#topics, this.#firstConfigs);
+      await this.#stop();
+      this.#jumps.clear();
+      discardNode(targetOf(this.#machine, broker.config));
+      await this.#restore();
+      await this.#open();
+      await this.#createMissingTopics(this.#broker as BrokerContext);
     });
   }
 

@@ -8,14 +8,18 @@ import type { Fault, ReadOptions, StoredRecord, TestBroker, TestBrokerOptions } 
 
 /** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
 export async function startTestBroker(options: TestBrokerOptions = {}): Promise<TestBroker> {
-  fieldsOf("startTestBroker's argument", options, ['topics', 'config', 'onLog']);
+  fieldsOf("startTestBroker's argument", options, ['topics', 'from', 'config', 'onLog']);
   const dir = temporaryDir('klamm-');
   try {
     const { broker, thread, started } = await launchBroker<{ directory: string }>(options, {
       entry: 'test-broker-thread.js',
       // A test that fails before its `close` must not hang the run.
       keepsAlive: false,
-      more: { topics: toJson(options.topics), temporaryPath: dir.path },
+      more: {
+        topics: toJson(options.topics),
+        from: toJson((options.from as URL | undefined)?.href ?? options.from),
+        temporaryPath: dir.path,
+      },
       cleanUp: dir.remove,
     });
     const { directory } = started;

@@ -115,6 +115,8 @@ export interface Fault extends AsyncDisposable {
 export interface TestBrokerOptions extends BrokerOptions {
   /** Made at the start, and again by each `reset`: a list of names, or options by name. */
   topics?: readonly string[] | Readonly<Record<string, TopicOptions>> | undefined;
+  /** The directory or URL that `klamm backup --to` was given. The broker begins as the latest backup there has it. */
+  from?: string | URL | undefined;
 }
 
 export interface TestBroker extends Broker {

@@ -1,19 +1,16 @@
 // Follows docs/storage.md as a reader would.
-import { mkdirSync, readFileSync } from 'node:fs';
+
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { startKlamm } from '../support/broker-process.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { runCommand } from '../support/run-command.ts';
 import { KLAMM_COMMAND } from '../support/run-klamm.ts';
+import { readPage, stepsOf } from './console-steps.ts';
 
-const PAGE = readFileSync(new URL('../../docs/storage.md', import.meta.url), 'utf8').replaceAll('\\\n', '');
-const steps = [...PAGE.matchAll(/^```console\n(.*?)^```$/gms)]
-  .flatMap(([, block]) => block.split(/^\$ /m).slice(1))
-  .map((step) => ({ command: step.split('\n', 1)[0], output: step.slice(step.indexOf('\n') + 1) }));
-
-const escaped = (text: string) => text.replace(/[^\w\s]/g, '\\$&');
-const patternOf = (output: string) => new RegExp(`^${output.split('...').map(escaped).join('.*')}$`, 's');
+const PAGE = readPage('storage.md');
+const steps = stepsOf(PAGE);
 
 test('the commands on the storage page print what it shows', { timeout: 240_000 }, async () => {
   const dir = temporaryDir();
@@ -27,9 +24,8 @@ test('the commands on the storage page print what it shows', { timeout: 240_000 
   const klamm = `klamm() { [[ $1 = dump-log || $1 = plan ]] || set -- "$@" --bootstrap-server ${broker.address}; "${KLAMM_COMMAND.join('" "')}" "$@"; }`;
 
   expect(steps.length).toBeGreaterThan(15);
-  for (const { command, output } of steps) {
+  for (const { command, expected } of steps) {
     const run = () => runCommand(['bash', '-c', `set -o pipefail; cd '${dir}'; ${klamm}; ${command}`]);
-    const expected = { exitCode: 0, stdout: expect.stringMatching(patternOf(output)) };
     if (command.includes('# after'))
       await expect.poll(run, { timeout: 60_000, message: command }).toMatchObject(expected);
     else expect(await run(), command).toMatchObject(expected);

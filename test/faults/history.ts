@@ -35,6 +35,7 @@ export interface Deletion {
 }
 
 export class History {
+  readonly lines: string[] = [];
   readonly sent = new Map<string, Sent>();
   /** The latest word on each. One that is missing was left open. */
   readonly transactions = new Map<string, 'committing' | 'committed' | 'aborted'>();
@@ -49,6 +50,7 @@ export class History {
   readonly #deletions = new Map<string, Deletion>();
 
   add(line: string): this {
+    this.lines.push(line);
     const [kind, ...words] = line.split(' ');
     const partition = `${words[0]}-${words[1]}`;
     const offset = Number(words[2]);

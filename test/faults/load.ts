@@ -29,12 +29,12 @@ export class Load {
     closeSync(output);
   }
 
-  #catchUp() {
+  catchUp() {
     if (this.#child.exitCode) {
       throw new Error(`The clients failed:\n${readFileSync(join(this.#dir, 'clients.log'), 'utf8').slice(-3000)}`);
     }
     const path = join(this.#dir, 'history');
-    if (!existsSync(path)) return;
+    if (!existsSync(path)) return this.history;
     const file = openSync(path, 'r');
     const fresh = Buffer.alloc(fstatSync(file).size - this.#readBytes);
     readSync(file, fresh, 0, fresh.length, this.#readBytes);
@@ -42,17 +42,18 @@ export class Load {
     const wholeBytes = fresh.lastIndexOf('\n') + 1;
     for (const line of fresh.toString('utf8', 0, wholeBytes).split('\n').slice(0, -1)) this.history.add(line);
     this.#readBytes += wholeBytes;
+    return this.history;
   }
 
   /** Resolves once each kind of work has succeeded anew, so that no fault meets an idle cluster. Gives the slowest. */
   async untilWorking(): Promise<string> {
-    this.#catchUp();
+    this.catchUp();
     const before = new Map(this.history.counts);
     const stalled = () => SIGNS_OF_LIFE.filter((sign) => this.history.count(sign) <= (before.get(sign) ?? 0));
     let slowest: string[] = [];
     const probe = () => {
       slowest = stalled();
-      this.#catchUp();
+      this.catchUp();
       return stalled().length === 0;
     };
     await until('the clients to get on', probe, PATIENT).catch((error) => {
@@ -64,7 +65,7 @@ export class Load {
   async finish(): Promise<History> {
     this.#child.stdin?.end('\n');
     const probe = () => {
-      this.#catchUp();
+      this.catchUp();
       return this.history.count('done');
     };
     await until('the clients to finish', probe, PATIENT);

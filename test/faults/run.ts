@@ -1,23 +1,26 @@
 // One run of the fault test: the faults of a schedule, dealt to a cluster under load.
+
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import { seededRandom } from '../support/random.ts';
 import { until } from '../support/until.ts';
+import type { BackupLoop } from './backups.ts';
 import { FAULTS } from './faults.ts';
 import { baseOffsetOf, segmentsOf } from './replicas.ts';
 import type { Round } from './schedule.ts';
-import { PATIENT, type StageOptions, underLoad, type Verdict } from './stage.ts';
+import { PATIENT, type Stage, type StageOptions, underLoad, type Verdict } from './stage.ts';
 
 const ROUNDS_BETWEEN_BACKUPS = 12;
 
 export interface RunOptions extends StageOptions {
   rounds: Round[];
+  backups?: BackupLoop | undefined;
   report(line: string): void;
 }
 
-export function runFaults({ rounds, report, ...options }: RunOptions): Promise<Verdict> {
-  return underLoad(options, async (stage) => {
+export async function runFaults({ rounds, report, backups, ...options }: RunOptions): Promise<Verdict> {
+  const deal = async (stage: Stage) => {
     const { cluster, load, tiering, expectRunning } = stage;
     const backup = join(options.dir, 'etcd.db');
     const takeBackup = () => cluster.etcd.ctl('snapshot', 'save', backup);
@@ -42,5 +45,10 @@ export function runFaults({ rounds, report, ...options }: RunOptions): Promise<V
       report('  undone');
       report(`  the clients get on, last with ${await load.untilWorking().finally(expectRunning)}`);
     }
-  });
+  };
+  const { history, violations } = await underLoad(
+    options,
+    (stage) => backups?.during(stage, report, () => deal(stage)) ?? deal(stage),
+  );
+  return { history, violations: [...violations, ...((await backups?.check(history)) ?? [])] };
 }

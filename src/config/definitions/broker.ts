@@ -39,7 +39,7 @@ const REMOTE_CONFIGS = [
   ['klamm.remote.delegation.token.location', 'string', null, null, 'nowhere',
     'A file with that token, as it goes in a URL. It is read for each request, so a new token needs no restart.'],
   ['klamm.remote.timeout.ms', 'int', '30000', atLeast(1), 'nowhere',
-    'How long a request to the store may go without progress.'],
+    'How long a request to the store, or to that of backups, may go without progress.'],
   ['klamm.remote.cache.bytes', 'long', '67108864', atLeast(4194304), 'nowhere',
     'The memory for remote records that consumers are reading, or are about to.'],
   ['klamm.remote.orphan.grace.ms', 'long', '3600000', atLeast(0), 'nowhere',
@@ -66,7 +66,29 @@ const REMOTE_CONFIGS = [
     'How long a search by time waits for the store, if the request sets no timeout.'],
 ] as const satisfies readonly ConfigRow[];
 
-export type RemoteConfigName = (typeof REMOTE_CONFIGS)[number][0];
+// biome-ignore format: a table
+const BACKUP_CONFIGS = [
+  ['klamm.backup.url', 'string', null, null, 'nowhere',
+    "Where the broker's own backups go, in any form that klamm.remote.url takes. The broker also writes orders to erase and maximum ages to the backups there."],
+  ['klamm.backup.interval.ms', 'long', '-1', unlimitedOrAtLeast(100), 'nowhere',
+    'How long after one backup the broker takes the next, or -1 for never.'],
+  ['klamm.backup.keep', 'int', '-1', unlimitedOrAtLeast(1), 'nowhere',
+    'How many backups stay once the broker has taken one, or -1 for all.'],
+  ['klamm.backup.max.bytes.per.second', 'long', LONG_MAX, atLeast(1024), 'nowhere',
+    "The limit on what the broker's own backups read."],
+  ['klamm.backup.endpoint', 'string', null, null, 'nowhere',
+    'As klamm.remote.endpoint. If this and the next five are unset and klamm.remote.url has the same scheme, those of klamm.remote apply.'],
+  ['klamm.backup.region', 'string', null, null, 'nowhere',
+    'As klamm.remote.region.'],
+  ['klamm.backup.access.key.id', 'string', null, null, 'nowhere',
+    'As klamm.remote.access.key.id.'],
+  ['klamm.backup.secret.access.key', 'password', null, null, 'nowhere',
+    'The secret of klamm.backup.access.key.id.'],
+  ['klamm.backup.delegation.token', 'password', null, null, 'nowhere',
+    'As klamm.remote.delegation.token.'],
+  ['klamm.backup.delegation.token.location', 'string', null, null, 'nowhere',
+    'As klamm.remote.delegation.token.location.'],
+] as const satisfies readonly ConfigRow[];
 
 // biome-ignore format: a table
 const GROUP_CONFIGS = [
@@ -234,6 +256,7 @@ const ROWS = [
     'How often silent producers are looked for.'],
   ...CLUSTER_CONFIGS,
   ...REMOTE_CONFIGS,
+  ...BACKUP_CONFIGS,
   ...GROUP_CONFIGS,
   ...BOUNDED_BROKER_CONFIGS,
   ...SHARE_CONFIGS,

@@ -3,7 +3,7 @@
 import { messageOf } from '../../platform/errors.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
-import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
+import { WriteStampedMarkers } from '../../protocol/own-transaction-fields.ts';
 import { buildMarker, type Marker } from '../../record/control.ts';
 import { At, Attribute, writeChecksum } from '../../record/header.ts';
 import { appendOwn, type Partition } from '../../replication/partition.ts';
@@ -17,6 +17,8 @@ const LEADER_CHECK_MS = 100;
 
 export interface TransactionMarker extends Marker, ProducerIdentity {
   protocol: number;
+  /** The coordinator's time of the decision. With it in each marker, a restore to a moment keeps transactions whole. */
+  decidedMs?: number;
   /**
    * No other broker can be the coordinator, so a later coordinator epoch in the partition is only history, as after an
    * import, and must not fence this marker.
@@ -26,7 +28,7 @@ export interface TransactionMarker extends Marker, ProducerIdentity {
 
 /** The marker is in the log before the first wait. Resolves to an error code, which is NONE once it is committed. */
 export async function writeMarker(partition: Partition | undefined, marker: TransactionMarker): Promise<number> {
-  const { producerId, producerEpoch, commits } = marker;
+  const { producerId, producerEpoch, commits, decidedMs = -1 } = marker;
   if (!partition) return ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
   if (!Number.isSafeInteger(producerId) || producerId < 0 || producerEpoch < 0) return ErrorCode.INVALID_REQUEST;
   try {
@@ -39,7 +41,7 @@ export async function writeMarker(partition: Partition | undefined, marker: Tran
       return ErrorCode.INVALID_PRODUCER_EPOCH;
     const seenEpoch = marker.hasNoRival ? producer?.coordinatorEpoch : undefined;
     const coordinatorEpoch = Math.max(marker.coordinatorEpoch, seenEpoch ?? -Infinity);
-    const timestamp = context.clock.wallMs();
+    const timestamp = decidedMs >= 0 ? decidedMs : context.clock.wallMs();
     const bytes = buildMarker({ producerId, producerEpoch, commits, coordinatorEpoch, timestamp });
     if (config.timestampType === 'LogAppendTime') {
       bytes.writeInt16BE(bytes.readInt16BE(At.attributes) | Attribute.logAppendTime, At.attributes);
@@ -111,7 +113,7 @@ async function sendTo(
   }
   const topics = byTopic(names).map(({ topic, partitions }) => ({ name: topic, partitionIndexes: partitions }));
   const markers = [{ ...marker, transactionResult: marker.commits, transactionVersion: marker.protocol, topics }];
-  const response = await peersOf(parts).call(leader, WriteTxnMarkers, VERSION, { markers });
+  const response = await peersOf(parts).call(leader, WriteStampedMarkers, VERSION, { markers });
   return (response.markers[0]?.topics ?? []).flatMap(({ name, partitions }) =>
     partitions.map(({ partitionIndex, errorCode }) => [`${name}-${partitionIndex}`, errorCode] as const),
   );

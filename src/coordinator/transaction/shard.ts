@@ -142,6 +142,7 @@ export class TransactionShard implements Shard {
       producerEpoch,
       protocol,
       commits: isCommitted(transaction),
+      decidedMs: transaction.updatedMs,
       coordinatorEpoch: partition.image.leaderEpoch,
       hasNoRival: isOnlyReplica(partition),
     };

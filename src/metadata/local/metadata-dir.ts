@@ -57,7 +57,7 @@ export async function removeBefore(disk: Disk, dir: string, offset: number): Pro
 export function damaged(where: string, cause: string): KlammError {
   return new KlammError(
     'KLAMM_METADATA_DAMAGED',
-    `${where}: ${cause}. Going on could lose topics, so nothing was changed. Restore the metadata from a backup, or make a new node from the partitions with klamm import.`,
+    `${where}: ${cause}. Going on could lose topics, so nothing was changed. Restore a backup into a new directory with klamm restore --from, or make a new node from the partitions with klamm import.`,
   );
 }
 

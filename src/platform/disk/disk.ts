@@ -26,6 +26,8 @@ export interface Disk {
   lock(path: string): Promise<Lock | undefined>;
   /** Whether someone is seen to hold that lock, where the system shows it. Changes nothing. */
   isLocked?(path: string): Promise<boolean>;
+  /** What the file system knows a file by. A snapshot of the disk keeps it, and a copy of the file has another. */
+  identityOf?(path: string): string;
   /** Closes these entries to the machine's other users, unless `parent` is closed or this user may not change them. */
   makePrivate?(parent: string, names: readonly string[]): void;
 }

@@ -190,6 +190,7 @@ const plainDisk: Disk = {
       throw error;
     }
   },
+  identityOf: (path) => String(fs.statSync(path, { bigint: true }).ino),
   list: (directory) =>
     fs.readdirSync(directory, { withFileTypes: true }).map((entry) => ({
       name: entry.name,

@@ -1,5 +1,6 @@
 import { ResourceType } from '../../metadata/records.ts';
 import type { Rights } from '../../security/authorizer.ts';
+import type * as backupApis from '../apis/backup.ts';
 import type * as budgetApis from '../apis/budget.ts';
 import type * as clusterApis from '../apis/cluster.ts';
 import type * as configsApis from '../apis/configs.ts';
@@ -9,6 +10,11 @@ import type * as positionsApis from '../apis/positions.ts';
 import type { REPAIR_HANDLERS } from '../apis/repair.ts';
 import type * as securityApis from '../apis/security.ts';
 import { ANYONE, DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
+
+const NO_BACKUP = {
+  ...DENIED.Cluster,
+  errorMessage: "A backup has the users' credentials and the ACLs, so it needs ClusterAction on the cluster.",
+};
 
 /** Configs that are not a topic's or a group's are the cluster's. */
 function splitResources<R extends Resource>(
@@ -33,7 +39,8 @@ export const CLUSTER_RULES: RulesFor<
     typeof configsApis & { repair: (typeof REPAIR_HANDLERS)[number] } & typeof securityApis &
     typeof positionsApis &
     typeof mirrorsApis &
-    typeof budgetApis
+    typeof budgetApis &
+    typeof backupApis
 > = {
   SaslHandshake: ANYONE,
   SaslAuthenticate: ANYONE,
@@ -65,6 +72,10 @@ export const CLUSTER_RULES: RulesFor<
   DescribeMirrors: onCluster('Describe', () => DENIED.Cluster),
   PutMirror: onCluster('Alter', () => DENIED.Cluster),
   StopMirror: onCluster('Alter', () => DENIED.Cluster),
+  CutLogs: onCluster('ClusterAction', () => NO_BACKUP),
+  CheckCut: onCluster('ClusterAction', () => NO_BACKUP),
+  ReadMetadata: onCluster('ClusterAction', () => NO_BACKUP),
+  NoteBackup: onCluster('ClusterAction', () => NO_BACKUP),
   DescribeLosses: onCluster('Describe', () => DENIED.Cluster),
   AcceptLoss: onCluster('Alter', () => DENIED.Cluster),
   UnregisterBroker: onCluster('Alter', () => DENIED.Cluster),

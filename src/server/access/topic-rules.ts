@@ -15,6 +15,7 @@ export const TOPIC_RULES: RulesFor<typeof erasureApis & typeof logsApis & typeof
   FindErasable: IN_HANDLER,
   DescribeErasures: IN_HANDLER,
   ForgetErasure: IN_HANDLER,
+  ReachBackups: IN_HANDLER,
   DescribeLogDirs: onCluster('Describe', () => DENIED.Cluster),
   AlterReplicaLogDirs: onCluster('Alter', ({ dirs }) => ({
     results: dirs

@@ -1,13 +1,15 @@
 // The requests of `klamm erase`. Each needs Delete on its topics, since even a search tells where a key is.
 
+import { knownPlaces, shortIdOf } from '../../metadata/backup-places.ts';
 import { rejectionOf } from '../../metadata/decisions/api-result.ts';
-import type { ErasureOrder } from '../../metadata/erasure-orders.ts';
+import { type ErasureOrder, encodeOrder } from '../../metadata/erasure-orders.ts';
 import type { TopicImage } from '../../metadata/image.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Call } from '../../network/request-handler.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { type Uuid, ZERO_UUID } from '../../platform/uuid.ts';
+import { ReachBackups } from '../../protocol/backup-messages.ts';
 import {
   DescribeErasures,
   FindErasable,
@@ -152,6 +154,26 @@ export const forgetErasure = serve(ForgetErasure, async ({ id }, call, broker) =
   try {
     await forgetOrder(orderOf(id, call, broker, { isForBrokers: false }), broker);
     return {};
+  } catch (error) {
+    return rejectionOf(error);
+  }
+});
+
+export const reachBackups = serve(ReachBackups, async ({ id }, call, broker) => {
+  const { controller, backups } = broker;
+  try {
+    // Another broker may have stored the order, or a place, a moment ago.
+    await controller.change(() => ({ records: [], result: undefined }));
+    const order = orderOf(id, call, broker, { isForBrokers: false });
+    const places = knownPlaces(controller.image).map(async (place) => {
+      if (place.orders.includes(shortIdOf(id))) return { ...place, isReached: true };
+      if (!backups?.isAt(place)) return place;
+      return backups.reach(place).then(
+        () => ({ ...place, isReached: true }),
+        (error: unknown) => ({ ...place, failure: messageOf(error) }),
+      );
+    });
+    return { order: Buffer.from(places.length > 0 ? encodeOrder(order) : ''), places: await Promise.all(places) };
   } catch (error) {
     return rejectionOf(error);
   }

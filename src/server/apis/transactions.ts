@@ -14,8 +14,7 @@ import { AddPartitionsToTxn } from '../../protocol/messages/add-partitions-to-tx
 import { DescribeTransactions } from '../../protocol/messages/describe-transactions.ts';
 import { EndTxn } from '../../protocol/messages/end-txn.ts';
 import { InitProducerId } from '../../protocol/messages/init-producer-id.ts';
-import { WriteTxnMarkers } from '../../protocol/messages/write-txn-markers.ts';
-import { CheckTransactions } from '../../protocol/own-transaction-fields.ts';
+import { CheckTransactions, WriteStampedMarkers } from '../../protocol/own-transaction-fields.ts';
 import { type BrokerContext, serve } from '../context.ts';
 
 const noProducerId = (errorCode: number) => ({ errorCode, producerId: NONE, producerEpoch: NONE });
@@ -123,7 +122,7 @@ export const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }
 );
 
 /** Another broker, or `kafka-transactions abort`, ends a transaction with this. */
-export const writeTxnMarkers = serve(WriteTxnMarkers, async (request, _call, { replicas }) => {
+export const writeTxnMarkers = serve(WriteStampedMarkers, async (request, _call, { replicas }) => {
   const markers = [];
   for (const {
     topics: wanted,

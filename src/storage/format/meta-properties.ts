@@ -62,14 +62,14 @@ export function readIdentity(disk: Disk, directory: string): Identity | undefine
   // Confluent's image formats with an empty id if its variable is empty, and Kafka serves that.
   if (values.get('version') !== '1' || clusterId === undefined || !/^\d+$/.test(nodeId)) {
     throw badDirectory(
-      `${directory}/${IDENTITY_FILE} is damaged: it needs version=1, cluster.id and node.id. Restore it from a backup.`,
+      `${directory}/${IDENTITY_FILE} is damaged: it needs version=1, cluster.id and node.id. Put back a copy of it, or make a new node with klamm import.`,
     );
   }
   const directoryId = values.get('directory.id');
   // The id is never made anew, since Kafka does not start under another id than its voter's.
   if (directoryId !== undefined && !/^[\w-]{22}$/.test(directoryId)) {
     throw badDirectory(
-      `${directory}/${IDENTITY_FILE} is damaged: its directory.id is no id. Restore it from a backup.`,
+      `${directory}/${IDENTITY_FILE} is damaged: its directory.id is no id. Put back a copy of it, or make a new node with klamm import.`,
     );
   }
   return { clusterId, nodeId: Number(nodeId), directoryId };

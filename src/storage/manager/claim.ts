@@ -16,6 +16,7 @@ import {
 import { isDiskFault } from '../health/directory-health.ts';
 import type { ClaimedDirectory } from './log-directory.ts';
 import { isMember } from './membership.ts';
+import { expectUntorn } from './torn-copy.ts';
 
 export { METADATA_DIR };
 
@@ -49,7 +50,7 @@ export async function claimDirectories(machine: Machine, options: ClaimOptions):
   const locks: Lock[] = [];
   const release = async (): Promise<void> => void (await Promise.allSettled(locks.map((lock) => lock.release())));
   try {
-    rejectUntouched(disk, options);
+    rejectUntouched(machine, options);
     const failed: ClaimedDirectory[] = [];
     const paths: string[] = [];
     for (const path of options.paths) {
@@ -129,9 +130,10 @@ export async function syncParents(disk: Disk, path: string): Promise<void> {
 }
 
 /** Runs the checks that need no lock, so that even a read-only directory is rejected for the true reason. */
-function rejectUntouched(disk: Disk, options: ClaimOptions): void {
+function rejectUntouched(machine: Machine, options: ClaimOptions): void {
   try {
-    readIdentities(disk, options);
+    for (const path of options.paths) expectUntorn(machine, path);
+    readIdentities(machine.disk, options);
   } catch (error) {
     // A system error is left to the attempt to take the lock, which explains it better.
     if (error instanceof KlammError) throw error;

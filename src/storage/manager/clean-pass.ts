@@ -31,7 +31,7 @@ export async function cleanOnce(stored: StoredLog, log: Log, pass: Pass): Promis
   // A pass that stops half way may have set horizons that it does not report.
   // It may have left gaps too, so the mark says that the log has been cleaned before the first swap is made.
   stored.cleanerState = { firstDirtyOffset: stored.cleanerState.firstDirtyOffset ?? 0, tombstonesDueAtMs: undefined };
-  const result = await runPass(stored, log, pass);
+  const result = await stored.duringPass(() => runPass(stored, log, pass));
   const { cleanedUpToOffset, tombstonesDueAtMs, bytesBefore, bytesAfter, keys, mapShare } = result;
   stored.cleanerState = {
     firstDirtyOffset: cleanedUpToOffset,

@@ -10,7 +10,7 @@ import type { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { type CleaningPlan, planCleaning } from '../policy/cleaning.ts';
 import { cleanOnce, type Pass } from './clean-pass.ts';
-import { type StoredLog, sweepRetention } from './stored-log.ts';
+import { checkRetention, type StoredLog } from './stored-log.ts';
 
 /** However short `max.compaction.lag.ms` is, the cleaner looks at the logs no more often than this. */
 const MIN_LAG_LOOK_MS = 100;
@@ -86,7 +86,7 @@ export class LogCleaner {
     for (const stored of this.#logs()) {
       if (this.#isStopped) return;
       if (!stored.log?.config.compacts) continue;
-      await sweepRetention(stored);
+      await checkRetention(stored);
       // A record that arrives just after this look must still meet its deadline.
       waitMs = Math.min(waitMs, Math.max(MIN_LAG_LOOK_MS, stored.log.config.maxCompactionLagMs));
       const plan = await this.#plan(stored);
@@ -119,7 +119,8 @@ export class LogCleaner {
   async #plan(stored: StoredLog): Promise<CleaningPlan | undefined> {
     const { clock } = this.#machine;
     const log = stored.idleLog;
-    if (!log || (stored.cleaningFailure?.retryAtMs ?? 0) > clock.monotonicMs()) return undefined;
+    if (!log || stored.backupHolds.size > 0) return undefined;
+    if ((stored.cleaningFailure?.retryAtMs ?? 0) > clock.monotonicMs()) return undefined;
     const plan = (): CleaningPlan => planCleaning(log.summarise(), log.config, stored.cleanerState, clock.wallMs());
     try {
       return await whenReady(() => {
@@ -157,7 +158,7 @@ export class LogCleaner {
     // The log may have changed while the others were being looked at.
     const summary = await whenReady(() => log.summarise());
     const plan = planCleaning(summary, log.config, stored.cleanerState, clock.wallMs());
-    if (plan.action !== 'clean') return;
+    if (plan.action !== 'clean' || stored.backupHolds.size > 0) return;
     await cleanOnce(stored, log, { summary, plan, cleaner: this.#config, signal });
     this.#unsavedDirectories.add(stored.directory);
   }

@@ -18,7 +18,7 @@ import { LogCleaner } from './log-cleaner.ts';
 import { type ClaimedDirectory, LogDirectory } from './log-directory.ts';
 import { MaxAgeEnforcer } from './max-age.ts';
 import { Scrubber } from './scrubber.ts';
-import { type LogSpec, StoredLog, sweepRetention } from './stored-log.ts';
+import { checkRetention, type LogSpec, StoredLog } from './stored-log.ts';
 import { clearDir, loadLogs, surveyDirs } from './survey.ts';
 
 /** This many logs are created or closed at a time. Their syncs overlap, and other work gets its turn in between. */
@@ -222,7 +222,7 @@ export class LogManager {
 
   async #sweepRetention(): Promise<void> {
     for (const stored of this.logs) {
-      await sweepRetention(stored);
+      await checkRetention(stored);
       await this.#context.clock.nextTurn();
     }
   }

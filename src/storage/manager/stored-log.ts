@@ -115,9 +115,12 @@ export class StoredLog implements SavedLog {
   savedMark: OffsetMark | undefined;
   /** This is set once an erasure has been ordered for the log. */
   erasing: ErasureWatcher | undefined;
+  /** These backups have yet to read the log, so the cleaner and the checks of retention pass it over. */
+  readonly backupHolds = new Set<Uuid>();
   #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
   #isRetired = false;
   #holds = 0;
+  #passCount = 0;
 
   constructor({ topic, partition }: PartitionName, directory: LogDirectory<StoredLog>) {
     this.topic = topic;
@@ -216,6 +219,21 @@ export class StoredLog implements SavedLog {
     this.cleanerState = { ...this.cleanerState, tombstonesDueAtMs: 0 };
   }
 
+  /** Every pass of a cleaner, in either tier, runs through this. One that does not wait for backups breaks their holds. */
+  async duringPass<T>(pass: () => Promise<T>): Promise<T> {
+    this.backupHolds.clear();
+    this.#passCount++;
+    try {
+      return await pass();
+    } finally {
+      this.#passCount--;
+    }
+  }
+
+  get isBeingCleaned(): boolean {
+    return this.#passCount > 0;
+  }
+
   abortCleaning(): void {
     if (this.#work?.kind === 'cleaning') this.#work.abort.abort();
   }
@@ -250,8 +268,13 @@ export class StoredLog implements SavedLog {
   }
 }
 
+/** A regular check waits for backups. A tiered log's check removes only copies, and so need not. */
+export async function checkRetention(stored: StoredLog): Promise<void> {
+  if (stored.backupHolds.size === 0 || stored.log?.config.tiering) await sweepRetention(stored);
+}
+
 /** A log that is being cleaned is passed over: the cleaner sweeps it before its next pass. */
-export async function sweepRetention(stored: StoredLog): Promise<void> {
+async function sweepRetention(stored: StoredLog): Promise<void> {
   const log = stored.idleLog;
   if (!log) return;
   try {

@@ -73,13 +73,17 @@ export class RemoteCleaner {
 
   /** Runs a pass if one is due. The listing comes first, so that no tombstone goes while a late upload is unseen. */
   async clean(rewriter: Rewriter, cleaner: CleanerConfig, isEager: boolean): Promise<void> {
-    const remote = this.#remote;
-    const { log, prefix } = remote;
-    const { io, signal } = rewriter.remoteStorage;
     await rewriter.survey(({ cleanedOffset = -1, endOffset }) => cleanedOffset < endOffset);
     this.#stored.reviewHeldTombstones();
     const plan = await this.plan(isEager);
-    if (plan.action !== 'clean') return;
+    if (plan.action !== 'clean' || (this.#stored.backupHolds.size > 0 && !isEager)) return;
+    await this.#stored.duringPass(() => this.#runPass(rewriter, cleaner, plan, isEager));
+  }
+
+  async #runPass(rewriter: Rewriter, cleaner: CleanerConfig, plan: Plan, isEager: boolean): Promise<void> {
+    const remote = this.#remote;
+    const { log, prefix } = remote;
+    const { io, signal } = rewriter.remoteStorage;
     const [gap] = remote.gaps;
     if (gap) remote.rejectGap(gap);
     const { firstDirtyOffset } = plan;

@@ -9,6 +9,7 @@ import {
   defineRelease,
   defineTopics,
 } from './definitions/admin.ts';
+import { defineBackup } from './definitions/backup.ts';
 import { defineCluster } from './definitions/cluster.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineErase } from './definitions/erase.ts';
@@ -41,6 +42,7 @@ export function createProgram(): Command {
   defineDumpLog(program);
   defineImport(program);
   defineMirror(program);
+  defineBackup(program);
   defineRestore(program);
   defineRelease(program);
   defineCluster(program);

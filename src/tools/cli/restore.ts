@@ -3,6 +3,7 @@ import { createMachine } from '../../node/machine.ts';
 import { restore } from '../restore/restore.ts';
 import type { RestoredPartition } from '../restore/types.ts';
 import { readBrokerConfigs } from './broker-configs.ts';
+import { mistake } from './flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines, REMARKS, showProgress } from './output.ts';
 
 interface RestoreFlags {
@@ -10,6 +11,8 @@ interface RestoreFlags {
   local?: boolean;
   topic?: string[];
   clusterId?: string;
+  backup?: string;
+  toTime?: string;
   dryRun?: boolean;
   json?: boolean;
 }
@@ -32,6 +35,7 @@ function outcomeOf({ dryRun, local }: RestoreFlags, clusterId: string): string {
 }
 
 export async function restoreTopics(path: string | undefined, flags: RestoreFlags): Promise<void> {
+  if ((flags.backup ?? flags.toTime) !== undefined) throw mistake('--backup and --to-time need --from.');
   const settings = readBrokerConfigs(path, flags.override);
   const progress = showProgress('Downloading', formatBytes);
   const report = await restore(createMachine(REMARKS), {

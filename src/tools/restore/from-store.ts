@@ -3,27 +3,16 @@
 
 import { DELETION_HOLD } from '../../config/precedence.ts';
 import { partitionRecord } from '../../metadata/partition.ts';
-import { readMetadataImage } from '../../metadata/read-image.ts';
 import { configRecord, type MetadataRecord, ResourceType } from '../../metadata/records.ts';
+import { cannotRestore, fillDirectories, findContent } from '../../node/new-directories.ts';
 import { ledAlone, writeNewMetadata } from '../../node/new-metadata.ts';
-import type { Disk, Lock } from '../../platform/disk/disk.ts';
 import { replaceFile } from '../../platform/disk/files.ts';
 import { inNameOrder, maxOf } from '../../platform/lists.ts';
-import { randomUuid } from '../../platform/uuid.ts';
 import { buildMarker } from '../../record/control.ts';
-import { parseDirName, pathOf } from '../../storage/format/file-names.ts';
-import {
-  CLEAN_MARKER,
-  formatIdentity,
-  IDENTITY_FILE,
-  METADATA_DIR,
-  RESTORING_FILE,
-  TOPIC_ID_FILE,
-  topicIdText,
-} from '../../storage/format/meta-properties.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
+import { TOPIC_ID_FILE, topicIdText } from '../../storage/format/meta-properties.ts';
 import { decodeSnapshot } from '../../storage/format/producer-snapshot.ts';
 import { markEndUnknown } from '../../storage/format/unknown-end.ts';
-import { lockDirectory, syncParents } from '../../storage/manager/claim.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
 import { lastEpochOf, writeCatalog } from '../../storage/remote/catalog.ts';
 import {
@@ -37,7 +26,7 @@ import {
 import { partitionPrefix } from '../../storage/remote/keys.ts';
 import { findOwner, type OwnerNote } from '../../storage/remote/ownership.ts';
 import { type StoredNote, writeLedger } from '../../storage/remote/remote-topics.ts';
-import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
+import { chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Found {
   readonly note: StoredNote;
@@ -114,8 +103,7 @@ async function writeNode(
   directories: ClaimedDirectory[],
   owner: OwnerNote | undefined,
 ): Promise<void> {
-  const { machine, config, logDirs } = restoring;
-  const { nodeId } = config;
+  const { machine, nodeId, logDirs } = restoring;
   const dataDirectories = directories.filter(({ path }) => logDirs.includes(path));
   // The store's notes of the topics' configs can be out of date.
   const records: MetadataRecord[] = [configRecord(ResourceType.broker, '', DELETION_HOLD, 'true')];
@@ -145,8 +133,7 @@ async function writeNode(
 }
 
 export async function restoreFromStore(restoring: Restoring): Promise<RestoreReport> {
-  const { machine, remoteStorage, url, paths } = restoring;
-  const { disk } = machine;
+  const { remoteStorage, url } = restoring;
   if (!restoring.isDryRun) expectEmpty(restoring);
   const clusterId = await chooseCluster(restoring);
   // The owner is read first, since a broker that writes after this has changed its heartbeat, or will do so before it
@@ -169,18 +156,9 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
   }
   const unnoted = restoring.topics.length > 0 ? [] : await findUnnotedTopics(remoteStorage, clusterId);
 
-  const locks: Lock[] = [];
-  try {
-    if (!restoring.isDryRun) {
-      for (const path of paths) locks.push(await lockDirectory(disk, path));
-      expectEmpty(restoring);
-      await Promise.all(paths.map((path) => syncParents(disk, path)));
-      const directories = await beginRestore(restoring, clusterId);
-      await writeNode(restoring, all, directories, owner);
-      await finishRestore(restoring, clusterId, directories);
-    }
-  } finally {
-    await Promise.allSettled(locks.map((lock) => lock.release()));
+  if (!restoring.isDryRun) {
+    const fill = (directories: ClaimedDirectory[]): Promise<void> => writeNode(restoring, all, directories, owner);
+    await fillDirectories(restoring, clusterId, () => expectEmpty(restoring), fill);
   }
   return {
     clusterId,
@@ -204,55 +182,10 @@ export async function restoreFromStore(restoring: Restoring): Promise<RestoreRep
   };
 }
 
-// A restore begins by marking each directory, and ends by writing `meta.properties`, last in the one with the metadata.
-// Until then no broker opens them, and another run may clear them.
-
-const ownDirs = (disk: Disk, path: string): string[] =>
-  disk.stat(path) ? disk.list(path).flatMap(({ name }) => (parseDirName(name) ? name : [])) : [];
-
-/** Why the directories are not those of an empty broker. One that has started and been given nothing is empty too. */
-export function findContent({ machine: { disk }, paths }: Restoring): string | undefined {
-  const [first] = paths as [string];
-  const isUnfinished = disk.stat(`${first}/${RESTORING_FILE}`) && !disk.stat(`${first}/${IDENTITY_FILE}`);
-  for (const path of paths) {
-    // The other directories are marked too, in case this run's configs name one that the last run's did not.
-    if (isUnfinished && disk.stat(`${path}/${RESTORING_FILE}`)) continue;
-    const partition = ownDirs(disk, path).find((name) => name !== METADATA_DIR);
-    if (partition) return `${path} holds ${partition}`;
-    for (const record of (disk.stat(path) && readMetadataImage(disk, path)?.records()) ?? []) {
-      const isDefault = record.type === 'Config' && record.name === 'min.insync.replicas';
-      if (!isDefault && record.type !== 'FeatureLevel' && record.type !== 'ProducerIds')
-        return `${path} holds topics, users or configs`;
-    }
-  }
-  return undefined;
-}
-
 function expectEmpty(restoring: Restoring): void {
   const content = findContent(restoring);
   if (content === undefined) return;
   throw cannotRestore(
     `${content}, and a restore needs an empty broker. Name a new directory with --override log.dirs=PATH, or add --local to bring this one's remote segments back.`,
   );
-}
-
-/** The directories must be locked. */
-async function beginRestore({ machine, paths, config }: Restoring, clusterId: string): Promise<ClaimedDirectory[]> {
-  const { disk, random } = machine;
-  const directories = paths.map((path) => ({ path, id: randomUuid(random) }));
-  for (const { path, id } of directories) {
-    await replaceFile(disk, `${path}/${RESTORING_FILE}`, formatIdentity(clusterId, config.nodeId, id));
-    for (const name of [IDENTITY_FILE, CLEAN_MARKER, ...ownDirs(disk, path)]) await disk.removeAsync(`${path}/${name}`);
-    await disk.syncAsync(path);
-  }
-  return directories;
-}
-
-async function finishRestore(restoring: Restoring, clusterId: string, directories: ClaimedDirectory[]): Promise<void> {
-  const [{ disk }, { nodeId }] = [restoring.machine, restoring.config];
-  for (const { path, id } of directories.toReversed()) {
-    await disk.syncAsync(path);
-    await replaceFile(disk, `${path}/${IDENTITY_FILE}`, formatIdentity(clusterId, nodeId, id));
-  }
-  for (const { path } of directories) disk.remove(`${path}/${RESTORING_FILE}`);
 }

@@ -1,11 +1,11 @@
-import { resolve } from 'node:path';
 import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
+import { cannotRestore, findContent, targetOf } from '../../node/new-directories.ts';
 import { openRemoteStorage } from '../../node/open-remote-storage.ts';
 import type { Machine } from '../../platform/machine.ts';
-import { findContent, restoreFromStore } from './from-store.ts';
+import { restoreFromStore } from './from-store.ts';
 import { restoreToDisk } from './to-disk.ts';
-import { cannotRestore, type RestoreReport, type Restoring } from './types.ts';
+import type { RestoreReport, Restoring } from './types.ts';
 
 export interface RestoreOptions extends Pick<Restoring, 'topics' | 'clusterId' | 'isDryRun' | 'onProgress'> {
   /** The broker's properties, from `loadConfigs`. */
@@ -19,14 +19,12 @@ export async function restore(
   machine: Machine,
   { settings, isLocal, ...options }: RestoreOptions,
 ): Promise<RestoreReport> {
-  const config = resolveBrokerConfig(staticLayers(settings));
-  const logDirs = [...new Set(config.storage.logDirs.map((path) => resolve(path)))];
-  const paths = [...new Set([resolve(config.metadataLogDir), ...logDirs])];
-  const restoring = { machine, config, paths, logDirs, ...options, ...openRemoteStorage(machine, settings) };
+  const target = targetOf(machine, resolveBrokerConfig(staticLayers(settings)));
+  const restoring = { ...target, ...options, ...openRemoteStorage(machine, settings) };
   try {
     if (isLocal && findContent(restoring) !== undefined) {
       if (options.clusterId === undefined) return await restoreToDisk(restoring);
-      throw cannotRestore(`${paths[0]} has a cluster of its own. Leave out --cluster-id.`);
+      throw cannotRestore(`${target.paths[0]} has a cluster of its own. Leave out --cluster-id.`);
     }
     const rebuilt = await restoreFromStore(restoring);
     if (!isLocal || options.isDryRun) return rebuilt;

@@ -9,6 +9,7 @@ import type { Controller } from '../../metadata/controller.ts';
 import { openLocalController } from '../../metadata/local/local-controller.ts';
 import { MetadataAdmission } from '../../metadata/read-image.ts';
 import { configRecord, ResourceType } from '../../metadata/records.ts';
+import { cannotRestore } from '../../node/new-directories.ts';
 import { takeOverFromOthers } from '../../node/open-single.ts';
 import { asBuffer } from '../../platform/bytes.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
@@ -43,7 +44,7 @@ import { type RemoteContents, readRemoteContents } from '../../storage/remote/co
 import { partitionPrefix, type SegmentName } from '../../storage/remote/keys.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
 import { scanToEnd } from '../../storage/scan/scan-segment.ts';
-import { cannotRestore, chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
+import { chosen, lossesOf, partitionReport, type RestoreReport, type Restoring } from './types.ts';
 
 interface Wanted {
   readonly topic: string;
@@ -271,8 +272,7 @@ async function downloadAll(restoring: Restoring, controller: Controller, wanted:
 }
 
 export async function restoreToDisk(restoring: Restoring): Promise<RestoreReport> {
-  const { machine, paths, config } = restoring;
-  const { nodeId } = config;
+  const { machine, paths, nodeId } = restoring;
   const admission = new MetadataAdmission(machine.disk);
   const claim = await claimDirectories(machine, {
     paths,

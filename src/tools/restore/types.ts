@@ -1,20 +1,12 @@
-import type { BrokerConfig } from '../../config/broker-config.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { cannotRestore, type Target } from '../../node/new-directories.ts';
 import { bytesOf, sumOf } from '../../platform/lists.ts';
-import type { Machine } from '../../platform/machine.ts';
 import { startOffsetOf } from '../../storage/remote/catalog.ts';
 import type { RemoteContents } from '../../storage/remote/contents.ts';
 import type { RemoteStorage } from '../../storage/remote/remote-storage.ts';
 
-export interface Restoring {
-  readonly machine: Machine;
+export interface Restoring extends Target {
   readonly remoteStorage: RemoteStorage;
   readonly url: string;
-  readonly config: BrokerConfig;
-  /** The paths are absolute and distinct. The first holds the metadata. */
-  readonly paths: readonly string[];
-  /** Those of `paths` that take partitions. */
-  readonly logDirs: readonly string[];
   /** An empty list means all topics. */
   readonly topics: readonly string[];
   readonly clusterId: string | undefined;
@@ -30,10 +22,6 @@ export interface RestoreReport {
   /** What the store should have had, and does not. */
   readonly losses: readonly string[];
   readonly notes: readonly string[];
-}
-
-export function cannotRestore(message: string): KlammError {
-  return new KlammError('KLAMM_CANNOT_RESTORE', message);
 }
 
 export function partitionReport(topic: string, partition: number, contents: Omit<RemoteContents, 'lost'>) {

@@ -1,7 +1,10 @@
 // All that touches the store. A broker runs it on a thread of its own, so that neither loading an SDK, nor TLS, nor
 // checksums hold up the event loop. Hence plain data in and out.
+
+import { asBuffer } from '../../../platform/bytes.ts';
 import { readFile } from '../../../platform/disk/files.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import type { Machine } from '../../../platform/machine.ts';
 import type { Listing, StoreConfig, Version, VersionPage } from '../../../platform/stores/object-store.ts';
 import type { Service } from '../../../platform/threads/service.ts';
 import { pathOf } from '../../format/file-names.ts';
@@ -45,6 +48,8 @@ export type RemoteCalls = RewriteCalls & {
    * Reads parts that follow one another, each into memory that the caller shares, and checks them as `getPart` does.
    */
   fillParts(run: Run, signal: AbortSignal): Promise<void>;
+  /** Reads an object's first bytes into memory that the caller shares. Gives their count, unless there is no object. */
+  fill(object: { key: string; target: Uint8Array }, signal: AbortSignal): Promise<number | undefined>;
   put(object: { key: string; bytes: Uint8Array }, signal: AbortSignal): Promise<void>;
   remove(key: string, signal: AbortSignal): Promise<void>;
   versioning(nothing: undefined): Promise<Versioning>;
@@ -58,6 +63,17 @@ export type RemoteCalls = RewriteCalls & {
 
 export type RemoteIo = Service<RemoteCalls>;
 
+/** A thread that is busy starting, or loading an SDK, is not stuck. */
+const MIN_STALL_MS = 10_000;
+
+/** On the real machine the thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
+export function startRemoteIo(machine: Machine, store: StoreConfig): RemoteIo {
+  const stallMs = Math.max(MIN_STALL_MS, 2 * store.timeoutMs);
+  const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not responded for ${stallMs} ms.`);
+  const thread = { entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled };
+  return machine.startService(thread, (own) => remoteCalls(store, own));
+}
+
 export function remoteCalls(config: StoreConfig, machine: StoreMachine): RemoteCalls {
   const transfer = new Transfer(config, machine);
   const { client, limiter } = transfer;
@@ -67,6 +83,7 @@ export function remoteCalls(config: StoreConfig, machine: StoreMachine): RemoteC
     get: (key, signal) => client.get(key, undefined, signal),
     getPart: (part, signal) => transfer.getPart(part, signal),
     fillParts: (run, signal) => transfer.fillParts(run, signal),
+    fill: ({ key, target }, signal) => client.fill(key, 0, [asBuffer(target)], signal),
     put: ({ key, bytes }, signal) => transfer.put(key, bytes, signal),
     remove: (key, signal) => client.remove(key, signal),
     versioning: () => client.versioning(),

@@ -70,12 +70,15 @@ export class Transfer {
   readonly client: StoreClient;
   readonly limiter: RateLimiter;
   readonly #url: string;
+  /** Only S3 checks a digest, which costs more than all the rest of a write. */
+  readonly #needsDigests: boolean;
 
   constructor(config: StoreConfig, machine: StoreMachine) {
     this.machine = machine;
     this.client = new StoreClient(config, machine);
     this.limiter = new RateLimiter(machine.clock, 0);
     this.#url = config.url;
+    this.#needsDigests = config.scheme === 's3' || config.scheme === 'gs';
   }
 
   async getPart({ key, ...part }: Located, signal: AbortSignal): Promise<Buffer> {
@@ -119,7 +122,7 @@ export class Transfer {
   }
 
   put(key: string, bytes: Uint8Array, signal: AbortSignal): Promise<void> {
-    const md5 = createHash('md5').update(bytes).digest('base64');
+    const md5 = this.#needsDigests ? createHash('md5').update(bytes).digest('base64') : '';
     async function* whole(): AsyncGenerator<Uint8Array> {
       yield bytes;
     }

@@ -23,6 +23,7 @@ import { MAX_DIGESTS_PER_ORDER } from '../../../protocol/erasure-messages.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { counted, formatCount, listed } from '../../../reports/words.ts';
 import { digestOf, SALT_BYTES } from '../../../storage/cleaner/erasure.ts';
+import { bringOrderToBackups, describeUnreached } from '../backup/erasure.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, mistake } from '../flags.ts';
 import { formatTable, numeric, printJson, printLines, remark, showProgress } from '../output.ts';
@@ -146,6 +147,15 @@ async function lettersLeftOut(cluster: Cluster, wanted: Wanted, covered: readonl
   return found.map(({ unreached }) => unreached);
 }
 
+/** The backups come first, since the command may be ended while it waits for the brokers. */
+async function carryOut(cluster: Cluster, order: OrderSummary, waitMs: number) {
+  const backups = await bringOrderToBackups(cluster, order.id);
+  const { places, unreached } = await awaitErasure(cluster, order, waitMs, progressPrinter(cluster));
+  for (const each of backups.filter(({ isReached }) => !isReached))
+    unreached.push({ broker: null, topic: null, partition: null, cause: 'backup', message: describeUnreached(each) });
+  return { places, unreached, backups };
+}
+
 /** Once an order is carried out, no more copies are made. A second order takes those that were on their way. */
 async function eraseLateLetters(cluster: Cluster, wanted: Wanted, first: OrderSummary, waitMs: number) {
   // A topic that was made for such a copy is missing from an order for all topics.
@@ -154,7 +164,7 @@ async function eraseLateLetters(cluster: Cluster, wanted: Wanted, first: OrderSu
   const [id, topics] = [randomUuid(cluster.random), late.map(({ topic }) => topic)];
   const { orders } = await orderErasure(cluster, id, { ...wanted, topics });
   remark(`The order ${id} is stored too, for dead letters that have reached ${listed(topics)} since the first.`);
-  return awaitErasure(cluster, orders[0] as OrderSummary, waitMs, progressPrinter(cluster));
+  return carryOut(cluster, orders[0] as OrderSummary, waitMs);
 }
 
 async function list(cluster: Cluster, wanted: Wanted, terms: readonly Term[], flags: EraseFlags): Promise<void> {
@@ -198,7 +208,8 @@ async function printReceipt(
   flags: EraseFlags,
   wanted?: Wanted,
 ): Promise<void> {
-  const findings = await awaitErasure(cluster, order, waitMs, progressPrinter(cluster));
+  const { backups, ...findings } = await carryOut(cluster, order, waitMs);
+  const reached = [...new Set(backups.flatMap(({ url, isReached }) => (isReached ? url : [])))];
   const { places: removed, unreached } = findings;
   if (wanted) {
     const late = await eraseLateLetters(cluster, wanted, order, waitMs);
@@ -207,7 +218,8 @@ async function printReceipt(
   }
   const [isComplete, checkedAtMs] = [unreached.length === 0, cluster.clock.wallMs()];
   if (!isComplete) process.exitCode = UNREACHED_EXIT_CODE;
-  if (flags.json) return printJson({ isExecuted: true, ...order, isComplete, checkedAtMs, removed, unreached });
+  if (flags.json)
+    return printJson({ isExecuted: true, ...order, isComplete, checkedAtMs, removed, backups, unreached });
   const { id, orderedAtMs, user, topics } = order;
   const by = user === null ? '' : ` by ${user}`;
   const advice = unreached.every(({ cause }) => cause === DEAD_LETTER_CAUSE)
@@ -217,6 +229,9 @@ async function printReceipt(
     `Order ${id}, given at ${formatTime(orderedAtMs)}${by}: ${termCountOf(order)} in ${counted(topics.length, 'topic')}.`,
     '',
     ...describeFindings(findings, 'Removed'),
+    ...reached.map(
+      (url) => `A restore from ${url} leaves them out. Their bytes stay there until those backups are removed.`,
+    ),
     isComplete ? `The erasure is complete as of ${formatTime(checkedAtMs)}.` : `The erasure is not complete, ${advice}`,
   ]);
 }

@@ -59,27 +59,36 @@ export function defineImport(program: Command): void {
 }
 
 const RESTORE_NOTES = `
-It takes the configs that klamm start takes, needs the broker stopped, and only reads the store.
-On an empty broker it rebuilds the tiered topics, whose records stay in the store. With --local it
-downloads them and turns their tiering off, as Kafka needs. If it is interrupted, run it again.
-It exits with 2 if the store has lost records.
+It takes the configs that klamm start takes, needs the broker stopped, and only reads the store. If it is
+interrupted, run it again. It exits with 2 if it has restored what it could, and names what is lacking.
+
+With --from it makes an empty broker into a new node, or the first broker of a new cluster, from a backup.
+Without it, it rebuilds an empty broker's tiered topics from the remote tier, where their records stay.
+With --local it downloads those and turns their tiering off, as Kafka needs.
 
 Examples:
+  klamm restore server.properties --from /mnt/backups
+  klamm restore server.properties --from s3://bucket/prefix --to-time 2026-01-31T09:30:00Z --topic orders --dry-run
   klamm restore server.properties
-  klamm restore --override klamm.remote.url=s3://bucket/prefix --dry-run
   klamm restore server.properties --local --topic orders`;
 
 export function defineRestore(program: Command): void {
   program
     .command('restore')
-    .description('rebuild tiered topics from the remote store, or download their remote segments')
+    .description('make a node from a backup, or rebuild or download tiered topics from the remote store')
     .argument('[server.properties]', "the broker's configs")
     .option('--override <key=value>', 'set one config; can be repeated', repeated)
+    .option('--from <url>', 'where the backups are, as klamm backup --to was told')
+    .option('--backup <id>', 'with --from, this backup (default: the latest)')
+    .option('--to-time <time>', 'with --from, stop at this moment, such as 2026-01-31T09:30:00Z or "2h ago"')
     .option('--local', 'download the remote segments, and turn tiering off')
     .option('--topic <name>', 'only this topic; can be repeated', repeated)
     .option('--cluster-id <id>', 'which cluster, if the store holds several')
     .option('--dry-run', 'show what would be restored')
     .option('--json', 'print the report as JSON')
     .addHelpText('after', RESTORE_NOTES)
-    .action(async (path, flags) => (await import('../restore.ts')).restoreTopics(path, flags));
+    .action(async (path, flags) => {
+      if (flags.from === undefined) return (await import('../restore.ts')).restoreTopics(path, flags);
+      return (await import('../backup/restore.ts')).restoreBackup(path, flags);
+    });
 }
