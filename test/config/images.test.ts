@@ -2,6 +2,7 @@
 import { afterEach, describe, expect, test } from 'vitest';
 import { resolveBrokerConfig } from '../../src/config/broker-config.ts';
 import { loadConfigs } from '../../src/config/load.ts';
+import { clusterIdOf, clusterPrefix } from '../../src/storage/remote/keys.ts';
 import { type Mounts, mount } from '../support/image.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 
@@ -228,4 +229,9 @@ describe("a set-up for Klamm's own image", () => {
     const variables = { KAFKA_LISTENERS: 'SASL_PLAINTEXT://:9092', KAFKA_KLAMM_FIRST_USERS: text };
     expect(() => load(variables)).toThrow(/^(?!.*hunter2).*must be JSON/);
   });
+});
+
+test("the empty cluster id that Confluent's image can write has a prefix of its own in a remote store", () => {
+  expect(clusterPrefix('')).toBe('=/');
+  expect(['', '=', 'a=b'].map((id) => clusterIdOf(clusterPrefix(id).slice(0, -1)))).toEqual(['', '=', 'a=b']);
 });
