@@ -10,6 +10,7 @@ const PACKAGES = Object.entries({
   grpc: '@grpc/grpc-js',
   protobuf: 'protobufjs',
   forge: 'node-forge',
+  jose: 'jose',
   re2: 're2js',
 });
 

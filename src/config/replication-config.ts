@@ -1,7 +1,8 @@
-import { ConfigError } from './definition.ts';
+import { ConfigError, toText } from './definition.ts';
 import { prefixedName } from './definitions/broker.ts';
 import { jaasOptions } from './jaas.ts';
 import { type Listener, resolveListeners } from './listeners.ts';
+import { oauthConfigsOf, resolveTokenLogin, TOKEN_URL } from './oauth-config.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 import { checksHost } from './security-config.ts';
 
@@ -35,6 +36,13 @@ function saslCredentialsOn({ name, sasl }: Listener, layers: ConfigLayers) {
       MECHANISM,
       `The listener ${name} does not take ${asked}. Set ${MECHANISM} to one of ${enabled.join(', ')}.`,
     );
+  }
+  if (mechanism === 'OAUTHBEARER') {
+    const { value, options } = oauthConfigsOf(name, layers);
+    const login = resolveTokenLogin((key) => toText(value(key)), options);
+    if (login.source !== 'unsigned' || !sasl.tokenRules?.jwks) return login;
+    const message = `Brokers authenticate to each other on ${name}, which takes only signed tokens. Set ${TOKEN_URL}.`;
+    throw new ConfigError(TOKEN_URL, message);
   }
   const jaasName = prefixedName(name, mechanism, 'sasl.jaas.config');
   const jaas = brokerValue(jaasName, layers);

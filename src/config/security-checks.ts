@@ -6,6 +6,7 @@ import { brokerDefinitionOf, listenerOf, prefixedName } from './definitions/brok
 import { parseHttpAddress } from './definitions/network.ts';
 import { isLoopback } from './hosts.ts';
 import { clientEndpoints, controllerNames, protocolsByName, resolveListeners } from './listeners.ts';
+import { JWKS_URL } from './oauth-config.ts';
 import { brokerValue, type ConfigLayers } from './precedence.ts';
 import { hasPlaceholder } from './providers.ts';
 import { resolveSecurity } from './security-config.ts';
@@ -17,11 +18,18 @@ const WORDS = `acls? auth authentication authori[sz]er certificates? credentials
 const SECURITY_NAME = new RegExp(`(^|[._-])(${WORDS.split(/\s+/).join('|')})([._-]|$)|^listeners$`, 'i');
 /** These configs say how Kafka authenticates to services that Klamm does not call. */
 const OUTBOUND = /^(zookeeper\.|rlmm\.config\.|rsm\.config\.(?!.*encryption)|sasl\.mechanism\.controller\.protocol$)/;
-const LISTENER_PREFIX = /^listener\.name\.([^.]+)\.(?:(?:plain|scram-sha-\d+)\.)?/;
+/** These configs only time the fetching of a broker's own token. */
+const LOGIN_TIMING = /^sasl\.login\.(connect|read|refresh|retry)\./;
+const LISTENER_PREFIX = /^listener\.name\.([^.]+)\.(?:(?:plain|scram-sha-\d+|oauthbearer)\.)?/;
 /** With these values Kafka does what Klamm always does, so they are safe to accept. */
 const AS_KLAMM: Readonly<Record<string, RegExp>> = {
   'principal.builder.class': /^org\.apache\.kafka\.common\.security\.authenticator\.DefaultKafkaPrincipalBuilder$/,
-  'sasl.server.callback.handler.class': /^org\.apache\.kafka\.common\.security\.(plain|scram)\.internals\./,
+  'sasl.login.callback.handler.class':
+    /^org\.apache\.kafka\.common\.security\.oauthbearer\.[\w.]*LoginCallbackHandler$/,
+  'sasl.oauthbearer.jwt.retriever.class': /^org\.apache\.kafka\.[\w.]+\.(Default|ClientCredentials|File)JwtRetriever$/,
+  'sasl.oauthbearer.jwt.validator.class': /^org\.apache\.kafka\.[\w.]+\.(Default|Broker)JwtValidator$/,
+  'sasl.server.callback.handler.class':
+    /^org\.apache\.kafka\.common\.security\.(\w+\.internals\.|oauthbearer\.(secured\.)?OAuthBearerValidatorCallbackHandler$)/,
   'ssl.engine.factory.class': /^org\.apache\.kafka\.common\.security\.ssl\.DefaultSslEngineFactory$/,
   'ssl.keymanager.algorithm': /^(SunX509|PKIX)$/,
   'ssl.protocol': /^TLS(v1\.3)?$/,
@@ -35,7 +43,7 @@ function needsNoEnforcing(key: string, value: string, layers: ConfigLayers): boo
   const listener = LISTENER_PREFIX.exec(key)?.[1]?.toUpperCase();
   if (value === '' || OUTBOUND.test(key) || (listener && controllerNames(layers).includes(listener))) return true;
   const bare = key.replace(LISTENER_PREFIX, '');
-  return Object.hasOwn(AS_KLAMM, bare) && AS_KLAMM[bare]?.test(value) === true;
+  return LOGIN_TIMING.test(bare) || (Object.hasOwn(AS_KLAMM, bare) && AS_KLAMM[bare]?.test(value) === true);
 }
 
 function unknownRejection({ key, value, source }: Assignment): string | undefined {
@@ -107,6 +115,9 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
     if (name === 'super.users' || (name === 'allow.everyone.if.no.acl.found' && !/^true$/i.test(value))) {
       return authorizer ? undefined : 'every client may do everything, since authorizer.class.name is not set';
     }
+    if (name.endsWith('.handler.class')) {
+      return `it names Java code, which Klamm cannot run. For tokens, set ${JWKS_URL}`;
+    }
     if (name === 'klamm.first.user.name' || name === 'klamm.first.users') {
       const http = parseHttpAddress(String(brokerValue('klamm.http.listener', layers)));
       const asksForCertificates = listeners.some(({ tls }) => tls && tls.clientAuth !== 'none');
@@ -116,7 +127,7 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
         ? undefined
         : 'clients get in without authentication, since no listener uses SASL. Check listeners';
     }
-    if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+)\.sasl/.test(name)) {
+    if (name.endsWith('sasl.jaas.config') && !/\.(plain|scram-sha-\d+|oauthbearer)\.sasl/.test(name)) {
       // Without users it is a client's login, which images share between the broker and the tools.
       return /\buser_/.test(value) ? 'users of PLAIN go in listener.name.NAME.plain.sasl.jaas.config' : undefined;
     }
@@ -125,6 +136,9 @@ export function misplacedConfigs(layers: ConfigLayers): ConfigError[] {
     if (own === 'HTTP') return guard === 'SSL' && !hasHttps ? 'klamm.http.tls.enable is not true' : undefined;
     const reached = listeners.filter((each) => each.name === (own ?? each.name));
     if (reached.length === 0) return `no listener for clients is named ${own}`;
+    if (name.endsWith(JWKS_URL) && !reached.some(({ sasl }) => sasl?.tokenRules)) {
+      return `OAUTHBEARER is not among the sasl.enabled.mechanisms of ${own ?? 'any SASL listener'}`;
+    }
     // The other configs only tune TLS or SASL, and do not promise that either is on.
     if (!guard || !/\.(client\.auth|keystore\.(location|key)|jaas\.config|enabled\.mechanisms)$/.test(name))
       return undefined;

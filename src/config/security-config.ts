@@ -3,6 +3,7 @@ import { prefixedName } from './definitions/broker.ts';
 import type { Mechanism } from './definitions/security.ts';
 import { FIRST_USERS, forEachMechanism, parseFirstUsers } from './first-users.ts';
 import { jaasOptions } from './jaas.ts';
+import { JWKS_URL, resolveTokenRules } from './oauth-config.ts';
 import { brokerReader, brokerValue, type ConfigLayers } from './precedence.ts';
 
 /** The sources of a key, its chain and the trusted certificates. Brokers and clients use the same config names. */
@@ -58,9 +59,14 @@ export function resolveTls(listener: string, hasOtherAuthentication: boolean, la
 }
 
 function resolveSasl(listener: string, layers: ConfigLayers) {
-  const enabled = toList(listenerValue(listener, 'sasl.enabled.mechanisms', layers)) as Mechanism[];
+  const named = toList(listenerValue(listener, 'sasl.enabled.mechanisms', layers)) as Mechanism[];
+  const tokenRules = named.includes('OAUTHBEARER') ? resolveTokenRules(listener, layers) : undefined;
+  const enabled = named.filter((mechanism) => mechanism !== 'OAUTHBEARER' || tokenRules);
   if (enabled.length === 0) {
-    const message = `The listener ${listener} uses SASL, but sasl.enabled.mechanisms is empty. Name a mechanism.`;
+    const message =
+      named.length === 0
+        ? `The listener ${listener} uses SASL, but sasl.enabled.mechanisms is empty. Name a mechanism.`
+        : `The listener ${listener} has no keys to check the tokens of OAUTHBEARER with. Set ${JWKS_URL}.`;
     throw new ConfigError('sasl.enabled.mechanisms', message);
   }
   const lifetimeMsOf = (mechanism: Mechanism): number => {
@@ -78,6 +84,9 @@ function resolveSasl(listener: string, layers: ConfigLayers) {
     mechanisms: new Map(enabled.map((mechanism) => [mechanism, lifetimeMsOf(mechanism)])),
     /** This maps user names to passwords. If it is empty, PLAIN checks against the stored SCRAM users. */
     plainUsers: new Map(users.map(([key, password]) => [key.slice(USER_OPTION.length), password])),
+    tokenRules,
+    /** OAUTHBEARER is named, but is not offered, since nothing says how to check its tokens. */
+    lacksTokenRules: enabled.length < named.length,
     requestMaxBytes: toNumber(listenerValue(listener, 'sasl.server.max.receive.size', layers)),
   };
 }

@@ -104,13 +104,8 @@ const NAMES = `
   sasl.oauthbearer.assertion.claim.jti.include sasl.oauthbearer.assertion.claim.nbf.seconds
   sasl.oauthbearer.assertion.claim.sub sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.private.key.file
   sasl.oauthbearer.assertion.private.key.passphrase sasl.oauthbearer.assertion.template.file
-  sasl.oauthbearer.client.credentials.client.id sasl.oauthbearer.client.credentials.client.secret
-  sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.audience sasl.oauthbearer.expected.issuer
-  sasl.oauthbearer.jwks.endpoint.refresh.ms sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms
-  sasl.oauthbearer.jwks.endpoint.retry.backoff.ms sasl.oauthbearer.jwks.endpoint.url
-  sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope
-  sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name sasl.oauthbearer.token.endpoint.url
-  sasl.server.callback.handler.class security.providers server.max.startup.time.ms
+  sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class
+  security.providers server.max.startup.time.ms
   share.coordinator.append.linger.ms share.coordinator.cached.buffer.max.bytes
   share.coordinator.cold.partition.snapshot.interval.ms share.coordinator.load.buffer.size
   share.coordinator.threads share.coordinator.write.timeout.ms
@@ -125,7 +120,6 @@ const NAMES = `
   group.streams.max.warmup.replicas group.streams.min.task.offset.interval.ms group.streams.num.warmup.replicas
   group.streams.rack.aware.assignment.tags group.streams.task.offset.interval.ms
   group.streams.topology.description.plugin.class
-  sasl.oauthbearer.allow.unverified.audience sasl.oauthbearer.allow.unverified.issuer
   unstable.api.versions.enable unstable.feature.versions.enable
 `;
 

@@ -38,8 +38,20 @@ const CHALLENGE = { 'www-authenticate': 'Basic realm="Klamm", charset="UTF-8"' }
 /** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its configs can. */
 const ON_TOPIC = { nothing: [], describe: ['Describe', 'DescribeConfigs'], alter: ['AlterConfigs'] } as const;
 
-/** A caller is any user who could authenticate with a password on a listener. */
+/** An unsigned token proves nothing, and HTTP may reach further than the listener that takes it. */
+async function bearerOf(token: string, { config, security, machine }: BrokerContext): Promise<string> {
+  for (const validator of security.tokenValidators.values()) {
+    const verdict = validator.keys && (await validator.validate(token).catch(() => undefined));
+    if (verdict && 'user' in verdict) return verdict.user;
+  }
+  await sleep(machine.clock, config.security.failureDelayMs);
+  throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', 'No listener accepts this token as signed.', CHALLENGE);
+}
+
+/** A caller is any user who could authenticate with a password or a signed token on a listener. */
 async function userOf({ headers }: IncomingMessage, broker: BrokerContext): Promise<string | undefined> {
+  const [, token] = /^bearer +(\S+)$/i.exec(headers.authorization ?? '') ?? [];
+  if (token !== undefined && broker.security.tokenValidators.size > 0) return bearerOf(token, broker);
   const [, encoded] = /^basic +(\S+)$/i.exec(headers.authorization ?? '') ?? [];
   if (encoded === undefined) return undefined;
   const [, user = '', password = ''] = /^([^:]*):(.*)$/s.exec(Buffer.from(encoded, 'base64').toString()) ?? [];

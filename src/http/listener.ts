@@ -49,7 +49,9 @@ function leaveAddress({ machine, config }: BrokerContext, address: string): void
 }
 
 function exposureWarnings({ controller, config }: BrokerContext, tls: TlsConfig | undefined): string[] {
-  const hasUsers = controller.image.access.users.size > 0 || config.listeners.some(({ sasl }) => sasl?.plainUsers.size);
+  const hasUsers =
+    controller.image.access.users.size > 0 ||
+    config.listeners.some(({ sasl }) => sasl?.plainUsers.size || sasl?.tokenRules?.jwks);
   if (!hasUsers && (tls?.clientAuth ?? 'none') === 'none') {
     const advice = 'Set klamm.first.user.name and klamm.first.user.password, or add one with kafka-configs.';
     return [`${HTTP_LISTENER} is not on loopback, so callers need a password, and there is no user. ${advice}`];

@@ -8,12 +8,11 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
-import { beginExchange, type Exchange, type Passwords } from '../security/sasl/server.ts';
+import { beginExchange, type Exchange, type Verifiers } from '../security/sasl/server.ts';
 
 export interface AuthenticatorContext {
   readonly config: BrokerConfig;
   readonly machine: { readonly clock: Clock };
-  readonly security: { readonly passwords: Passwords };
 }
 
 export interface AuthenticatorEvents {
@@ -36,14 +35,16 @@ function failure(message: string): KlammError {
 /** The state of SASL on one connection: a handshake names the mechanism, and an exchange proves the user. */
 export class Authenticator {
   readonly #config: SaslConfig;
+  readonly #verifiers: Verifiers;
   readonly #broker: AuthenticatorContext;
   readonly #events: AuthenticatorEvents;
   #attempt: { mechanism: Mechanism; exchange: Exchange; isBare: boolean } | undefined;
   #session: { user: string; mechanism: Mechanism; endMs: number } | undefined;
   #deadline: Timer | undefined;
 
-  constructor(config: SaslConfig, broker: AuthenticatorContext, events: AuthenticatorEvents) {
+  constructor(config: SaslConfig, verifiers: Verifiers, broker: AuthenticatorContext, events: AuthenticatorEvents) {
     this.#config = config;
+    this.#verifiers = verifiers;
     this.#broker = broker;
     this.#events = events;
     this.#startDeadline();
@@ -63,7 +64,8 @@ export class Authenticator {
       if (api === SaslHandshake || api === ApiVersions) return;
       throw failure(`${api.name} came before authentication. Check the client's security.protocol.`);
     } else if (api !== SaslHandshake && this.#broker.machine.clock.monotonicMs() > session.endMs) {
-      throw failure(`${session.user} did not re-authenticate within connections.max.reauth.ms.`);
+      const limit = session.mechanism === 'OAUTHBEARER' ? "its token's life or " : '';
+      throw failure(`${session.user} did not re-authenticate within ${limit}connections.max.reauth.ms.`);
     }
   }
 
@@ -82,7 +84,7 @@ export class Authenticator {
     const exchange: Exchange =
       session && session.mechanism !== mechanism
         ? () => ({ rejection })
-        : beginExchange(mechanism, this.#config, this.#broker.security.passwords);
+        : beginExchange(mechanism, this.#config, this.#verifiers);
     this.#attempt = { mechanism, exchange, isBare: version === 0 };
     if (session) this.#startDeadline();
     return { mechanisms };
@@ -99,13 +101,14 @@ export class Authenticator {
       const wrong = `Authentication failed during ${during} due to invalid credentials with SASL mechanism ${mechanism}`;
       return this.#reject(step.rejection ?? wrong);
     }
-    const { user, reply } = step;
+    const { user, reply, credentialLeftMs = Infinity } = step;
     if (user === undefined) return { authBytes: Buffer.from(reply) };
     if (before !== undefined && before !== user) {
       return this.#reject(`Cannot change principals during re-authentication from User.${before}: User.${user}`);
     }
-    const sessionLifetimeMs = this.#config.mechanisms.get(mechanism) ?? 0;
-    const endMs = sessionLifetimeMs > 0 ? this.#broker.machine.clock.monotonicMs() + sessionLifetimeMs : Infinity;
+    const lifetimeMs = Math.min(this.#config.mechanisms.get(mechanism) || Infinity, credentialLeftMs);
+    const endMs = this.#broker.machine.clock.monotonicMs() + lifetimeMs;
+    const sessionLifetimeMs = lifetimeMs > Number.MAX_SAFE_INTEGER ? 0 : Math.max(0, lifetimeMs);
     this.#session = { user, mechanism, endMs };
     this.#attempt = undefined;
     this.end();

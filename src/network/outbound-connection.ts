@@ -345,7 +345,9 @@ export async function authenticate(
   await prove(sasl, async (message) => {
     const response = await connection.send(SaslAuthenticate, 1, { authBytes: Buffer.from(message) });
     if (response.errorCode !== ErrorCode.NONE) {
-      throw failed(`${response.errorMessage}. Check the user and the password.`);
+      throw failed(
+        `${response.errorMessage}. Check ${mechanism === 'OAUTHBEARER' ? 'the token' : 'the user and the password'}.`,
+      );
     }
     if (response.sessionLifetimeMs > 0) lifetimeMs = response.sessionLifetimeMs;
     return response.authBytes.toString();

@@ -14,6 +14,7 @@ import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import type { Authorizer, Rights } from '../security/authorizer.ts';
+import type { TokenValidator } from '../security/oauth/validator.ts';
 import type { Quotas } from '../security/quotas.ts';
 import type { Passwords } from '../security/sasl/server.ts';
 import { Authenticator, type AuthenticatorContext } from './authenticator.ts';
@@ -38,6 +39,7 @@ export interface NetworkContext extends AuthenticatorContext {
   readonly security: {
     readonly authorizer: Authorizer | undefined;
     readonly passwords: Passwords;
+    readonly tokenValidators: ReadonlyMap<string, TokenValidator>;
     readonly quotas: Quotas;
   };
 }
@@ -117,7 +119,9 @@ export class ServerConnection<Broker extends NetworkContext> {
     const { broker } = this.#server;
     const { inbox } = this.#channel;
     inbox.limit(sasl.requestMaxBytes, 'sasl.server.max.receive.size');
-    return new Authenticator(sasl, broker, {
+    const { passwords, tokenValidators } = broker.security;
+    const tokens = tokenValidators.get(this.#options.listener.name);
+    return new Authenticator(sasl, { passwords, tokens, logger: broker.machine.logger }, broker, {
       onSuccess: (user) => {
         this.#become(user);
         this.#options.onProven();

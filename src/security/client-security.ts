@@ -1,33 +1,18 @@
-import { ConfigError, splitList } from '../config/definition.ts';
-import { MECHANISMS, type Mechanism } from '../config/definitions/security.ts';
+import { ConfigError } from '../config/definition.ts';
+import { MECHANISMS, type PasswordMechanism } from '../config/definitions/security.ts';
 import { jaasOptions } from '../config/jaas.ts';
 import { PROTOCOLS } from '../config/listeners.ts';
-import { checksHost, storesFrom } from '../config/security-config.ts';
+import { resolveTokenLogin, type TokenLogin } from '../config/oauth-config.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { DialTls } from '../platform/net/network.ts';
+import { forgetToken, optionsUnder, tokenFor } from './oauth/login.ts';
 import { hmac, keysOf, MAX_ITERATIONS, MIN_ITERATIONS, newNonce, SCRAM, saltPassword, xor } from './sasl/scram.ts';
-import { withSuites } from './tls/ciphers.ts';
-import { openStores } from './tls/stores.ts';
+import { clientTlsOf, type Properties } from './tls/client.ts';
 
 /** A client's security for its connections: `tls` goes to `dial`, and `sasl` to `authenticate`. */
 export interface ClientSecurity {
   readonly tls?: DialTls | undefined;
   readonly sasl?: SaslCredentials | undefined;
-}
-
-/** Only the properties that apply under the chosen protocol are read, so the caller can tell which had no effect. */
-type Properties = Pick<ReadonlyMap<string, string>, 'get'>;
-
-/** Reads the stores and checks for TLS, whatever `security.protocol` says. */
-export function clientTlsOf(properties: Properties): DialTls {
-  const list = (name: string): string[] => splitList(properties.get(name) ?? '');
-  // A store's content shows its type, so these properties are read only to mark them as used.
-  for (const name of ['ssl.keystore.type', 'ssl.truststore.type']) properties.get(name);
-  return {
-    ...openStores(storesFrom((name) => properties.get(name)?.trim())),
-    ...withSuites(list('ssl.enabled.protocols'), list('ssl.cipher.suites')),
-    checksHost: checksHost(properties.get('ssl.endpoint.identification.algorithm')?.trim() ?? 'https'),
-  };
 }
 
 /** Reads Java's `sasl.jaas.config`, or librdkafka's `sasl.username` and `sasl.password`. */
@@ -39,10 +24,22 @@ export function credentialsOf(properties: Properties): { user: string; password:
   return user === undefined || password === undefined ? undefined : { user, password };
 }
 
+/** Reads Java's properties, or librdkafka's names for the client's id and secret. */
+function tokenLoginOf(properties: Properties): TokenLogin {
+  // The endpoint's address shows how a token is got, so these are read only to mark them as used.
+  for (const name of ['sasl.login.callback.handler.class', 'sasl.oauthbearer.method']) properties.get(name);
+  const jaas = properties.get('sasl.jaas.config');
+  return resolveTokenLogin(
+    (name) => (properties.get(name) ?? properties.get(name.replace('.client.credentials', '')))?.trim(),
+    jaas === undefined ? new Map() : jaasOptions('sasl.jaas.config', jaas),
+  );
+}
+
 function saslOf(properties: Properties): SaslCredentials {
   const asked = (properties.get('sasl.mechanism') ?? properties.get('sasl.mechanisms'))?.trim().toUpperCase();
   const mechanism = MECHANISMS.find((each) => each === asked);
   if (!mechanism) throw new ConfigError('sasl.mechanism', `Set sasl.mechanism to one of ${MECHANISMS.join(', ')}.`);
+  if (mechanism === 'OAUTHBEARER') return tokenLoginOf(properties);
   const credentials = credentialsOf(properties);
   if (credentials) return { mechanism, ...credentials };
   const message =
@@ -64,11 +61,8 @@ export function clientSecurityOf(properties: Properties): ClientSecurity {
 
 // This is the client's side of each SASL mechanism.
 
-export interface SaslCredentials {
-  readonly mechanism: Mechanism;
-  readonly user: string;
-  readonly password: string;
-}
+export type SaslCredentials =
+  { readonly mechanism: PasswordMechanism; readonly user: string; readonly password: string } | TokenLogin;
 
 const CHALLENGE = /^r=([^,]+),s=([^,]*),i=(\d+)(?:,|$)/;
 
@@ -76,11 +70,19 @@ function impostor(fault: string): KlammError {
   return new KlammError('KLAMM_AUTHENTICATION_FAILED', `The broker ${fault}. Check that it is the one that you mean.`);
 }
 
+/** A broker that accepts the token responds with nothing (RFC 7628). */
+async function showToken(login: TokenLogin, say: (message: string) => Promise<string>): Promise<void> {
+  const extensions = optionsUnder('extension_', login).map(([key, value]) => `${key}=${value}\x01`);
+  if ((await say(`n,,\x01auth=Bearer ${await tokenFor(login)}\x01${extensions.join('')}\x01`)) === '') return;
+  forgetToken(login);
+  const advice = "Check its audience, issuer and expiry. The broker's log has the cause.";
+  throw new KlammError('KLAMM_AUTHENTICATION_FAILED', `The broker rejected the token. ${advice}`);
+}
+
 /** `say` sends one SASL message, and resolves with the broker's response or rejects. */
-export async function prove(
-  { mechanism, user, password }: SaslCredentials,
-  say: (message: string) => Promise<string>,
-): Promise<void> {
+export async function prove(credentials: SaslCredentials, say: (message: string) => Promise<string>): Promise<void> {
+  if (credentials.mechanism === 'OAUTHBEARER') return showToken(credentials, say);
+  const { mechanism, user, password } = credentials;
   if (mechanism === 'PLAIN') {
     await say(`\0${user}\0${password}`);
     return;

@@ -66,6 +66,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       ];
     }),
   );
+  for (const { keys } of broker.security.tokenValidators.values()) await keys?.open();
   await createFirstUser(broker);
   const connectionQuotas = new ConnectionQuotas(broker);
   const meters = metersOf(broker);

@@ -1,12 +1,14 @@
 import type { BrokerConfig } from '../config/broker-config.ts';
 import { isLoopback } from '../config/hosts.ts';
 import type { Listener } from '../config/listeners.ts';
+import { JWKS_URL } from '../config/oauth-config.ts';
 import type { Controller } from '../metadata/controller.ts';
 import { decideUserChanges } from '../metadata/decisions/security.ts';
 import type { AccessImage } from '../metadata/image.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Authorizer } from '../security/authorizer.ts';
+import { TokenValidator } from '../security/oauth/validator.ts';
 import { Quotas } from '../security/quotas.ts';
 import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import { Passwords } from '../security/sasl/server.ts';
@@ -25,6 +27,12 @@ export function createSecurity(config: BrokerConfig, access: AccessImage, machin
     /** Without an authorizer, every client that connects may do everything. */
     authorizer: authorizer && new Authorizer(authorizer, access, machine),
     passwords: new Passwords((name) => access.users.get(name)),
+    /** The listeners that offer OAUTHBEARER have one each, by name. */
+    tokenValidators: new Map(
+      config.listeners.flatMap(({ name, sasl }) =>
+        sasl?.tokenRules ? [[name, new TokenValidator(sasl.tokenRules, machine)] as const] : [],
+      ),
+    ),
     quotas: new Quotas(access, config.limits, machine.clock),
   };
 }
@@ -56,13 +64,21 @@ export function listenerWarnings({ name, host, tls, sasl }: Listener, { controll
   const warnings: string[] = [];
   if (!tls && !isLoopback(host)) {
     const risk = sasl
-      ? `whoever is on the way can read its records${sasl.mechanisms.has('PLAIN') ? ' and passwords' : ''}`
+      ? `whoever is on the way can read its records${sasl.mechanisms.has('PLAIN') ? ' and passwords' : ''}${sasl.tokenRules ? ' and tokens' : ''}`
       : 'anyone who reaches it can connect without a password, and nothing is encrypted';
     warnings.push(
       `The listener ${name} is plaintext and not on loopback: ${risk}. Use SASL_SSL, or SSL with certificates.`,
     );
   }
-  if (sasl && sasl.plainUsers.size === 0 && controller.image.access.users.size === 0) {
+  const rules = sasl?.tokenRules;
+  if (sasl?.lacksTokenRules) {
+    warnings.push(`The listener ${name} does not offer OAUTHBEARER, since it has no keys for tokens. Set ${JWKS_URL}.`);
+  } else if (rules && !rules.jwks) {
+    warnings.push(`The listener ${name} accepts unsigned tokens, so anybody can be any user. Set ${JWKS_URL}.`);
+  } else if (rules?.jwks?.url.protocol === 'http:' && !isLoopback(rules.jwks.url.hostname.replace(/^\[|\]$/g, ''))) {
+    warnings.push(`${JWKS_URL} is plain HTTP: whoever is on the way can forge tokens for the listener ${name}.`);
+  }
+  if (sasl && !rules && sasl.plainUsers.size === 0 && controller.image.access.users.size === 0) {
     const advice = 'Set klamm.first.user.name and klamm.first.user.password, or add one with kafka-configs.';
     warnings.push(`Nobody can log in on the listener ${name}, since there is no user. ${advice}`);
   }

@@ -200,7 +200,7 @@ describe('once installed', () => {
     const read = (name: string) => readFileSync(join(packed, 'node_modules/klamm/dist', name), 'utf8');
     const titles = read('vendor/LICENSES.txt').match(/^\S+(?= [\d.]+ \()/gm);
     expect(titles).toEqual(
-      expect.arrayContaining(['@aws-sdk/client-s3', '@grpc/grpc-js', 'long', 'node-forge', 're2js']),
+      expect.arrayContaining(['@aws-sdk/client-s3', '@grpc/grpc-js', 'jose', 'long', 'node-forge', 're2js']),
     );
     expect(read('broker.LICENSES.txt')).toMatch(/^commander .*Permission is hereby granted/s);
   });

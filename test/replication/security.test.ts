@@ -1,10 +1,11 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { resolveReplicationConfig } from '../../src/config/replication-config.ts';
 import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { AcceptLoss, DescribeLosses, FetchSpan } from '../../src/protocol/own-messages.ts';
 import { ReadPositions } from '../../src/protocol/read-positions.ts';
+import { startProvider } from '../security/identity-provider.ts';
 import { fetchBody } from '../support/broker-requests.ts';
 import { issue } from '../support/certificates.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -68,6 +69,27 @@ test('goes on copying when its login runs out', async () => {
   );
 });
 
+test('goes on copying with tokens that expire, and through a change of their key', async () => {
+  const provider = await startProvider();
+  onTestFinished(() => provider.close());
+  provider.lifetimeSeconds = 2;
+  const { one } = await start(() => ({
+    ...inner('SASL_PLAINTEXT'),
+    ...provider.settings,
+    ...provider.loginOf('broker'),
+    'sasl.enabled.mechanisms': 'OAUTHBEARER',
+  }));
+  await one.append('t', batchOf('a=1'));
+  provider.rotate();
+  const { tokenCount } = provider;
+  await soon(
+    'two more tokens',
+    async () => (await one.append('t', batchOf('a=1'))) > 0 && provider.tokenCount > tokenCount + 1,
+  );
+  await one.append('t', batchOf('a=1'));
+  expect(one.messages).not.toMatch(/rejected|Closing/);
+});
+
 test.each([
   ['a wrong password', 'SASL_PLAINTEXT', { [JAAS]: jaas('broker', 'hunter2') }, 'Check the user and the password'],
   ['a user without ClusterAction', 'SASL_PLAINTEXT', { [JAAS]: jaas('other', 'secret') }, 'super.users'],
@@ -100,6 +122,15 @@ test.each([
   [{ 'inter.broker.listener.name': 'NONE' }, 'Set inter.broker.listener.name to one of PLAINTEXT, INNER'],
   [{ 'security.inter.broker.protocol': 'SSL' }, 'Set only one of'],
   [{ 'sasl.mechanism.inter.broker.protocol': 'GSSAPI' }, 'to one of PLAIN'],
+  [
+    {
+      'sasl.enabled.mechanisms': 'OAUTHBEARER',
+      'sasl.oauthbearer.jwks.endpoint.url': 'file:///keys.json',
+      'sasl.oauthbearer.expected.audience': 'a',
+      'sasl.oauthbearer.expected.issuer': 'i',
+    },
+    'Set sasl.oauthbearer.token.endpoint.url',
+  ],
   [{ 'sasl.enabled.mechanisms': 'SCRAM-SHA-256' }, 'listener.name.inner.scram-sha-256.sasl.jaas.config'],
   [{ 'replica.lag.time.max.ms': '100' }, 'replica.fetch.wait.max.ms is above'],
 ])('rejects the configs %j', (settings, advice) => {

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Properties, readClientConfig } from '../../src/client/client-config.ts';
-import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
-import { jaasOptions } from '../../src/config/security-config.ts';
+import { PASSWORD_MECHANISMS, type PasswordMechanism } from '../../src/config/definitions/security.ts';
+import { jaasOptions } from '../../src/config/jaas.ts';
 import { authenticate, connect } from '../../src/network/outbound-connection.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
@@ -29,7 +29,7 @@ beforeAll(async () => {
       ...AUTHORIZER,
       'super.users': 'User:ANONYMOUS;User:admin',
       'listener.security.protocol.map': 'BRIEF:SASL_PLAINTEXT,OWN:SASL_PLAINTEXT',
-      'sasl.enabled.mechanisms': MECHANISMS.join(),
+      'sasl.enabled.mechanisms': PASSWORD_MECHANISMS.join(),
       'klamm.first.user.name': 'admin',
       'klamm.first.user.password': PASSWORD,
       'klamm.authentication.timeout.ms': 3000,
@@ -43,14 +43,14 @@ afterAll(() => broker?.close());
 
 const fresh = (listener = 'SASL_PLAINTEXT') => reach(portOf(broker, listener));
 
-async function as(user: string, mechanism: Mechanism = 'PLAIN', password = PASSWORD, listener?: string) {
+async function as(user: string, mechanism: PasswordMechanism = 'PLAIN', password = PASSWORD, listener?: string) {
   const client = await fresh(listener);
   onTestFinished(() => client.close());
   await authenticate(client, { mechanism, user, password });
   return client;
 }
 
-test.each(MECHANISMS)('the first user logs in with %s, and only with the password', async (mechanism) => {
+test.each(PASSWORD_MECHANISMS)('the first user logs in with %s, and only with the password', async (mechanism) => {
   const client = await as('admin', mechanism);
   expect((await client.send(Metadata, 12, { topics: null })).topics).toHaveLength(1);
   for (const wrong of ['wrong', `${PASSWORD} `]) await expect(as('admin', mechanism, wrong)).rejects.toThrow(/nvalid/);

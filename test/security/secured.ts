@@ -4,7 +4,7 @@ import { pbkdf2Sync, randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
-import type { Mechanism } from '../../src/config/definitions/security.ts';
+import type { PasswordMechanism } from '../../src/config/definitions/security.ts';
 import { authenticate, connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import type { DialTls } from '../../src/platform/net/network.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
@@ -122,7 +122,7 @@ export async function grant(broker: BrokerProcess, creations: ReturnType<typeof 
 }
 
 /** Kafka does not say which port 0 became. */
-async function freePorts(count: number): Promise<number[]> {
+export async function freePorts(count: number): Promise<number[]> {
   const servers = Array.from({ length: count }, () => createServer());
   await Promise.all(servers.map((server) => new Promise<void>((resolve) => server.listen(0, HOST, resolve))));
   const ports = servers.map((server) => (server.address() as AddressInfo).port);
@@ -148,7 +148,7 @@ export interface Secured {
   portOf(listener: ListenerName): number;
   /** Not logged in yet. */
   reach(listener: ListenerName, identity?: Identity): Promise<OutboundConnection>;
-  as(user: string, mechanism?: Mechanism): Promise<OutboundConnection>;
+  as(user: string, mechanism?: PasswordMechanism): Promise<OutboundConnection>;
 }
 
 export async function startSecured(

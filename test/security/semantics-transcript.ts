@@ -1,7 +1,7 @@
 // How ACLs combine, how they and users are managed, and what a login that goes wrong is told.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
+import { PASSWORD_MECHANISMS, type PasswordMechanism } from '../../src/config/definitions/security.ts';
 import { authenticate, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
@@ -167,7 +167,7 @@ async function patterns(secured: Secured, note: Note) {
 }
 
 /** The broker's last response in the exchange, and what becomes of the connection. */
-async function attempt(client: OutboundConnection, mechanism: Mechanism, user: string, password: string) {
+async function attempt(client: OutboundConnection, mechanism: PasswordMechanism, user: string, password: string) {
   let last: object = await client.send(SaslHandshake, 1, { mechanism });
   await prove({ mechanism, user, password }, async (message) => {
     const { authBytes, ...rest } = await client.send(SaslAuthenticate, 2, { authBytes: Buffer.from(message) });
@@ -182,7 +182,7 @@ async function loggingIn(secured: Secured, note: Note) {
   const fresh = (listener: ListenerName = 'SASL_PLAINTEXT') => secured.reach(listener);
   await addUser(secured.broker, 'alice');
   await addUser(secured.broker, 'a=b,c');
-  for (const mechanism of MECHANISMS) {
+  for (const mechanism of PASSWORD_MECHANISMS) {
     for (const [user, password] of [
       ['alice', PASSWORD],
       ['alice', 'wrong'],
@@ -218,7 +218,7 @@ async function loggingIn(secured: Secured, note: Note) {
 }
 
 async function loggingInAgain(secured: Secured, note: Note) {
-  const cases: [Mechanism, string, string][] = [
+  const cases: [PasswordMechanism, string, string][] = [
     ['PLAIN', 'alice', PASSWORD],
     ['PLAIN', 'alice', 'wrong'],
     ['PLAIN', 'bob', PASSWORD],

@@ -33,8 +33,8 @@ describe('the start is rejected for', () => {
   test.each([
     ['ssl.provider=FIPS', 'does not enforce'],
     ['ssl.protocol=TLSv1.2', 'does not enforce'],
-    ['listener.name.a.oauthbearer.sasl.jaas.config=x', 'does not enforce'],
-    ['sasl.oauthbearer.expected.audience=me', 'does not enforce'],
+    ['listener.name.a.gssapi.sasl.jaas.config=x', 'does not enforce'],
+    ['sasl.oauthbearer.assertion.file=/a', 'does not enforce'],
     ['create.topic.policy.class.name=my.Policy', 'names Java code'],
     ['authoriser.class.name=x', 'Did you mean authorizer.class.name'],
     ['listener=SASL_SSL://:9093', 'Did you mean listeners'],

@@ -1,16 +1,21 @@
 // Every way to connect to a secured broker, for real clients to try.
-import { MECHANISMS, type Mechanism } from '../../src/config/definitions/security.ts';
+import { PASSWORD_MECHANISMS, type PasswordMechanism } from '../../src/config/definitions/security.ts';
 import { aclOf, addUser, grant, type ListenerName, type Secured } from './secured.ts';
 
 export interface WayIn {
   readonly name: string;
   readonly listener: ListenerName;
   readonly protocol: 'SSL' | 'SASL_PLAINTEXT' | 'SASL_SSL';
-  readonly mechanism?: Mechanism;
+  readonly mechanism?: PasswordMechanism;
 }
 
 export const LOGINS: WayIn[] = (['SASL_PLAINTEXT', 'SASL_SSL'] as const).flatMap((protocol) =>
-  MECHANISMS.map((mechanism) => ({ name: `${protocol}-${mechanism}`, listener: protocol, protocol, mechanism })),
+  PASSWORD_MECHANISMS.map((mechanism) => ({
+    name: `${protocol}-${mechanism}`,
+    listener: protocol,
+    protocol,
+    mechanism,
+  })),
 );
 export const MUTUAL: WayIn = { name: 'mutual-TLS', listener: 'MUTUAL', protocol: 'SSL' };
 export const WAYS_IN: WayIn[] = [{ name: 'SSL', listener: 'SSL', protocol: 'SSL' }, MUTUAL, ...LOGINS];

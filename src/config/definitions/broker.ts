@@ -289,7 +289,7 @@ export const BROKER_CONFIGS: ReadonlyMap<string, BrokerDefinition> = new Map(
 
 // A config for one listener is named listener.name.NAME.CONFIG, or listener.name.NAME.MECHANISM.CONFIG.
 
-const PREFIXED = /^listener\.name\.([a-z\d_-]+)\.(?:(plain|scram-sha-256|scram-sha-512)\.)?(.+)$/;
+const PREFIXED = /^listener\.name\.([a-z\d_-]+)\.(?:(plain|scram-sha-256|scram-sha-512|oauthbearer)\.)?(.+)$/;
 
 export function prefixedName(listener: string, ...rest: string[]): string {
   return ['listener.name', listener, ...rest].join('.').toLowerCase();

@@ -70,7 +70,7 @@ export const REPLICATION_CONFIGS = [
   ['security.inter.broker.protocol', 'string', 'PLAINTEXT', oneOf('PLAINTEXT', 'SSL', 'SASL_PLAINTEXT', 'SASL_SSL'), 'nowhere',
     'Names the listener between brokers by its protocol. Set this or inter.broker.listener.name.'],
   ['sasl.mechanism.inter.broker.protocol', 'string', null, null, 'nowhere',
-    "How a broker authenticates to another, with the username and password in listener.name.NAME.MECHANISM.sasl.jaas.config. Unset, it is the listener's first mechanism."],
+    "How a broker authenticates to another, with the username and password in listener.name.NAME.MECHANISM.sasl.jaas.config, or with a token. Unset, it is the listener's first mechanism."],
   ['ssl.endpoint.identification.algorithm', 'string', 'https', null, 'nowhere',
     "Empty if another broker's certificate need not name its host."],
   ['replica.lag.time.max.ms', 'long', '30000', atLeast(1), 'nowhere',

@@ -1,7 +1,10 @@
 import { ANY_ITEMS, atLeast, type ConfigRow, inAnyCase, oneOf, type Rule, splitList } from '../definition.ts';
+import { OAUTH_CONFIGS } from './oauth.ts';
 
-export const MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
+export const PASSWORD_MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
+export const MECHANISMS = [...PASSWORD_MECHANISMS, 'OAUTHBEARER'] as const;
 export type Mechanism = (typeof MECHANISMS)[number];
+export type PasswordMechanism = Exclude<Mechanism, 'OAUTHBEARER'>;
 
 const STANDARD_AUTHORIZER = 'org.apache.kafka.metadata.authorizer.StandardAuthorizer';
 /** Kafka's authorizers for ZooKeeper. They judged by the same rules, so their names turn ACLs on too. */
@@ -72,8 +75,11 @@ const LISTENER_CONFIGS = [
 const MECHANISM_CONFIGS = [
   ['sasl.jaas.config', 'password', null, null, 'nowhere',
     "As listener.name.NAME.plain.sasl.jaas.config, its user_alice=\"secret\" options are that listener's PLAIN users. Its username and password are for logging in to other brokers."],
+  ['sasl.server.callback.handler.class', 'string', null, null, 'nowhere',
+    "Only Kafka's own handlers are accepted, and Klamm does their work without this. With OAuthBearerValidatorCallbackHandler, a JWKS is demanded."],
+  ...OAUTH_CONFIGS,
   ['connections.max.reauth.ms', 'long', '0', atLeast(0), 'nowhere',
-    'How long a session lasts before the client must authenticate again; 0 for as long as the connection.'],
+    'How long a session lasts before the client must authenticate again; 0 for as long as the connection, or its token.'],
 ] as const satisfies readonly ConfigRow[];
 
 // biome-ignore format: a table

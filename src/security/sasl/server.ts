@@ -3,7 +3,11 @@
 
 import type { Mechanism } from '../../config/definitions/security.ts';
 import type { SaslConfig } from '../../config/security-config.ts';
+import { assert } from '../../platform/errors.ts';
+import type { Logger } from '../../platform/logger.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
+import { TOKEN } from '../oauth/login.ts';
+import type { TokenValidator } from '../oauth/validator.ts';
 import {
   type Credential,
   hash,
@@ -20,7 +24,7 @@ import {
 } from './scram.ts';
 
 /** A step with a user is a success. A rejection without a message says only that the credentials are wrong. */
-export type Step = { reply: string; user?: string } | { rejection: string | undefined };
+export type Step = { reply: string; user?: string; credentialLeftMs?: number } | { rejection: string | undefined };
 
 export type Exchange = (message: string) => Step | Promise<Step>;
 
@@ -31,6 +35,8 @@ const OTHER_IDENTITY: Step = {
 const NAME = '(?:[^\\0,=]|=2C|=3D)+';
 const CLIENT_FIRST = new RegExp(`^(n,(?:a=(${NAME}))?,)(n=(${NAME}),r=([\\x21-\\x2b\\x2d-\\x7e]+)(,.*)?)$`, 's');
 const CLIENT_FINAL = /^(c=([^,]*),r=([^,]+)(?:,.*)?),p=([A-Za-z\d+/=]+)$/s;
+
+const unescaped = (name: string): string => name.replace(/=2C|=3D/g, (code) => (code === '=2C' ? ',' : '='));
 
 function plain({ plainUsers }: SaslConfig, passwords: Passwords): Exchange {
   return async (message) => {
@@ -51,7 +57,6 @@ function plain({ plainUsers }: SaslConfig, passwords: Passwords): Exchange {
 
 function scramExchange(scram: Scram, passwords: Passwords): Exchange {
   const credentialOf = (user: string): Credential | undefined => passwords.find(user)?.get(scram.code);
-  const unescaped = (name: string): string => name.replace(/=2C|=3D/g, (code) => (code === '=2C' ? ',' : '='));
 
   let next: Exchange = (message) => {
     const [, header = '', identity, bare, name = '', clientNonce, extensions = ''] = CLIENT_FIRST.exec(message) ?? [];
@@ -80,7 +85,48 @@ function scramExchange(scram: Scram, passwords: Passwords): Exchange {
   return (message) => next(message);
 }
 
-export function beginExchange(mechanism: Mechanism, config: SaslConfig, passwords: Passwords): Exchange {
+const BEARER_HEADER = new RegExp(`^n,(?:a=(${NAME}))?,$`);
+const BEARER = new RegExp(`^auth=bearer +(${TOKEN})$`, 'i');
+const INVALID_TOKEN = '{"status":"invalid_token"}';
+
+/** By RFC 7628, a bad token gets an error as a challenge, and the exchange fails once the client has acknowledged it. */
+function bearer(validator: TokenValidator, logger: Logger): Exchange {
+  let hasFailed = false;
+  return async (message) => {
+    if (hasFailed) return { rejection: INVALID_TOKEN };
+    const [header = '', ...pairs] = message.split('\x01');
+    const [isValid, identity] = BEARER_HEADER.exec(header) ?? [];
+    // The other pairs are extensions, which only Java code would read.
+    const [, token] = BEARER.exec(pairs.findLast((pair) => pair.startsWith('auth=')) ?? '') ?? [];
+    if (!isValid || token === undefined || !message.endsWith('\x01\x01')) return WRONG;
+    const verdict = await validator.validate(token);
+    if ('fault' in verdict) {
+      // Some clients hang up without the acknowledgement.
+      logger.warn(`A token is rejected: ${verdict.fault}.`);
+      hasFailed = true;
+      return { reply: INVALID_TOKEN };
+    }
+    const { user, leftMs } = verdict;
+    if (identity === undefined || unescaped(identity) === user) return { reply: '', user, credentialLeftMs: leftMs };
+    return {
+      rejection: `Authentication failed: Client requested an authorization id (${identity}) that is different from the token's principal name (${user})`,
+    };
+  };
+}
+
+/** What checks the credentials that come to one listener. */
+export interface Verifiers {
+  readonly passwords: Passwords;
+  readonly tokens: TokenValidator | undefined;
+  readonly logger: Logger;
+}
+
+export function beginExchange(mechanism: Mechanism, config: SaslConfig, verifiers: Verifiers): Exchange {
+  const { passwords, tokens, logger } = verifiers;
+  if (mechanism === 'OAUTHBEARER') {
+    assert(tokens, 'a listener that offers OAUTHBEARER has a validator');
+    return bearer(tokens, logger);
+  }
   return mechanism === 'PLAIN' ? plain(config, passwords) : scramExchange(SCRAM[mechanism], passwords);
 }
 

@@ -16,7 +16,9 @@ import { connectSecurely } from '../../platform/net/tls.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
 import { Metadata } from '../../protocol/messages/metadata.ts';
-import { clientTlsOf, credentialsOf } from '../../security/client-security.ts';
+import { credentialsOf } from '../../security/client-security.ts';
+import { tokenFor } from '../../security/oauth/login.ts';
+import { clientTlsOf } from '../../security/tls/client.ts';
 import { propertiesOf, withCluster } from './connect.ts';
 import type { ConnectFlags } from './flags.ts';
 
@@ -27,6 +29,8 @@ export interface HttpTarget extends Address {
   readonly clusterId?: string | undefined;
   readonly tls?: DialTls | undefined;
   readonly credentials?: { readonly user: string; readonly password: string } | undefined;
+  /** Gives a token for each call, since a command may outlast one. */
+  readonly token?: (() => Promise<string>) | undefined;
 }
 
 export interface CallOptions {
@@ -45,17 +49,21 @@ export function searchParamsOf(query: NonNullable<CallOptions['query']>): URLSea
   );
 }
 
-function send(target: HttpTarget, path: string, options: CallOptions): Promise<IncomingMessage> {
+async function send(target: HttpTarget, path: string, options: CallOptions): Promise<IncomingMessage> {
   const { query = {}, body, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const search = searchParamsOf(query).toString();
-  const { tls, credentials } = target;
+  const { tls, credentials, clusterId } = target;
+  const token = await target.token?.();
   return new Promise((resolve, reject) => {
     const call = request({
       host: target.host,
       port: target.port,
       path: search ? `${path}?${search}` : path,
       method: body ? 'POST' : 'GET',
-      headers: target.clusterId ? { 'klamm-cluster-id': target.clusterId } : {},
+      headers: {
+        ...(clusterId && { 'klamm-cluster-id': clusterId }),
+        ...(token && { authorization: `Bearer ${token}` }),
+      },
       auth: credentials && `${credentials.user}:${credentials.password}`,
       ...(tls ? { createConnection: () => connectSecurely(target, tls).setTimeout(timeoutMs) } : { agent: false }),
       timeout: timeoutMs,
@@ -164,12 +172,17 @@ export function findBrokerHttp(flags: ConnectFlags, brokerId?: number): Promise<
       ? cluster.onAny(find)
       : cluster.onBroker(brokerId, find));
     const { security } = cluster.config;
-    const isPasswordGuarded = security.tls !== undefined || (security.sasl?.mechanism ?? 'PLAIN') !== 'PLAIN';
-    if (credentials && isPasswordGuarded && !usesTls && !isLoopback(target.host)) {
+    const { sasl } = security;
+    const token = sasl?.mechanism === 'OAUTHBEARER' ? () => tokenFor(sasl) : undefined;
+    const isGuarded = security.tls !== undefined || sasl?.mechanism.startsWith('SCRAM');
+    if ((credentials || token) && isGuarded && !usesTls && !isLoopback(target.host)) {
       const advice = "Set klamm.http.tls.enable=true on the broker, or run this on the broker's machine.";
-      throw new KlammError('KLAMM_INSECURE', `This would send the password in the clear, over HTTP. ${advice}`);
+      throw new KlammError(
+        'KLAMM_INSECURE',
+        `This would send the ${token ? 'token' : 'password'} in the clear, over HTTP. ${advice}`,
+      );
     }
-    return { ...target, credentials, tls: usesTls ? tls : undefined };
+    return { ...target, credentials, token, tls: usesTls ? tls : undefined };
   });
 }
 
