@@ -11,6 +11,7 @@ import type { RequestOf } from '../protocol/api.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { CommitMirroredOffsets } from '../protocol/mirror-messages.ts';
 import type { MirrorParts, PartitionStatus } from './parts.ts';
+import { followShareConfigs, shareStartsAt } from './share-groups.ts';
 
 const GROUPS_AT_ONCE = 32;
 
@@ -24,7 +25,15 @@ export interface OffsetOutcome {
 }
 
 /** Runs on the group's coordinator. Rejects with NON_EMPTY_GROUP if the group has members here. */
-export async function commitMirrored({ name, groupId, offsets }: Commit, { groups, controller }: MirrorParts) {
+export async function commitMirrored({ name, groupId, isShare, offsets }: Commit, parts: MirrorParts) {
+  const { groups, controller } = parts;
+  if (isShare) {
+    const starts = offsets.flatMap(({ topic: topicName, partition, offset }) => {
+      const topic = controller.image.topics.get(topicName);
+      return topic && mirrorOf(controller.image, topicName) === name ? { topic, partition, startOffset: offset } : [];
+    });
+    return parts.advanceShareGroup(groupId, starts);
+  }
   const responses = await groups.run(groupId, (shard) => {
     const group = shard.groups.get(groupId);
     if (group && !group.membership.isEmpty) throw new ApiError(ErrorCode.NON_EMPTY_GROUP, 'It has members here.');
@@ -67,29 +76,29 @@ export class OffsetFollower {
     const ends = new Map(copies.map((each) => [nameOf(each), each.endOffset]));
     const outcome: OffsetOutcome = { groups: [], failures: [], notes: [] };
     const [before, sent] = [this.#sent, new Map<string, Map<string, number>>()];
-    const take = async (groupId: string): Promise<void> => {
-      const offsets = (await committedOffsets(cluster, groupId)).flatMap((each) => {
+    const take = async (groupId: string, isShare: boolean): Promise<void> => {
+      const offsets = (await (isShare ? shareStartsAt : committedOffsets)(cluster, groupId)).flatMap((each) => {
         const endOffset = ends.get(nameOf(each));
         if (endOffset === undefined) return [];
         const [offset, metadata] = [Math.min(each.offset, endOffset), each.metadata ?? ''];
         return { ...each, offset, metadata, isNew: before.get(groupId)?.get(nameOf(each)) !== offset };
       });
       if (offsets.length === 0) return;
-      await this.#commit({ name: this.#name, groupId, offsets });
+      if (isShare) outcome.notes.push(...(await followShareConfigs(cluster, groupId, this.#parts)));
+      await this.#commit({ name: this.#name, groupId, isShare, offsets });
       sent.set(groupId, new Map(offsets.map((each) => [nameOf(each), each.offset])));
       outcome.groups.push(groupId);
     };
     const turns = new Semaphore(GROUPS_AT_ONCE);
-    const takes = (await listGroups(cluster)).map(async ({ groupId, protocolType }) => {
-      if (protocolType === 'share') return outcome.notes.push(`${groupId} is a share group, and does not follow.`);
-      return turns
-        .run(() => take(groupId))
+    const takes = (await listGroups(cluster)).map(({ groupId, protocolType }) =>
+      turns
+        .run(() => take(groupId, protocolType === 'share'))
         .catch((error: unknown) => {
           if (error instanceof ApiError && error.errorCode === ErrorCode.NON_EMPTY_GROUP)
             outcome.notes.push(`The group ${groupId} has members here, so its offsets do not follow.`);
           else outcome.failures.push(`The offsets of the group ${groupId} were not taken. ${messageOf(error)}`);
-        });
-    });
+        }),
+    );
     await Promise.all(takes);
     this.#sent = sent;
     outcome.groups.sort();

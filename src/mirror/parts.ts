@@ -1,5 +1,6 @@
 import type { ConfigLayers } from '../config/precedence.ts';
 import type { GroupCoordinator } from '../coordinator/group/coordinator.ts';
+import type { NewStart } from '../coordinator/group/share/share-groups.ts';
 import type { Controller } from '../metadata/controller.ts';
 import type { CreationRules } from '../metadata/decisions/topics.ts';
 import type { Machine } from '../platform/machine.ts';
@@ -19,6 +20,7 @@ export interface MirrorParts {
   readonly hasAuthorizer: boolean;
   layers(): ConfigLayers;
   creationRules(): CreationRules;
+  advanceShareGroup(groupId: string, starts: readonly NewStart[]): Promise<void>;
 }
 
 export type MirrorStatus = ResponseBodyOf<typeof DescribeMirrors>['mirrors'][number];

@@ -2,6 +2,7 @@ import { mirrorsIn } from '../metadata/mirrors.ts';
 import type { Mirrors } from '../mirror/mirrors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from '../server/context.ts';
+import { loadShares } from '../server/share/load.ts';
 import { creationRulesOn } from '../server/topic-creation.ts';
 
 /** Loads the mirrors' code once the metadata has a mirror, or a client asks about one. */
@@ -25,7 +26,11 @@ export class MirrorLoader {
     this.#loading ??= import('../mirror/mirrors.ts').then(({ Mirrors }) => {
       const hasAuthorizer = broker.security.authorizer !== undefined;
       const parts = { hasAuthorizer, layers: () => broker.layers, creationRules: () => creationRulesOn(broker) };
-      this.loaded = new Mirrors({ ...broker, ...parts });
+      this.loaded = new Mirrors({
+        ...broker,
+        ...parts,
+        advanceShareGroup: async (groupId, starts) => (await loadShares(broker)).groups.advanceOffsets(groupId, starts),
+      });
       return this.loaded;
     });
     return this.#loading;

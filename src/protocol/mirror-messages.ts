@@ -107,6 +107,8 @@ export const CommitMirroredOffsets = {
     fields: {
       name: { type: 'string' },
       groupId: { type: 'string' },
+      /** The offsets are the start offsets of a share group. */
+      isShare: { type: 'bool' },
       offsets: {
         array: true,
         type: {

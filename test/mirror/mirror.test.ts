@@ -6,10 +6,12 @@ import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
 import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
 import { DeleteAcls } from '../../src/protocol/messages/delete-acls.ts';
 import { DescribeAcls } from '../../src/protocol/messages/describe-acls.ts';
+import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
 import { JoinGroup } from '../../src/protocol/messages/join-group.ts';
 import { LeaveGroup } from '../../src/protocol/messages/leave-group.ts';
 import { DescribeMirrors, PutMirror, StopMirror } from '../../src/protocol/mirror-messages.ts';
 import { AUTHORIZER, aclOf, grant, PASSWORD, startSecured } from '../security/secured.ts';
+import { GROUP_RESOURCE, groupAtStart, ShareGroupRequests } from '../share/requests.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { claimPorts } from '../support/kafka-process.ts';
@@ -148,6 +150,28 @@ test('a group that has moved already is not sent back to its offset at the sourc
   await copy.restart();
   await mirrorJson(copy, '--stop', '--name', 'old');
   expect(await committedOffset(copy, 'g', 't')).toBe(3);
+});
+
+test('a share group goes on with its backlog and its configs, and is not sent back once it has moved', async () => {
+  const shares = { 'share.coordinator.state.topic.num.partitions': 1 };
+  const [source, copy] = await pair(shares, shares);
+  await source.createTopic('t');
+  await source.append('t', now('a=0 b=1 c=2 d=3'));
+  const { group, readerOn } = await groupAtStart(source, 's', 't', { 'share.isolation.level': 'read_committed' });
+  await group.alterStart('t', 1);
+  await follow(source, copy);
+  const moved = await new ShareGroupRequests(copy, 's').ready();
+  await expect.poll(() => moved.startIn('t'), PATIENT).toEqual({ startOffset: 1, lag: 3 });
+  const resources = [{ resourceType: GROUP_RESOURCE, resourceName: 's', configurationKeys: ['share.isolation.level'] }];
+  expect((await copy.send(DescribeConfigs, 4, { resources })).results[0].configs[0].value).toBe('read_committed');
+
+  const reader = readerOn(await source.connect());
+  await reader.nextRecords();
+  await reader.acknowledge('accept 1-1');
+  await expect.poll(() => moved.startIn('t'), PATIENT).toEqual({ startOffset: 2, lag: 2 });
+  await moved.alterStart('t', 3);
+  expect(await mirror(copy, '--stop', '--name', 'old')).toMatchObject({ stdout: expect.stringContaining('1 group') });
+  expect(await moved.startIn('t')).toEqual({ startOffset: 3, lag: 1 });
 });
 
 test('a stop aborts open transactions, and no producer here is taken for one of the source', async () => {

@@ -137,6 +137,17 @@ export class ShareGroups {
     });
   }
 
+  /** As `alterOffsets`, but only for the partitions in which the group has not come as far. */
+  async advanceOffsets(groupId: string, starts: readonly NewStart[]): Promise<void> {
+    const own = await Promise.all(
+      starts.map(({ topic, partition }) =>
+        this.#states.call('summarise', { groupId, topicId: topic.id, partition }, {}),
+      ),
+    );
+    const ahead = starts.filter(({ startOffset }, index) => startOffset > (own[index]?.startOffset ?? NO_START));
+    if (ahead.length > 0) await this.alterOffsets(groupId, ahead);
+  }
+
   /** Returns those of the topics in which the group had a state. */
   deleteOffsets(groupId: string, topics: readonly TopicImage[]): Promise<TopicImage[]> {
     return this.#inTurn(groupId, async () => {
