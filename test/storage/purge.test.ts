@@ -61,6 +61,18 @@ test('rewrites only the segments that have a match, and a dry run none', async (
   expect(segments.map(({ isRewritten }) => isRewritten)).toEqual([true, false, true]);
 });
 
+test('a large copy is synced as it grows, so that no sync of it keeps producers waiting for long', async () => {
+  const broker = await startWithTopic(KEPT);
+  const large = `b=${'x'.repeat(600_000)}`;
+  for (const shorthand of [large, large, 'a=1', large, large]) await broker.append('t', batchOf(shorthand));
+  const operations: string[] = [];
+  broker.machine.disk.before = (operation, path) => {
+    if (path.endsWith('.log.cleaned') && /^(write|sync)$/.test(operation)) operations.push(operation);
+  };
+  await purge(broker, erasing({ keys: ['a'] }));
+  expect(operations.join(' ')).toBe('write sync write write sync write sync');
+});
+
 test('an erasure leaves the writes that came after its order', async () => {
   const broker = await startWithTopic(KEPT);
   for (const shorthand of ['a=1', 'a=2']) await broker.append('t', batchOf(shorthand));

@@ -1,6 +1,7 @@
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { writeFile } from '../../platform/disk/files.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
+import { sumOf } from '../../platform/lists.ts';
 import type { Steps } from '../../platform/threads/jobs.ts';
 import type { BatchHeader } from '../../record/header.ts';
 import { type FileKind, pathOf, SEGMENT_KINDS } from '../format/file-names.ts';
@@ -17,6 +18,8 @@ export interface OutputTools {
   /** The segments of a pass use this buffer in turn. */
   buffer: Buffer;
   pace: Pace;
+  /** The file is synced each time it has grown by this much. Otherwise it is synced only at its end. */
+  syncEveryBytes?: number;
 }
 
 /** The `.cleaned` files of one new segment. Until `begin`, batches are only counted, in case nothing changes. */
@@ -27,6 +30,7 @@ export class CleanedSegment {
   readonly #indexer: MemoryIndexer;
   #file: File | undefined;
   #bufferedBytes = 0;
+  #syncedBytes = 0;
   #hasBegun = false;
 
   constructor(tools: OutputTools, baseOffset: number) {
@@ -49,7 +53,7 @@ export class CleanedSegment {
       if (source?.read(chunk, position) !== chunk.length) {
         throw new KlammError('KLAMM_CORRUPT_BATCH', `a segment in ${this.#tools.dir} shrank during its cleaning.`);
       }
-      this.#file.write([chunk], position);
+      this.#write([chunk], position);
       pace.spend(2 * chunk.length);
       yield pace.pause();
     }
@@ -101,10 +105,18 @@ export class CleanedSegment {
   }
 
   #flush(...more: Buffer[]): void {
-    assert(this.#file, 'only a segment that has begun is written');
     const buffered = this.#tools.buffer.subarray(0, this.#bufferedBytes);
-    this.#file.write([buffered, ...more], this.sizeBytes - buffered.length);
+    this.#write([buffered, ...more], this.sizeBytes - buffered.length);
     this.#bufferedBytes = 0;
+  }
+
+  #write(chunks: Buffer[], position: number): void {
+    assert(this.#file, 'only a segment that has begun is written');
+    this.#file.write(chunks, position);
+    const endPosition = position + sumOf(chunks, ({ length }) => length);
+    if (endPosition - this.#syncedBytes < (this.#tools.syncEveryBytes ?? Infinity)) return;
+    this.#file.sync();
+    this.#syncedBytes = endPosition;
   }
 
   #close(): void {

@@ -13,6 +13,8 @@ import { Pace, SegmentReader, untilSwapped } from './segment-reader.ts';
 
 const BUFFER_BYTES = 1 << 20;
 const MIN_BUFFER_BYTES = 4096;
+/** Producers' syncs queue behind a copy's, so it goes to the disk in pieces. */
+const SYNC_EVERY_BYTES = 1 << 20;
 export const MAP_BYTES = 64 << 20;
 export const MAP_LOAD_FACTOR = 0.9;
 /** One split makes at most this many segments. The last takes the rest, and is split again in its turn. */
@@ -91,7 +93,7 @@ function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: Offs
   const bufferBytes = bufferBytesFor(keyed?.all ?? input.segments);
   const [reader, filter] = [new SegmentReader(disk, dir, bufferBytes, pace), new PurgeFilter(rule, keys)];
   const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : bufferBytes);
-  const pass = { disk, dir, indexIntervalBytes, buffer, pace, input, reader, filter };
+  const pass = { disk, dir, indexIntervalBytes, buffer, pace, syncEveryBytes: SYNC_EVERY_BYTES, input, reader, filter };
   const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
   const fromOffset = input.segments[0]?.baseOffset ?? 0;
   const earlier = keyedEndOffset > 0 ? keyed?.all.filter(({ baseOffset }) => baseOffset < fromOffset) : undefined;
