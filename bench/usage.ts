@@ -21,6 +21,10 @@ export const peakMemoryMb = (broker: Process) => statusMb(broker, 'VmHWM');
 export const resetPeakMemory = ({ pid }: Process) => writeFileSync(`/proc/${pid}/clear_refs`, RESET_PEAK);
 export const descriptorCount = ({ pid }: Process) => readdirSync(`/proc/${pid}/fd`).length;
 
+/** The pages that it has made the system write, with those that were deleted before their turn. */
+export const writtenBytesOf = ({ pid }: Process) =>
+  Number(/^write_bytes: (\d+)$/m.exec(readFileSync(`/proc/${pid}/io`, 'utf8'))?.[1]);
+
 export interface Cost {
   seconds: number;
   /** The broker's, in all its threads and in the kernel. */
