@@ -4,10 +4,12 @@ import { randomUUID } from 'node:crypto';
 import { closeSync, openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Codec } from '../../src/record/header.ts';
+import { ShareGroupRequests } from '../../test/share/requests.ts';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { type KafkaTools, startKafkaTools, type Tool } from '../../test/support/kafka-tools.ts';
 import { spawnChild } from '../../test/support/leftovers.ts';
 import { outputOf } from '../../test/support/run-command.ts';
+import { until } from '../../test/support/until.ts';
 import { codecIn, splitBatches } from '../../test/support/wire-batches.ts';
 import { untilCoordinating } from '../clients/coordinators.ts';
 import { pipelineLine } from '../clients/pipeline.ts';
@@ -22,6 +24,7 @@ export const RECORDS = 1_000_000;
 export const VALUE_BYTES = 100;
 const DISTINCT_VALUES = 10_000;
 const STORED = { topic: 'stored', sizeBytes: 550 * MB };
+const QUEUE = 'queue';
 const KCAT_TIMEOUT_MS = 120_000;
 /** librdkafka stops fetching for a second whenever its queue is full, which would be all that was measured. */
 const ROOMY_QUEUE = ['-X', 'queued.min.messages=10000000', '-X', 'queued.max.messages.kbytes=2000000'];
@@ -106,6 +109,16 @@ function perfTestLine(name: string, codec: Codec): Line {
   };
 }
 
+/** A consumer's report has a line of titles, and ends with one of figures. */
+function figuresIn(report: string): (title: string) => number {
+  const lines = report
+    .trim()
+    .split('\n')
+    .map((line) => line.split(', '));
+  const titles = lines.find((line) => line.includes('nMsg.sec')) ?? [];
+  return (title) => Number(lines.at(-1)?.[titles.indexOf(title)]);
+}
+
 /** In a new group. The time is the tool's own, which includes joining, but not the close's wait for a last fetch. */
 const consumerPerfTestLine: Line = {
   name: 'java-consumer',
@@ -130,17 +143,47 @@ const consumerPerfTestLine: Line = {
     const { cpuSeconds } = await costOf(broker, async () => {
       report = await runTool('kafka-consumer-perf-test', args);
     });
-    const [names, values] = report
-      .trim()
-      .split('\n')
-      .slice(-2)
-      .map((line) => line.split(', '));
-    const reported = (name: string) => Number(values[names.indexOf(name)]);
+    const reported = figuresIn(report);
     assert.equal(reported('data.consumed.in.nMsg'), count, `Not every record was read once:\n${report}`);
     const seconds = count / reported('nMsg.sec');
     return throughputFigures('kafka-consumer-perf-test', count * VALUE_BYTES, { seconds, cpuSeconds });
   },
 };
+
+/** In a new share group, which is there with its start before the tool joins. The time is the tool's own. */
+function sharePerfTestLine(name: string, threads: number): Line {
+  return {
+    name,
+    prepare: fillQueue,
+    async measure(broker) {
+      const count = await broker.endOffset(QUEUE);
+      const group = await new ShareGroupRequests(broker, randomUUID()).ready();
+      await group.configure({ 'share.assignment.interval.ms': 0 });
+      await until('the share group', async () => (await group.alterStart(QUEUE, 0)).errorCode === 0);
+      const args = ['--bootstrap-server', broker.address, '--topic', QUEUE, '--num-records', count];
+      let report = '';
+      const { cpuSeconds } = await costOf(broker, async () => {
+        report = await runTool('kafka-share-consumer-perf-test', [
+          ...args,
+          '--group',
+          group.groupId,
+          '--threads',
+          threads,
+        ]);
+      });
+      const reported = figuresIn(report);
+      assert.equal(reported('data.consumed.in.nMsg'), count, `Not every record was read once:\n${report}`);
+      const title = `kafka-share-consumer-perf-test, ${threads} ${threads === 1 ? 'consumer' : 'consumers'}`;
+      return throughputFigures(title, count * VALUE_BYTES, { seconds: count / reported('nMsg.sec'), cpuSeconds });
+    },
+  };
+}
+
+/** The records come from Kafka's producer, in batches of its default size. */
+async function fillQueue(broker: BrokerProcess, scale: number) {
+  await broker.createTopic(QUEUE);
+  await runPerfTest(broker, QUEUE, Math.ceil(RECORDS * scale));
+}
 
 export const clients: Group = {
   name: 'clients',
@@ -153,6 +196,8 @@ export const clients: Group = {
     perfTestLine('java', 'none'),
     perfTestLine('java-lz4', 'lz4'),
     consumerPerfTestLine,
+    sharePerfTestLine('java-share', 1),
+    sharePerfTestLine('java-share-4', 4),
     pipelineLine,
   ],
   finish: closeTools,
