@@ -156,7 +156,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
   const refreshGroups = lazy(() => broker.groups.holds.refresh());
   const readShareGroup = (group: ShareGroup): Promise<Commit[]> =>
     allSharePositions(group, SHARE_STATE_WAIT_MS).catch((error: unknown) => {
-      caveats.add(`The share group ${group.id} is left out. ${messageOf(error)}`);
+      caveats.add(`Some share groups are left out. ${messageOf(error)}`);
       return [];
     });
   const readCommits = async (): Promise<Commit[]> => {
