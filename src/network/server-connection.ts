@@ -10,6 +10,7 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { readRequestHeader } from '../protocol/header.ts';
 import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
+import { Produce } from '../protocol/messages/produce.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { Reader } from '../protocol/reader.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
@@ -136,6 +137,19 @@ export class ServerConnection<Broker extends NetworkContext> {
 
   close(): void {
     this.#channel.close();
+  }
+
+  /** Takes no more requests, and closes once each Produce has its response. Otherwise its batches would be sent again. */
+  end(): void {
+    let last: InFlightRequest | undefined;
+    for (let request = this.#responses.first; request; request = request.next)
+      if (request.api.key === Produce.key) last = request;
+    if (!last) {
+      this.close();
+      return;
+    }
+    this.#isEnding = true;
+    if (last.next) this.#responses.abandon(last.next);
   }
 
   whenClosed(listener: () => void): () => void {

@@ -18,10 +18,12 @@ import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts
 export interface Listening {
   /** The addresses that are bound, which need not be those that are advertised. */
   readonly addresses: readonly Call['listener'][];
-  /** Frees the ports and closes every connection. Waiting requests are abandoned before it resolves. */
+  /** Frees the ports and closes every connection. Requests that wait are abandoned, but for Produce. */
   close(): Promise<void>;
 }
 
+/** A stop waits this long for the responses to batches that have been written. */
+const MAX_ENDING_MS = 5000;
 const REJECTION_WARNING_INTERVAL_MS = 10_000;
 
 const ADVICE: Readonly<Record<string, string>> = {
@@ -78,7 +80,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     isFromFollower: (fetch) => replicaOf(fetch, broker) !== undefined,
     onResponse: (request, response) => meters.countResponse(request, response, broker),
   };
-  const connections = new Set<ServerConnection<BrokerContext>>();
+  const connections = new Map<ServerConnection<BrokerContext>, ConnectionSlot>();
   const bindings: Binding[] = [];
   const addresses: Call['listener'][] = [];
   let quietUntilMs = -Infinity;
@@ -105,7 +107,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       };
       const connection = new ServerConnection(socket, server, { listener: advertised, user, sasl, onProven, onClose });
       meters.countConnection(listener.name, 1);
-      connections.add(connection);
+      connections.set(connection, slot);
       slot.close = () => connection.close();
     };
     const onAccept = async (socket: Socket): Promise<void> => {
@@ -130,10 +132,17 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
 
   function close(): Promise<void> {
     closing ??= new Promise((resolve) => {
-      onAllClosed = resolve;
+      const timer = clock.after(MAX_ENDING_MS, () => {
+        for (const connection of connections.keys()) connection.close();
+      });
+      onAllClosed = () => {
+        timer.cancel();
+        resolve();
+      };
       for (const binding of bindings) binding.close();
+      for (const [connection, slot] of connections) slot.close = () => connection.end();
       connectionQuotas.closeAll();
-      if (connections.size === 0) resolve();
+      if (connections.size === 0) onAllClosed();
     });
     return closing;
   }

@@ -7,6 +7,7 @@ import { aclOf, addUser, grant, type Secured, startSecured } from '../security/s
 import { semanticsTranscript } from '../security/semantics-transcript.ts';
 import { startKlamm } from '../support/broker-process.ts';
 import { startKafka } from '../support/kafka-process.ts';
+import { until } from '../support/until.ts';
 
 let kafka: Secured;
 
@@ -41,5 +42,7 @@ test('users and their rights go from Kafka to Klamm, and back', async () => {
   await enrol(klamm, 'younger');
   await klamm.broker.stop();
   await kafka.broker.start();
+  // Kafka opens its listeners one by one.
+  await until('the SASL listener', () => kafka.reach('SASL_PLAINTEXT').catch(() => false));
   for (const user of ['elder', 'younger']) expect(await codesFor(kafka, user)).toEqual([3, 29]);
 });

@@ -167,6 +167,11 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
     await broker.createTopic(`turn-${turn}`, { 'retention.bytes': turn + 1 });
 
     if (turn > 0) expect(await broker.append('retried', numbered(turn - 1))).toBe(turn - 1);
+    if (turn > 1) {
+      // After any start, Kafka knows only a producer's last batch.
+      const outcome = broker.kind === 'kafka' ? { errorCode: 45 } : { errorCode: 0, baseOffset: turn - 2 };
+      expect(await broker.produce('retried', numbered(turn - 2))).toMatchObject(outcome);
+    }
     expect(await broker.append('retried', numbered(turn))).toBe(turn);
     producerIds.push(await broker.newProducerId());
 
@@ -194,12 +199,14 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
   await startKafkaByMistake(klamm, file);
   await klamm.createTopic('after-the-mistake');
   expect(klamm.output()).toContain('Another program has changed');
+  const beforeKill = await klamm.endOffset('input');
   await klamm.kill();
   // As a kill during a roll leaves it. After Kafka's cleaning, it would have Klamm take a gap for lost records.
   const mark = unflushedMarkOf(join(directory, 'latest-0'), 0);
   writeFileSync(mark, '');
   await takeTurn(await kafka.start(), 2);
   expect(existsSync(mark)).toBe(false);
+  const afterRecovery = await kafka.endOffset('input');
   await kafka.kill();
   await takeTurn(await klamm.start(), 3);
   expect(await klamm.stop()).toBe(0);
@@ -215,7 +222,12 @@ test('Kafka, Klamm, Kafka, Klamm, Kafka: nothing is lost or repeated, after a st
     async () => valuesIn(await readCommitted(kafka, 'output')).includes(all.length - 1),
     PATIENT,
   );
-  for (const topic of ['input', 'middle', 'output']) expect(valuesIn(await readCommitted(kafka, topic))).toEqual(all);
+  const input = valuesIn(await readCommitted(kafka, 'input'));
+  // If the kill left two batches unacknowledged, Kafka rejects the retry of the first, and the client writes both anew.
+  const isKafkasRepeat = (value: number, offset: number) =>
+    offset >= beforeKill && offset < afterRecovery && input.indexOf(value) < offset;
+  expect(input.filter((value, offset) => !isKafkasRepeat(value, offset))).toEqual(all);
+  for (const topic of ['middle', 'output']) expect(valuesIn(await readCommitted(kafka, topic)), topic).toEqual(input);
   expect(valuesIn(await readShorthand(kafka, 'latest')).slice(-10)).toEqual(all.slice(-10));
   expect(new Set(producerIds).size).toBe(producerIds.length);
   await kafka.untilLeading('after-the-mistake');
