@@ -8,8 +8,11 @@ import { InitProducerId } from '../../src/protocol/messages/init-producer-id.ts'
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { Attribute, readHeader } from '../../src/record/header.ts';
+import { DirectoryBudget } from '../../src/storage/health/directory-budget.ts';
 import { order, SECRET, wantedOf } from '../erasure/support.ts';
 import { produceBody } from '../support/broker-requests.ts';
+import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryDisk } from '../support/memory-disk.ts';
 import { filesWith } from '../support/purging.ts';
 import { splitBatches } from '../support/wire-batches.ts';
 import { BATCH_BYTES, BUDGET, KIB, MIB, type Node, play, TIERING } from './rig.ts';
@@ -193,6 +196,15 @@ test.for([
     expectHeld(node);
   }),
 );
+
+test('copies take turns until the directory has been counted', async () => {
+  const parts = { disk: new MemoryDisk(), clock: new ManualClock(), isOwn: () => true };
+  const budget = new DirectoryBudget('/data', MAX_BYTES, parts);
+  let begunCount = 0;
+  for (const _ of [1, 2]) void budget.whileCopying(() => new Promise(() => begunCount++));
+  await new Promise(setImmediate);
+  expect(begunCount).toBe(1);
+});
 
 test('ends at once when it is removed', () =>
   play(1, LIMITED, async ([node]) => {

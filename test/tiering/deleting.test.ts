@@ -8,7 +8,7 @@ import { readCatalog } from '../../src/storage/remote/catalog.ts';
 import { decodeDocument, encodeDocument } from '../../src/storage/remote/keys.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
 import { fetchAllBatches } from '../support/wire-batches.ts';
-import { Rig, restoreOn, TIERED } from './rig.ts';
+import { Rig, ROUND_MS, restoreOn, TIERED } from './rig.ts';
 
 const CATALOG = '/data/t-0/remote-segments.json';
 const OFF = { 'remote.storage.enable': false, 'remote.log.delete.on.disable': true };
@@ -236,4 +236,17 @@ test('keeps the objects of a topic that older metadata lacks', async () => {
   await putBack();
   expect(rig.uploaded).toEqual([0, 5, 10]);
   expect(await copiesOn(rig)).toMatchObject([{ kind: 'remote-copy', topic: 't', reason: 'forgotten-topic' }]);
+});
+
+test('retention does not wait for a backlog of slow uploads', async () => {
+  const rig = await Rig.withTopic({ 'retention.ms': 3000 });
+  const startOffsets: number[] = [];
+  rig.store.before = (operation, path) => {
+    if (operation !== 'rename' || !path.includes('.manifest')) return;
+    startOffsets.push(rig.broker.stored('t').log.logStartOffset);
+    rig.clock.jump(ROUND_MS);
+  };
+  await rig.fill(60);
+  await rig.rounds();
+  expect(startOffsets[10]).toBe(50);
 });

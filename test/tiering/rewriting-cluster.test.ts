@@ -100,6 +100,28 @@ test("a dead leader's upload that arrives after an erasure is never served, and 
     expect([await leader.served(), three.has(SECRET)]).toEqual(['0:a=1 2:b=1', false]);
   }));
 
+test("a dead leader's unfinished uploads are erased, though their offsets go up again meanwhile", () =>
+  withBrokers(
+    { count: 3, settings: { ...settings, 'klamm.remote.orphan.grace.ms': 3_600_000 }, topic },
+    async (world, one, two) => {
+      const [first, second] = [await bucketOf(one), await bucketOf(two)];
+      first.fault = (operation, key) => (isManifest(operation, key) ? 'hung' : undefined);
+      for (const value of 'abcdefgh') await writeSegment(world, `${value}=1 ${SECRET}=x`);
+      second.fault = () => 'failed';
+      one.kill();
+      await world.leader();
+      const id = await order(two);
+      await world.clock.sleep(1000);
+      [second.fault, second.delayMs] = [() => undefined, () => 10];
+      const isDone = async () => {
+        const { isWorking, obstacles } = await two.send(DescribeErasures, 0, { id });
+        return !isWorking && obstacles.length === 0;
+      };
+      await world.when('the erasure', isDone);
+      expect(isInStore(world, SECRET)).toBe(false);
+    },
+  ));
+
 test.for(['an erasure', 'a maximum age'])('%s reaches what an unclean election has left beyond the end', (feature) =>
   withBrokers(
     { count: 3, settings, topic: { ...topic, 'unclean.leader.election.enable': true, 'min.insync.replicas': 1 } },
@@ -271,3 +293,19 @@ test.each([...Array(SEEDS).keys()])('history %i of kills and faults keeps each k
     expect((await world.leader()).log.summarise().remote.problem).toBeUndefined();
   }),
 );
+
+test('a start that has passed records which were never uploaded is saved before their segment goes', () =>
+  withBrokers(
+    {
+      settings: { ...settings, 'remote.log.manager.task.interval.ms': 60_000, 'log.retention.check.interval.ms': 100 },
+      topic: { ...topic, 'local.retention.bytes': -2, 'local.retention.ms': 1500, 'klamm.retention.max.ms': 1000 },
+    },
+    async (world, one) => {
+      await one.append('t', batchOf('a=1', world.nowMs));
+      await world.when('the deletion', () => one.log.segments.first.baseOffset === 1, { everyMs: 1 });
+      one.kill();
+      await one.start();
+      await world.clock.sleep(1000);
+      expect([one.log.logStartOffset, one.messages.includes('has lost')]).toEqual([1, false]);
+    },
+  ));

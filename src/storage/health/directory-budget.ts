@@ -89,7 +89,8 @@ export class DirectoryBudget {
 
   /** Runs work that copies a segment. In a full directory it has only the budget's tolerance, so it takes its turn. */
   whileCopying<T>(work: () => Promise<T>): Promise<T> {
-    return this.usage.usedBytes > COPIES_FIT_SHARE * this.maxBytes ? this.#copyTurns.run(work) : work();
+    const hasRoom = this.isCounted && this.usage.usedBytes <= COPIES_FIT_SHARE * this.maxBytes;
+    return hasRoom ? work() : this.#copyTurns.run(work);
   }
 
   /** The room that a batch takes, with its share of a segment's other files. */

@@ -84,9 +84,14 @@ async function removeDue(log: Log, plan: () => Removal[], explanations?: Record<
       if (!isDiskFull(error)) throw error;
     });
   }
+  // So must a tiered log's start, or what was never uploaded would seem to have been lost by the store.
+  const savedOffset = log.deletedOffset;
+  if (log.remote && savedOffset > segments.first.baseOffset) await log.remote.saveIfThereIsRoom();
   const gone = await whenReady(() => {
-    const due = plan().filter(({ baseOffset }) => baseOffset < flushedOffset);
     const summaries = log.summarise().segments;
+    const unsaved = log.remote && summaries.find(({ endOffset }) => endOffset > savedOffset);
+    const limitOffset = unsaved && unsaved.endOffset <= log.deletedOffset ? unsaved.baseOffset : Infinity;
+    const due = plan().filter(({ baseOffset }) => baseOffset < Math.min(flushedOffset, limitOffset));
     removeFirst(log, due.length);
     return due.map(({ reason }, index) => ({ ...(summaries[index] as SegmentSummary), reason }));
   });

@@ -382,8 +382,6 @@ class AgeWatch implements LogObserver {
     // A pass of the cleaner may go on until the grace period is nearly over.
     const waitMs = purgeTimeOf(this.#ages.oldestMsOf(first) ?? -Infinity, this.#config) - nowMs;
     if (!stored.idleLog && waitMs > 0 && !hurries) return Math.min(waitMs, ageSpanMsOf(this.#config) / 10);
-    // The other way round, a crash could leave a gap between the tiers.
-    await log.remote?.saveIfThereIsRoom();
     stored.abortCleaning();
     const endOffset = includesActive ? startOffset : Math.min(startOffset, active.baseOffset);
     await stored.workWhenIdle('retention', (current) =>

@@ -40,7 +40,7 @@ const INVENTORY_AFTER_LOSS_MS = 60_000;
 const ROUNDS_BETWEEN_LOOKS = 20;
 /** Without an upload, the leader notes its progress once in this many rounds, since each request costs money. */
 const ROUNDS_BETWEEN_NOTES = 10;
-/** Retention gets its turn even under a backlog that never ends. */
+/** Under a backlog, retention gets its turn after this many uploads, or after a round's interval if that is sooner. */
 const UPLOADS_BETWEEN_SWEEPS = 16;
 /** Under a maximum age a new leader lists again after at most this long, for what the last one was still writing. */
 const SECOND_LISTING_MS = 60_000;
@@ -152,8 +152,9 @@ export class RemoteLogTask {
       await this.#expire();
       if (log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.inTurn(remoteStorage, async () => {});
       if (this.#isFinished) return;
-      for (let step = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
-        if (step % UPLOADS_BETWEEN_SWEEPS > 0) continue;
+      for (let step = 0, sweepAtMs = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
+        if (step % UPLOADS_BETWEEN_SWEEPS > 0 && log.context.clock.wallMs() < sweepAtMs) continue;
+        sweepAtMs = log.context.clock.wallMs() + this.#parts.config.taskIntervalMs;
         await this.#expire();
         await this.#delete(remoteStorage);
       }

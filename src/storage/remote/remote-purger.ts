@@ -405,20 +405,37 @@ export class RemotePurger {
           await this.#unlessDamaged(segment, () => purge(segment));
       });
     }
-    const { orphans } = task.leftovers;
-    // An earlier leader may yet finish its orphan, and then delete the segments that it replaces. Once those have been
-    // rewritten under this leader, that can do no harm.
-    const foreign = orphans.filter(({ name }) => task.isOfEarlierLeader(name));
-    await this.#forEach(
-      rewriter,
-      (segment) => foreign.some((each) => overlaps(each, segment)) && !task.hasRewritten(segment),
-      (segment) =>
-        rewriter.replace({ segments: [segment], filter: { rule: NO_RULE }, isForced: true, describe: () => ({}) }),
-    );
-    const isSafe = (orphan: SegmentName): boolean =>
-      !task.isOfEarlierLeader(orphan.name) || this.#remote.within(orphan).every((each) => task.hasRewritten(each));
-    if (orphans.length > 0) await rewriter.step(() => task.removeOrphans(rewriter.remoteStorage, isSafe));
+    await this.#removeOrphans(rewriter);
     if (due.length > 0) await rewriter.survey();
+  }
+
+  /**
+   * An earlier leader may yet finish its orphan, and then delete the segments that it replaces. Once those have been
+   * rewritten under this leader, that can do no harm. Uploads go on between the steps, and can add such segments.
+   */
+  async #removeOrphans(rewriter: Rewriter): Promise<void> {
+    const [task, remote] = [this.#task, this.#remote];
+    const tried = new Set<string>();
+    const isInTheWay = (segment: Manifest): boolean =>
+      !task.hasRewritten(segment) &&
+      !tried.has(segment.name) &&
+      task.leftovers.orphans.some((each) => task.isOfEarlierLeader(each.name) && overlaps(each, segment));
+    const isSafe = (orphan: SegmentName): boolean =>
+      !task.isOfEarlierLeader(orphan.name) || remote.within(orphan).every((each) => task.hasRewritten(each));
+    while (task.leftovers.orphans.length > 0) {
+      await this.#forEach(rewriter, isInTheWay, (segment) => {
+        tried.add(segment.name);
+        return rewriter.replace({
+          segments: [segment],
+          filter: { rule: NO_RULE },
+          isForced: true,
+          describe: () => ({}),
+        });
+      });
+      await rewriter.step(async () => {
+        if (!remote.segments.some(isInTheWay)) await task.removeOrphans(rewriter.remoteStorage, isSafe);
+      });
+    }
   }
 
   /**
