@@ -3,6 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { startVitest } from 'vitest/node';
+import { featuresOf } from '../test/simulation/cluster/retention/features.ts';
 import { Simulator } from '../test/simulation/cluster/runner.ts';
 import type { Outcome } from '../test/simulation/cluster/simulate.ts';
 import { applyMutant, CLUSTER_MUTANTS, type Mutant, NODE_MUTANTS } from '../test/simulation/mutants.ts';
@@ -33,10 +34,12 @@ async function simulateNode(mutant: Mutant): Promise<string | undefined> {
 }
 
 /** The same for a cluster. A seed that fails without the mutant too proves nothing. */
-async function simulateCluster(mutant: Mutant, symptom: RegExp): Promise<string | undefined> {
+async function simulateCluster(mutant: Mutant, symptom: RegExp, feature?: string): Promise<string | undefined> {
   const [broken, sound] = [await Simulator.build(mutant), await Simulator.build()];
   try {
-    const seeds = Array.from({ length: MAX_CLUSTER_SEEDS }, (_, seed) => seed);
+    const seeds = Array.from({ length: MAX_CLUSTER_SEEDS }, (_, seed) => seed).filter(
+      (seed) => !feature || featuresOf(seed).includes(feature),
+    );
     const processCount = Number(process.env.KLAMM_PROCESSES ?? availableParallelism());
     const shows = ({ failure = '' }: Outcome): boolean => symptom.test(failure);
     const outcomes = await broken.run(seeds, { processCount, onOutcome: shows });
@@ -55,9 +58,9 @@ const chosen = [
   ...Object.entries(NODE_MUTANTS).map(
     ([name, mutant]) => [`node: ${name}`, mutant, () => simulateNode(mutant)] as const,
   ),
-  ...Object.entries(CLUSTER_MUTANTS).map(([name, [file, pattern, replacement, symptom]]) => {
+  ...Object.entries(CLUSTER_MUTANTS).map(([name, [file, pattern, replacement, symptom, feature]]) => {
     const mutant: Mutant = [file, pattern, replacement];
-    return [`cluster: ${name}`, mutant, () => simulateCluster(mutant, symptom)] as const;
+    return [`cluster: ${name}`, mutant, () => simulateCluster(mutant, symptom, feature)] as const;
   }),
 ].filter(([name]) => name.includes(process.argv[2] ?? ''));
 const syncs = await takeOutSyncs(process.argv[2] ?? '');

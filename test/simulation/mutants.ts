@@ -32,9 +32,10 @@ export const NODE_MUTANTS: Record<string, Mutant> = {
 
 /**
  * Each takes out the fix for a fault that Klamm has had, or breaks a promise of its retention. The simulation of a
- * cluster has to notice that very fault, so its failure must match the symptom.
+ * cluster has to notice that very fault, so its failure must match the symptom. One that names a feature is tried on
+ * the seeds that have it.
  */
-export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
+export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp, feature?: string]> = {
   'records are acknowledged before any sync': [
     'storage/log/flusher.ts',
     /if \(config\.writeCaching\) return this\.whenWritten\(\);/,
@@ -76,41 +77,48 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp]> = {
     /await this\.#purgeDue\(hurries\)/,
     'Infinity',
     /is in .* past the maximum age/,
+    'maximum age',
   ],
   'records go a second before their maximum age': [
     'storage/manager/max-age.ts',
     /(#front\.search\(log\.context\.clock\.wallMs\(\))/,
     '$1 + 1000',
     /is gone .* nothing allows that/,
+    'maximum age',
   ],
   'records go before their waiting groups have read them': [
     'storage/policy/retention.ts',
     /\(hold\?\.offset \?\? Infinity\)/,
     'Infinity',
     /is gone .* nothing allows that/,
+    'groups',
   ],
   'a follower takes records beyond its budget': [
     'storage/health/directory-budget.ts',
     /neededBytes > roomBytes && /,
     'false && ',
     /of its budget/,
+    'budget',
   ],
   'a deleted key returns from the store once its tombstone has gone': [
     'storage/remote/remote-cleaner.ts',
     /if \(segment\.recordCount === 0 \|\| /,
     'if (true || ',
     /is served as at|lacks its change/,
+    'tiered compaction',
   ],
   'the cleaner merges a cold key into younger segments': [
     'storage/cleaner/clean-job.ts',
     /newestMs - earliestMs <= mergeSpanMsOf\(config\)/,
     'true',
     /is older than segment\.ms/,
+    'compact,delete',
   ],
   'erased records return with a replica that was down': [
     'replication/erasure/replica-eraser.ts',
     /\{ offset: 0, removed: noCount\(\)/,
     '{ offset: isReturning ? Number.MAX_SAFE_INTEGER : 0, removed: noCount()',
     /has erased|after the receipt|leads before it has carried out/,
+    'erasure',
   ],
 };

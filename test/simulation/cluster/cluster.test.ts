@@ -1,9 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { seededRandom } from '../../support/random.ts';
 import { coverageGaps } from './coverage.ts';
-import { featuresOf, withFeatures } from './retention/features.ts';
+import { featuresOf } from './retention/features.ts';
 import { describeFailure, Simulator, type TimedOutcome } from './runner.ts';
-import { chooseScenario } from './scenario.ts';
 
 const SEEDS = Array.from({ length: 36 }, (_, seed) => seed);
 
@@ -25,8 +23,7 @@ test('those seeds have elections, truncations, cleaning, uploads and all the res
 });
 
 test('the first 2,000 seeds have all 64 combinations of the six retention features', () => {
-  const scenarios = Array.from({ length: 2000 }, (_, seed) => withFeatures(chooseScenario(seededRandom(seed)), seed));
-  expect(new Set(scenarios.map((each) => featuresOf(each).join())).size).toBe(64);
+  expect(new Set(Array.from({ length: 2000 }, (_, seed) => featuresOf(seed).join())).size).toBe(64);
 });
 
 test('a seed replays exactly, in another process and whatever has run before it', async () => {

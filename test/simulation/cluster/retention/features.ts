@@ -1,7 +1,7 @@
 // What a seed chooses of Klamm's own retention, on top of its scenario. docs/retention.md has the promises.
 import type { Settings } from '../../../support/broker-requests.ts';
 import { type SeededRandom, seededRandom } from '../../../support/random.ts';
-import { choose, REMOTE, type Scenario, TIERED, type Topic } from '../scenario.ts';
+import { choose, chooseScenario, REMOTE, type Scenario, TIERED, type Topic } from '../scenario.ts';
 
 export const MAX_AGE = 'klamm.retention.max.ms';
 export const DEFAULT_MAX_AGE = 'klamm.log.retention.max.ms';
@@ -45,8 +45,9 @@ export function withFeatures(scenario: Scenario, seed: number): Scenario {
   };
 }
 
-/** Which of the six features a scenario has. */
-export function featuresOf({ brokerConfigs, topics, features }: Scenario): string[] {
+/** Which of the six features a seed has. */
+export function featuresOf(seed: number): string[] {
+  const { brokerConfigs, topics, features } = withFeatures(chooseScenario(seededRandom(seed)), seed);
   const some = (has: (configs: Settings) => unknown) => topics.some(({ configs }) => has(configs));
   const all = {
     'maximum age': features?.changesAges || some((configs) => configs[MAX_AGE]),

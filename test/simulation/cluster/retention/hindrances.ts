@@ -12,6 +12,9 @@ export const logAt = (broker: Broker, model: PartitionModel) => partitionAt(brok
 /** A change of the metadata reaches a broker's logs after a write to its disk, and after earlier changes. */
 export const appliedByMs = (broker: Broker, heardAtMs: number) => Math.max(heardAtMs, broker.slowUntilMs) + APPLY_MS;
 
+/** docs/cluster.md: a broker that finds no other after its start cannot tell whether etcd is a backup. */
+export const holdsDeletion = ({ process }: Broker) => process?.context?.layers.cluster.has('klamm.deletion.hold');
+
 function ofProcess({ world }: Cluster, { process }: Broker): string | undefined {
   if (!process?.running || process.isStopping) return 'it is down';
   return process.clock.pausedUntilMs > world.loop.nowMs ? 'it is paused' : undefined;
@@ -20,8 +23,7 @@ function ofProcess({ world }: Cluster, { process }: Broker): string | undefined 
 export function hindranceOfDisk(cluster: Cluster, broker: Broker): string | undefined {
   if (broker.disk.freeBytes < Infinity) return 'its disk is full';
   if (broker.slowUntilMs > cluster.world.clock.wallMs()) return 'its disk is slow';
-  // docs/cluster.md: a broker that finds no other after its start cannot tell whether etcd is a backup.
-  if (broker.process?.context?.layers.cluster.has('klamm.deletion.hold')) return 'it holds deletion';
+  if (holdsDeletion(broker)) return 'it holds deletion';
   return ofProcess(cluster, broker) ?? (broker.process.isOffline ? 'its disk is offline' : undefined);
 }
 

@@ -1,4 +1,5 @@
 // Searches bytes as an auditor would, with no knowledge of formats: each record has a tag that occurs nowhere else.
+import { HEADER_BYTES, hasValidChecksum } from '../../../../src/record/header.ts';
 import type { Broker, Cluster } from '../cluster.ts';
 import { type PartitionModel, type Sent, TAG, TAG_START } from '../model.ts';
 
@@ -46,6 +47,18 @@ export class Search {
     }
     return [...found].map(([record, model]) => ({ model, record }));
   }
+}
+
+/** Whether the record lies in a whole batch whose checksum holds. This tries every position, so it is slow. */
+export function isInSoundBatch({ disk }: Broker, { model, record, path }: Find): boolean {
+  const bytes = disk.bytesOf(path);
+  const tagAt = bytes.indexOf(`${TAG_START}${model.name} ${record.id} `);
+  for (let at = tagAt - HEADER_BYTES; at >= 0; at--) {
+    const end = at + 12 + bytes.readInt32BE(at + 8);
+    if (end > tagAt && end <= bytes.length && bytes[at + 16] === 2 && hasValidChecksum(bytes.subarray(at, end)))
+      return true;
+  }
+  return false;
 }
 
 /** What `du` would say of the broker's log directory. */

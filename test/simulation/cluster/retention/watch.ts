@@ -8,8 +8,16 @@ import { MAX_CLOCK_SKEW_MS } from '../scenario.ts';
 import { BYTES_WITHIN_MS, START_WITHIN_MS } from './ages.ts';
 import type { Order } from './erasures.ts';
 import { BUDGET } from './features.ts';
-import { hindranceOfDisk, hindranceOfReplica, hindranceOfStore, leaderOf, logAt, partitionAt } from './hindrances.ts';
-import { type Find, Search, usedBytesOf } from './search.ts';
+import {
+  hindranceOfDisk,
+  hindranceOfReplica,
+  hindranceOfStore,
+  holdsDeletion,
+  leaderOf,
+  logAt,
+  partitionAt,
+} from './hindrances.ts';
+import { type Find, isInSoundBatch, Search, usedBytesOf } from './search.ts';
 
 export const LOOK_EVERY_MS = 100;
 /** Work that a fault has held up is done this long after its end. That covers a timeout and the longest back-off. */
@@ -41,6 +49,8 @@ export class Watch {
   readonly #terms = new WeakMap<object, { wallMs: number; highWatermark: number }[]>();
   /** Each log's start, and until when a record below it has been there and young, and so has held the start back. */
   readonly #fronts = new Map<PartitionModel, { offset: number; sinceMs: number }>();
+  /** These processes have held deletion, and so could not erase before they took their roles. */
+  readonly #haveHeld = new WeakSet<object>();
   #nowMs = 0;
   /** Something has a deadline that is yet to come. */
   isWaiting = false;
@@ -66,6 +76,7 @@ export class Watch {
         for (const order of model.orders) order.look(broker, this.#nowMs);
       }
       this.#noteHindrance(broker.host, hindranceOfDisk(cluster, broker));
+      if (holdsDeletion(broker)) this.#haveHeld.add(broker.process);
       this.#checkDisk(broker);
     }
     for (const model of this.#models) {
@@ -98,9 +109,9 @@ export class Watch {
       for (const broker of this.#cluster.brokers) {
         const log = logAt(broker, model);
         const isSound = !broker.excuses.has('damage') || partitionAt(broker, model)?.leaderState?.knowsEnd;
-        // A follower that skips the remote part begins with an empty log, and learns of that part before it serves.
-        const isSkipping =
-          model.isTiered && !partitionAt(broker, model)?.isLeader && log?.localLogStartOffset === log?.logEndOffset;
+        // A follower that has truncated, or skips the remote part, learns of that part again before it serves.
+        const lacksRemotePart = !log?.remote || log.localLogStartOffset === log.logEndOffset;
+        const isSkipping = model.isTiered && !partitionAt(broker, model)?.isLeader && lacksRemotePart;
         if (log && isSound && !isSkipping) model.noteStart(log.logStartOffset, `the log on ${broker.host}`);
       }
     }
@@ -166,7 +177,8 @@ export class Watch {
       const place = isInLog ? `${broker.host} ${model.name}` : broker.host;
       const where = () => `record ${record.id} at ${record.offset} is in ${path} on ${broker.host}`;
       const expiryMs = process ? (model.ages?.expiryAt(broker, record) ?? Infinity) : Infinity;
-      if (this.#isOverdue(Math.max(expiryMs + BYTES_WITHIN_MS, copy.undecidedAtMs + CATCH_UP_MS), place))
+      const isOverdue = this.#isOverdue(Math.max(expiryMs + BYTES_WITHIN_MS, copy.undecidedAtMs + CATCH_UP_MS), place);
+      if (isOverdue && (isInLog || !this.#goesByFileTime(broker, find)))
         model.fail(`${where()}, ${this.#nowMs - expiryMs} ms past the maximum age`);
       for (const order of model.orders) {
         if (!order.mustTake(record)) continue;
@@ -176,11 +188,18 @@ export class Watch {
         if (!hasReturned || !isLive || !partition?.isLeader) continue;
         const couldNot =
           broker.excuses.size > 0 ||
-          log.config.isDeletionHeld ||
+          this.#haveHeld.has(process) ||
           (model.compacts && (model.isTiered || !order.namesKeyOf(record)));
         if (!couldNot) model.fail(`${where()}, which leads before it has carried out ${order.id}`);
       }
     }
+  }
+
+  /** docs/retention.md: in a side copy, bytes that are no sound batch may be as young as their file. */
+  #goesByFileTime(broker: Broker, find: Find): boolean {
+    const arrivedByMs = broker.disk.view().stat(find.path).modifiedMs;
+    const expiryMs = find.model.ages.expiryAt(broker, { ...find.record, timestamp: -1, arrivedByMs });
+    return this.#nowMs <= expiryMs + BYTES_WITHIN_MS && !isInSoundBatch(broker, find);
   }
 
   #checkStore() {
