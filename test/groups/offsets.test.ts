@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
@@ -69,11 +69,20 @@ test('names a streams group at the start, until its application has gone on as a
   const { group } = rig;
   await group.commit('t', 1);
   const log = await rig.broker.node.broker.groups.run('g', (shard) => shard.log);
-  await log.append([17, 23].map((type) => ({ key: Buffer.of(0, type, 0, 1, 0x67), value: Buffer.alloc(2) })));
+  const [ofGroup, ofMember] = ['000167', '00016700016d'];
+  const keys = [`0011${ofGroup}`, `0013${ofMember}`];
+  await log.append(keys.map((hex) => ({ key: Buffer.from(hex, 'hex'), value: Buffer.alloc(2) })));
   await rig.kill();
   await rig.clock.advance(1000);
   expect(rig.broker.complaints).toContainEqual(expect.stringContaining('The group "g" uses the streams protocol'));
+  const append = vi.spyOn(await rig.broker.node.broker.groups.run('g', (shard) => shard.log), 'append');
   await group.lead();
+  // Kafka 4.4 does not load the partition without all of these, in this order.
+  expect(append.mock.calls[0][0].map(({ key, value }) => [key.toString('hex'), value === null])).toEqual([
+    ...['0016', '0015', '0013'].map((type) => [type + ofMember, true]),
+    ...['0014', '0017', '0011'].map((type) => [type + ofGroup, true]),
+    [`0002${ofGroup}`, false],
+  ]);
   await rig.kill();
   expect(await group.offsets()).toEqual({ 't-0': 1 });
   expect(rig.broker.complaints.join()).not.toContain('streams');

@@ -1,9 +1,13 @@
+import { encodeAfter } from '../../protocol/codec.ts';
+import { ConsumerGroupMetadataKey } from '../../protocol/group-records.ts';
 import { quoteGroup } from '../../storage/policy/group-hold.ts';
 import type { CoordinatorRecord } from '../runtime/shard-log.ts';
 import { type Change, readForeignKey } from './records.ts';
 
-/** These are the types of a streams group's records. */
-const STREAMS_TYPES = { first: 17, last: 23 } as const;
+/** These are the types of a streams group's records, in the order in which Kafka's replay takes their tombstones. */
+const MEMBER_TYPES = [22, 21, 19];
+const GROUP_TYPES = [20, 23, 17];
+const TYPE_BYTES = 2;
 
 /** The groups that Kafka left in one partition and that Klamm does not serve. Only their records' keys are read. */
 export class ForeignGroups {
@@ -32,7 +36,7 @@ export class ForeignGroups {
 
   /**
    * Returns the batch of `changes`. If they delete a streams group or give its id to another kind, its tombstones come
-   * first, since Kafka cannot load a partition in which an id is of two kinds. Its replay needs the later types first.
+   * first, since Kafka cannot load a partition in which an id is of two kinds.
    */
   withTombstones(changes: readonly Change[], records: CoordinatorRecord[]): CoordinatorRecord[] {
     if (this.#keys.size === 0) return records;
@@ -40,15 +44,23 @@ export class ForeignGroups {
       if (kind === 'classic') return key.group;
       return kind === 'epoch' || kind === 'shareEpoch' ? key.groupId : [];
     });
-    const tombstones = [...new Set(groupIds)]
-      .flatMap((groupId) => [...(this.#keys.get(groupId) ?? [])])
-      .filter(([, type]) => isOfStreams(type))
-      .sort(([, a], [, b]) => b - a)
-      .map(([hex]) => ({ key: Buffer.from(hex, 'hex'), value: null }));
-    return [...tombstones, ...records];
+    return [...[...new Set(groupIds)].flatMap((groupId) => this.#tombstonesOf(groupId)), ...records];
+  }
+
+  /** Kafka's replay insists on a tombstone of every type, also where the group never had a record of it. */
+  #tombstonesOf(groupId: string): CoordinatorRecord[] {
+    const keys = [...(this.#keys.get(groupId) ?? [])].filter(([, type]) => isOfStreams(type));
+    if (keys.length === 0) return [];
+    const memberKeys = keys.filter(([, type]) => MEMBER_TYPES.includes(type));
+    const members = [...new Set(memberKeys.map(([hex]) => hex.slice(2 * TYPE_BYTES)))];
+    const memberKeyOf = (type: number, hex: string) => Buffer.concat([Buffer.of(0, type), Buffer.from(hex, 'hex')]);
+    return [
+      ...members.flatMap((hex) => MEMBER_TYPES.map((type) => memberKeyOf(type, hex))),
+      ...GROUP_TYPES.map((type) => encodeAfter(type, ConsumerGroupMetadataKey, 0, { groupId })),
+    ].map((key) => ({ key, value: null }));
   }
 }
 
 function isOfStreams(type: number): boolean {
-  return type >= STREAMS_TYPES.first && type <= STREAMS_TYPES.last;
+  return MEMBER_TYPES.includes(type) || GROUP_TYPES.includes(type);
 }
