@@ -182,6 +182,8 @@ export class SharePartition {
       await states.call('initialize', key, state);
     }
     const startOffset = state.startOffset === NO_START ? await this.#resetOffset() : state.startOffset;
+    // Each load ends in a turn of its own, so a waiting fetch returns with the first partition that loads, as in Kafka.
+    await broker.machine.clock.nextTurn();
     if (this.#failure) return;
     this.#stateEpoch = state.stateEpoch;
     this.#sentOffset = this.#storedOffset = state.startOffset;
