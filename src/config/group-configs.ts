@@ -71,6 +71,8 @@ export function deadLetterNameFault(topic: string, layers: ConfigLayers): string
 export function groupConfigRejection(name: string, text: string, layers: ConfigLayers): string | undefined {
   const definition = GROUP_CONFIGS.get(name);
   if (name.startsWith('streams.')) return `${name} is for groups of the streams protocol, which Klamm does not serve.`;
+  if (/^(consumer|share)\.assignor\.offload\.enable$/.test(name))
+    return `${name} cannot be set: Klamm computes each assignment in the heartbeat that needs it.`;
   if (!definition) return `Unknown group config name: ${name}`;
   const rejection = rejectionOf(definition, text);
   if (rejection !== undefined) return rejection;

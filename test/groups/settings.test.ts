@@ -47,3 +47,10 @@ test.each(['consumer', 'share'])('rejects a %s session that would end between tw
   expect(await configure(rig, { [session]: 6000 })).toMatchObject({ errorCode: 0 });
   expect(await configure(rig, { [interval]: 6000 })).toMatchObject(rejection);
 });
+
+test.each([
+  ['consumer.assignor.offload.enable', 'in the heartbeat that needs it'],
+  ['streams.num.standby.replicas', 'streams protocol'],
+])('says why %s, which Kafka knows, is rejected', async (name, cause) => {
+  expect((await configure(await Rig.open(), { [name]: 'true' })).errorMessage).toContain(cause);
+});
