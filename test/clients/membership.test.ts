@@ -128,16 +128,17 @@ test.each([
 });
 
 test.each([
-  ['eager', 'RangeAssignor', false],
-  ['cooperative', 'CooperativeStickyAssignor', false],
-  ['static', 'RangeAssignor', true],
-])('a group is rolled to the consumer protocol and back while it reads (%s)', async (_, assignor, isStatic) => {
+  ['eager', classic('RangeAssignor'), false],
+  // A cooperative consumer reads on after its automatic commit, until it learns which partitions it loses.
+  ['cooperative', { ...classic('CooperativeStickyAssignor'), 'commit.on.revoke': true }, false],
+  ['static', classic('RangeAssignor'), true],
+])('a group is rolled to the consumer protocol and back while it reads (%s)', async (_, former, isStatic) => {
   const { broker, join, leave, settle, finish } = await startGroup();
   const identities = ['one', 'two'].map((id): Settings => (isStatic ? { 'group.instance.id': id } : {}));
-  for (const identity of identities) join({ ...classic(assignor), ...identity });
+  for (const identity of identities) join({ ...former, ...identity });
   await settle();
   const types = [];
-  for (const protocol of [{ 'group.protocol': 'consumer' }, classic(assignor)]) {
+  for (const protocol of [{ 'group.protocol': 'consumer' }, former]) {
     for (const identity of identities) {
       await leave();
       join({ ...protocol, ...identity });

@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { type BrokerProcess, HOST } from '../support/broker-process.ts';
 import type { Settings } from '../support/broker-requests.ts';
+import { installed, QUICK_JVM } from '../support/kafka-install.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -12,7 +13,6 @@ import {
   commitOffsets,
   committedOffsets,
   crash,
-  java,
   PATIENT,
   pairsOf,
   range,
@@ -54,7 +54,10 @@ function startWorker(target: BrokerProcess, url: string) {
     `${kind}.storage.replication.factor=1`,
   ]);
   writeFileSync(file, [...pairsOf(settings), ...state].join('\n'));
-  return startProgram(java('org.apache.kafka.connect.cli.ConnectDistributed', file));
+  // MirrorMaker is that of Kafka 4.3, and does not run on the jars of 4.4.
+  const classPath = (['launchers', 'kafka-4.3', 'mirror-maker'] as const).map((name) => join(installed(name), '*'));
+  const main = 'org.apache.kafka.connect.cli.ConnectDistributed';
+  return startProgram(['java', ...QUICK_JVM, '-cp', classPath.join(delimiter), main, file]);
 }
 
 async function addConnector(url: string, name: string, settings: Settings) {

@@ -19,21 +19,26 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  * It holds a file lock for each partition that it owns. The system frees the locks of a killed process, so a lock that
  * is taken proves that two living members own one partition, without comparing clocks.
  *
+ * With a setting `commit.on.revoke`, it commits before it gives up a partition.
+ *
  * It prints `owns COUNT`, `read PARTITION OFFSET` and `conflict PARTITION`.
  */
 public final class Member implements ConsumerRebalanceListener {
   private final Path folder;
+  private final Runnable beforeHandover;
   private final Map<TopicPartition, FileChannel> owned = new HashMap<>();
 
-  private Member(Path folder) {
+  private Member(Path folder, Runnable beforeHandover) {
     this.folder = folder;
+    this.beforeHandover = beforeHandover;
   }
 
   public static void main(String[] args) throws Exception {
     Map<String, Object> settings = new HashMap<>();
     for (String pair : List.of(args).subList(2, args.length)) settings.put(pair.split("=")[0], pair.split("=")[1]);
     try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
-      consumer.subscribe(List.of(args[0]), new Member(Path.of(args[1])));
+      Runnable beforeHandover = settings.containsKey("commit.on.revoke") ? consumer::commitSync : () -> {};
+      consumer.subscribe(List.of(args[0]), new Member(Path.of(args[1]), beforeHandover));
       while (System.in.available() == 0) {
         for (var record : consumer.poll(Duration.ofMillis(100))) {
           System.out.println("read " + record.partition() + " " + record.offset());
@@ -59,6 +64,7 @@ public final class Member implements ConsumerRebalanceListener {
 
   @Override
   public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+    beforeHandover.run();
     try {
       // A slow handover, which gives a coordinator that does not wait for it the time to be caught.
       Thread.sleep(700);

@@ -1,4 +1,4 @@
-<!-- Kafka Streams and MirrorMaker: what they need beyond the jars that test/interop/java/pom.xml names. -->
+<!-- Kafka Streams: what it needs beyond the jars that test/interop/java/pom.xml names. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>dev.klamm</groupId>
@@ -8,7 +8,6 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
-    <mirror.version>4.3.2</mirror.version>
   </properties>
 
   <dependencies>
@@ -16,16 +15,6 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-mirror</artifactId>
-      <version>${mirror.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-mirror-client</artifactId>
-      <version>${mirror.version}</version>
     </dependency>
     <dependency>
       <groupId>org.rocksdb</groupId>
