@@ -10,7 +10,7 @@ import type { Outcome } from './simulate.ts';
 /** The bundle must lie where it finds the packages that are loaded on demand. */
 const CACHE = fileURLToPath(new URL('../../../node_modules/.cache', import.meta.url));
 /** A run takes a fraction of a second, unless it loops without ever waiting. */
-const MAX_RUN_MS = 120_000;
+const MAX_RUN_SECONDS = 120;
 /** A run's objects die young and its code is used again. The collector's helpers only spin when all cores are busy. */
 const V8_FLAGS = [
   '--min-semi-space-size=64',
@@ -62,9 +62,11 @@ export class Simulator {
       const exited = once(child, 'exit');
       while (next < seeds.length) {
         const seed = seeds[next++];
-        const timer = setTimeout(() => child.kill('SIGKILL'), MAX_RUN_MS);
+        // Ticks are counted, since a long run may be suspended.
+        let seconds = 0;
+        const timer = setInterval(() => ++seconds > MAX_RUN_SECONDS && child.kill('SIGKILL'), 1000);
         child.send({ seed, withTrace });
-        const [outcome] = await Promise.race([once(child, 'message'), exited]).finally(() => clearTimeout(timer));
+        const [outcome] = await Promise.race([once(child, 'message'), exited]).finally(() => clearInterval(timer));
         if (!outcome?.hash) throw new Error(`The simulator hung or died. Replay that with: ${replayCommand(seed)}`);
         outcomes.push(outcome);
         if (onOutcome?.(outcome)) next = seeds.length;
