@@ -129,6 +129,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
         const topic = image.topicsById.get(topicId);
         return topic && replicas.configOf(topic.name).maxAgeMs;
       },
+      hasMaxAge: (topic) => image.topics.has(topic) && replicas.configOf(topic).maxAgeMs < Infinity,
       isDeletionHeld: () => isDeletionHeld(readLayers()),
     });
     const tiersOf = (): BrokerContext['tiers'] => (broker as BrokerContext).tiers;

@@ -191,7 +191,8 @@ export class FollowerFetchState {
     const { followerThrottle, nodeId } = this.#context;
     const stored = this.#stored;
     // An empty log is about to fetch records that lack the purged tombstones. Any other log still has its own.
-    const inherits = log.logEndOffset === log.localLogStartOffset && purgedOffset > stored.purgedOffset;
+    const isEmpty = log.logEndOffset === log.localLogStartOffset;
+    const inherits = isEmpty && purgedOffset > stored.purgedOffset;
     if (inherits) stored.purgedOffset = purgedOffset;
     // This comes before the append, which on a full disk fails until retention has freed room.
     const deletedOffset = Math.min(logStartOffset, log.logEndOffset);
@@ -209,7 +210,12 @@ export class FollowerFetchState {
         appendAsFollower(this.#stored.expectLog(), [kept]);
         stored.erasing?.noteFetched(kept.header);
       });
-      void this.#pauseFor(truncating);
+      // The truncation forgets what has been inherited, and the log would then seem to have missed tombstones.
+      const inheriting = truncating.then(() => {
+        if (isEmpty) stored.purgedOffset = Math.max(stored.purgedOffset, purgedOffset);
+        return stored.directory.saveMarks([stored]);
+      });
+      void this.#pauseFor(inheriting);
       return;
     }
     if (batches.length > 0) {

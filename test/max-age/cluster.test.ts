@@ -1,6 +1,8 @@
 // `klamm.retention.max.ms` on three brokers, in the remote tier, and what it costs.
+
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, batchOfSize } from '../support/wire-batches.ts';
 import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from './virtual-brokers.ts';
@@ -181,3 +183,27 @@ test.for([
       expect(syncs - plain.meters[index].syncs).toBeLessThan(100);
   },
 );
+
+test('reaches a replica that had moved away before the setting', () =>
+  withBrokers({ count: 3 }, async (world, one, _, three) => {
+    await one.append('t', batchOf('key=expired', world.nowMs));
+    const topics = [{ name: 't', partitions: [{ partitionIndex: 0, replicas: [1, 2] }] }];
+    await one.send(AlterPartitionReassignments, 0, { topics, timeoutMs: 10_000 });
+    await world.when('the move', () => !three.log);
+    await world.clock.sleep(1000);
+    expect(three.has('expired')).toBe(true);
+    await one.configure('t', { 'klamm.retention.max.ms': 1000 });
+    await world.when('the trash', () => !three.has('expired'), { limitMs: 5000 });
+  }));
+
+test('an empty follower catches up when the log starts inside a batch and a later record has been purged', () =>
+  withBrokers({ count: 3, topic: { 'cleanup.policy': 'compact,delete' } }, async (world, one, _, three) => {
+    await three.stop();
+    await one.append('t', batchOf('a=1 b=1', world.nowMs));
+    await one.append('t', batchOf('c=1', world.nowMs - 100_000));
+    await one.deleteRecords('t', 1);
+    await one.configure('t', { 'klamm.retention.max.ms': 60_000 });
+    await world.when('the purge', () => one.partition.stored.purgedOffset === 3);
+    await three.start();
+    await world.when('the ISR', () => one.partition.image.isr.length === 3, { limitMs: 20_000 });
+  }));

@@ -294,7 +294,7 @@ test.each([...Array(SEEDS).keys()])('history %i of kills and faults keeps each k
   }),
 );
 
-test('a start that has passed records which were never uploaded is saved before their segment goes', () =>
+test.for([false, true])('a segment that was never uploaded goes only once the start is saved, stopping: %s', (stops) =>
   withBrokers(
     {
       settings: { ...settings, 'remote.log.manager.task.interval.ms': 60_000, 'log.retention.check.interval.ms': 100 },
@@ -302,10 +302,12 @@ test('a start that has passed records which were never uploaded is saved before 
     },
     async (world, one) => {
       await one.append('t', batchOf('a=1', world.nowMs));
-      await world.when('the deletion', () => one.log.segments.first.baseOffset === 1, { everyMs: 1 });
+      if (stops) await one.broker.tiers.close().then(() => world.clock.sleep(2000));
+      else await world.when('the deletion', () => one.log.segments.first.baseOffset === 1, { everyMs: 1 });
       one.kill();
       await one.start();
       await world.clock.sleep(1000);
       expect([one.log.logStartOffset, one.messages.includes('has lost')]).toEqual([1, false]);
     },
-  ));
+  ),
+);

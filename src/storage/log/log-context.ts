@@ -104,8 +104,11 @@ class Trash {
    * Removes now what waits in a partition's directory, and that directory itself if it has been renamed for deletion.
    * Resolves to the paths that are still there.
    */
-  async hurry(dir: string): Promise<string[]> {
-    const isOwn = (path: string): boolean => path.startsWith(`${dir}/`) || path.startsWith(`${dir}.`);
+  hurry(dir: string): Promise<string[]> {
+    return this.hurryWhere((path) => path.startsWith(`${dir}/`) || path.startsWith(`${dir}.`));
+  }
+
+  async hurryWhere(isOwn: (path: string) => boolean): Promise<string[]> {
     for (const [timer, paths] of this.#waiting) if (paths.some(isOwn)) this.#begin(timer);
     await Promise.all([...this.#removals, this.#remove([...this.#stuck].filter(isOwn))]);
     return [...this.#stuck].filter(isOwn);

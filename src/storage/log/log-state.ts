@@ -29,6 +29,8 @@ interface RemotePart {
   readonly startOffset: number;
   readonly catalog: { readonly deletedBefore: number };
   deleteBefore(offset: number): void;
+  /** A broker that stops closes this before its logs, and saves no more. */
+  readonly isClosed: boolean;
   saveIfThereIsRoom(): Promise<void>;
   summarise(): RemoteSummary;
 }

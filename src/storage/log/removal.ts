@@ -85,7 +85,7 @@ async function removeDue(log: Log, plan: () => Removal[], explanations?: Record<
     });
   }
   // So must a tiered log's start, or what was never uploaded would seem to have been lost by the store.
-  const savedOffset = log.deletedOffset;
+  const savedOffset = log.remote?.isClosed ? 0 : log.deletedOffset;
   if (log.remote && savedOffset > segments.first.baseOffset) await log.remote.saveIfThereIsRoom();
   const gone = await whenReady(() => {
     const summaries = log.summarise().segments;

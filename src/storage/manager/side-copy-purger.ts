@@ -2,15 +2,15 @@
 
 import { basename, dirname } from 'node:path';
 import { codeOf, messageOf } from '../../platform/errors.ts';
-import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import { ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { type PurgedFile, purgeCopyJob } from '../cleaner/purge-copy-job.ts';
 import { type PurgeRule, removedCountOf } from '../cleaner/purge-filter.ts';
-import { dirNameOf } from '../format/file-names.ts';
+import { dirNameOf, parseDirName } from '../format/file-names.ts';
 import { SEGMENT_LIST_FILE } from '../format/segment-list.ts';
+import type { LogContext } from '../log/log-context.ts';
 import { expiryOf, graceMsOf } from '../policy/max-age.ts';
 import type { LogManager } from './log-manager.ts';
 import { findSideCopies, type SideCopy } from './side-copies.ts';
@@ -41,6 +41,7 @@ export interface CopyPurge {
 export interface TopicAges {
   /** This is Infinity for a topic with no maximum age, and undefined for an id that no topic has. */
   maxAgeMsOf(topicId: Uuid): number | undefined;
+  hasMaxAge(topic: string): boolean;
   isDeletionHeld(): boolean;
 }
 
@@ -54,7 +55,7 @@ interface AgeingFile {
 }
 
 export class SideCopyPurger {
-  readonly #machine: Machine;
+  readonly #machine: LogContext;
   readonly #storage: LogManager;
   readonly #topics: TopicAges;
   readonly #turns = new Semaphore(1);
@@ -68,7 +69,7 @@ export class SideCopyPurger {
   #logs: StoredLog[] | undefined;
   #intervalMs = Infinity;
 
-  constructor(machine: Machine, storage: LogManager, topics: TopicAges) {
+  constructor(machine: LogContext, storage: LogManager, topics: TopicAges) {
     this.#machine = machine;
     this.#storage = storage;
     this.#topics = topics;
@@ -155,6 +156,7 @@ export class SideCopyPurger {
     const { clock, logger } = this.#machine;
     const logs = this.#storage.logs;
     try {
+      await this.#emptyTrash();
       await this.#discover(logs, signal);
       let shortestMs = logs.reduce((least, { log }) => Math.min(least, log?.config.maxAgeMs ?? Infinity), Infinity);
       for (const [path, file] of this.#files) {
@@ -175,6 +177,15 @@ export class SideCopyPurger {
     } catch (error) {
       if (!signal.aborted) throw error;
     }
+  }
+
+  /** A replica may have moved away before its topic got a maximum age, and then waits for the whole delay. */
+  async #emptyTrash(): Promise<void> {
+    if (this.#topics.isDeletionHeld()) return;
+    await this.#machine.trash.hurryWhere((path) => {
+      const name = parseDirName(basename(path));
+      return name?.fate === 'delete' && this.#topics.hasMaxAge(name.topic);
+    });
   }
 
   async #discover(logs: StoredLog[], signal: AbortSignal): Promise<void> {

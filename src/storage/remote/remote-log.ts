@@ -94,6 +94,10 @@ export class RemoteLog {
     return this.#mode;
   }
 
+  get isClosed(): boolean {
+    return this.#isClosed;
+  }
+
   get isServed(): boolean {
     return this.#mode.isTiered || isPartOfLog(this.#catalog);
   }
