@@ -8,7 +8,12 @@ import { batchOfSize } from '../support/wire-batches.ts';
 import * as commands from './admin-commands.ts';
 
 /** In both brokers' static configs, so that this source shows among the synonyms. */
-const CONFIGS = { 'log.retention.minutes': 600, 'log.index.interval.bytes': 8192 };
+const CONFIGS = {
+  'log.retention.minutes': 600,
+  'log.index.interval.bytes': 8192,
+  'share.coordinator.state.topic.replication.factor': 1,
+  'share.coordinator.state.topic.min.isr': 1,
+};
 /** These say where and how each broker was started, which is not the same for the two. */
 const STARTUP_CONFIG =
   /^ {2}(listeners|advertised\.listeners|log\.dirs?|node\.id|broker\.id|process\.roles|controller\.[\w.]+|offsets\.topic\.replication\.factor|transaction\.state\.log\.[\w.]+)=/;
@@ -17,6 +22,8 @@ const OWN_CONFIG =
   /^ {2}(socket\.(send|receive)\.buffer\.bytes|log\.dir\.failure\.timeout\.ms|group\.initial\.rebalance\.delay\.ms)=/;
 /** docs/settings.md lists them. */
 const OWN_DEFAULTS = [
+  'group.consumer.assignment.interval.ms',
+  'group.share.assignment.interval.ms',
   'broker.heartbeat.interval.ms',
   'broker.session.timeout.ms',
   'max.connections',
@@ -32,6 +39,9 @@ const UNDESCRIBED = [
   'super.users',
   'leader.replication.throttled.rate',
   'follower.replication.throttled.rate',
+  'replica.alter.log.dirs.io.max.bytes.per.second',
+  'sasl.oauthbearer.header.urlencode',
+  'share.coordinator.state.topic.prune.interval.ms',
   'remote.log.manager.task.retry.backoff.ms',
   'remote.log.manager.task.retry.backoff.max.ms',
 ];

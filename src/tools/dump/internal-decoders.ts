@@ -1,4 +1,5 @@
 // The decoders of Kafka's internal topics. They are loaded only when one is asked for.
+import { STATES } from '../../coordinator/transaction/transaction.ts';
 import { KlammError } from '../../platform/errors.ts';
 import * as groups from '../../protocol/group-records.ts';
 import type { RecordLayout } from '../../protocol/layout.ts';
@@ -9,7 +10,7 @@ import * as layouts from '../../protocol/remote-log-records.ts';
 import * as shareState from '../../protocol/share-state-records.ts';
 import * as transactions from '../../protocol/transaction-records.ts';
 import { type Decoder, ExactReader, readFramed, readMessage, skipped } from './decoders.ts';
-import type { Json, JsonObject } from './items.ts';
+import type { Json, JsonObject, Shown } from './items.ts';
 import { shownAsJson } from './output.ts';
 
 function coordinatorDecoder(...modules: Record<string, RecordLayout>[]): Decoder {
@@ -26,14 +27,14 @@ function coordinatorDecoder(...modules: Record<string, RecordLayout>[]): Decoder
         return { key: { text: `Unknown record type ${type} at offset ${offset}, skipping.` }, value: undefined };
       }
       const key = shownAsJson({ type: String(type), data: readMessage(keyLayout, 0, keyReader) });
-      return { key, value: valueBytes ? shownAsJson(readValue(valueLayout, valueBytes)) : { text: '<DELETE>' } };
+      return { key, value: valueBytes ? showValue(valueLayout, valueBytes) : { text: '<DELETE>' } };
     } catch (error) {
       return { key: skipped(error, `offset ${offset}`), value: undefined };
     }
   };
 }
 
-function readValue(layout: RecordLayout, bytes: Buffer): JsonObject {
+function showValue(layout: RecordLayout, bytes: Buffer): Shown {
   const reader = new ExactReader(bytes);
   const version = reader.int16();
   if (version < 0 || version > layout.maxVersion) reader.fail(`${layout.name} has no version ${version}`);
@@ -44,7 +45,11 @@ function readValue(layout: RecordLayout, bytes: Buffer): JsonObject {
       member.assignment = unpacked(ConsumerProtocolAssignment, member.assignment as string);
     }
   }
-  return { version: String(version), data };
+  const json = { version: String(version), data };
+  if (layout !== transactions.TransactionLogValue) return shownAsJson(json);
+  // Kafka's tool prints the state by its name. For `--json` it stays the number that is stored.
+  const transactionStatus = STATES[Number(data.transactionStatus)] ?? String(data.transactionStatus);
+  return { ...shownAsJson({ ...json, data: { ...data, transactionStatus } }), json };
 }
 
 /** The broker never reads what members tell each other, so it can be anything. */
