@@ -25,7 +25,7 @@ export const EARLIEST = { 'share.auto.offset.reset': 'earliest' };
 const TYPES = ['gap', 'accept', 'release', 'reject', 'renew'];
 
 /** `accept 0-2, release/reject 3-4` is two batches, the second with a type for each offset. */
-export function acksOf(text: string) {
+function acksOf(text: string) {
   return (text ? text.split(', ') : []).map((batch) => {
     const [types, range] = batch.split(' ');
     const [firstOffset, lastOffset = firstOffset] = range.split('-').map(Number);
@@ -36,7 +36,7 @@ export function acksOf(text: string) {
 }
 
 /** `0-2#1 5#2` has each range of offsets with its delivery count. Brokers may split such a range as they like. */
-export function rangesOf(acquired: readonly { firstOffset: number; lastOffset: number; deliveryCount: number }[]) {
+function rangesOf(acquired: readonly { firstOffset: number; lastOffset: number; deliveryCount: number }[]) {
   const joined: { firstOffset: number; lastOffset: number; deliveryCount: number }[] = [];
   for (const range of acquired) {
     const last = joined.at(-1);
