@@ -24,6 +24,7 @@ function resolveLimits(layers: ConfigLayers) {
     maxPartitions: number('klamm.max.partitions'),
     quotaWindowCount: number('quota.window.num'),
     quotaWindowMs: number('quota.window.size.seconds') * 1000,
+    mutationBurstSeconds: number('controller.quota.window.num') * number('controller.quota.window.size.seconds'),
   } as const;
 }
 

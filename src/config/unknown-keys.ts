@@ -62,8 +62,8 @@ const NAMES = `
   controller.quorum.append.linger.ms controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
   controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms controller.quorum.fetch.max.bytes
   controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
-  controller.quorum.retry.backoff.ms controller.quorum.voters controller.quota.window.num
-  controller.quota.window.size.seconds controller.socket.timeout.ms create.topic.policy.class.name
+  controller.quorum.retry.backoff.ms controller.quorum.voters
+  controller.socket.timeout.ms create.topic.policy.class.name
   delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms delegation.token.max.lifetime.ms
   delegation.token.secret.key delete.records.purgatory.purge.interval.requests early.start.listeners
   fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable

@@ -1,6 +1,8 @@
 // What a connection and the handlers of its requests know of each other.
+
 import type { Api } from '../protocol/api.ts';
 import type { Rights } from '../security/authorizer.ts';
+import type { ChargeMutations } from '../security/quotas.ts';
 import type { Authenticator } from './authenticator.ts';
 
 /** The request's header, and who sent it. */
@@ -17,6 +19,8 @@ export interface Call {
   readonly rights?: Rights | undefined;
   /** The broker's own calls have none. `whenClosed` returns a function that withdraws the listener. */
   readonly connection?: { whenClosed(listener: () => void): () => void };
+  /** This is set only if the client has a quota of mutations, and the request can make some. */
+  readonly chargeMutations?: ChargeMutations | undefined;
   /** This is set only on a SASL listener. */
   readonly authenticator?: Authenticator | undefined;
 }

@@ -12,6 +12,7 @@ import { ApiVersions } from '../protocol/messages/api-versions.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
+import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
 import { Reader } from '../protocol/reader.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
 import type { Authorizer, Rights } from '../security/authorizer.ts';
@@ -27,6 +28,17 @@ import { Throttle } from './throttle.ts';
 /** After this much output, or this long, a connection lets the other connections have a turn. */
 const MAX_BYTES_PER_TURN = 8 * 1024 * 1024;
 const MAX_TURN_MS = 20;
+
+/** Besides Klamm's own requests, these are sent by brokers, from the given version on. */
+const BETWEEN_BROKERS_FROM = new Map([
+  ['AddPartitionsToTxn', 4],
+  ['WriteTxnMarkers', 0],
+  ['InitializeShareGroupState', 0],
+  ['ReadShareGroupState', 0],
+  ['WriteShareGroupState', 0],
+  ['DeleteShareGroupState', 0],
+  ['ReadShareGroupStateSummary', 0],
+]);
 
 /** A client that is newer than the broker gets this in version 0, so that it can ask again. */
 const USE_OLDER_VERSION = {
@@ -191,6 +203,7 @@ export class ServerConnection<Broker extends NetworkContext> {
     this.#isServing = false;
     this.#channel.settle();
     this.#finishTurn();
+    this.#throttle?.endTurn(this.#turnStartedMs);
   }
 
   #finishTurn(): void {
@@ -263,11 +276,11 @@ export class ServerConnection<Broker extends NetworkContext> {
       const request = decode(api.request, version, reader);
       inFlight = new InFlightRequest(api, version, correlationId, this.#turnStartedMs);
       this.#responses.enter(inFlight);
-      const { quotas } = broker.security;
-      if (quotas.source.quotas.size > 0 && !(key === Fetch.key && this.#server.isFromFollower(request as never))) {
-        this.#throttle ??= new Throttle(quotas, broker.machine.clock, () => this.#schedule());
-        inFlight.stamp = this.#throttle.enter(api, request, sizeBytes, this.#user, clientId ?? '');
-      }
+      const metering =
+        broker.security.quotas.source.quotas.size > 0 && !this.#isExempt(api, version, request)
+          ? this.#throttleOf().enter(api, version, request, sizeBytes, clientId ?? '')
+          : undefined;
+      inFlight.stamp = metering?.stamp;
       this.#run = handler;
       this.#await(
         inFlight,
@@ -282,6 +295,7 @@ export class ServerConnection<Broker extends NetworkContext> {
             rights: this.#rights,
             connection: this,
             authenticator,
+            chargeMutations: metering?.chargeMutations,
           },
           broker,
         ),
@@ -289,6 +303,21 @@ export class ServerConnection<Broker extends NetworkContext> {
     } catch (error) {
       this.#fail(inFlight, error);
     }
+  }
+
+  /** Quotas must not hold up a login, or the work that brokers do for each other. */
+  #isExempt(api: Api, version: number, request: unknown): boolean {
+    if (this.#authenticator && (this.#user === undefined || api === SaslHandshake || api === SaslAuthenticate))
+      return true;
+    if (api.key === Fetch.key) return this.#server.isFromFollower(request as never);
+    const isBetweenBrokers = api.isOwn === true || version >= (BETWEEN_BROKERS_FROM.get(api.name) ?? Infinity);
+    return isBetweenBrokers && (this.#rights?.has('ClusterAction', 'Cluster') ?? true);
+  }
+
+  #throttleOf(): Throttle {
+    const { security, machine } = this.#server.broker;
+    this.#throttle ??= new Throttle(security.quotas, machine.clock, this.#user, () => this.#schedule());
+    return this.#throttle;
   }
 
   #endRun(): void {

@@ -13,7 +13,7 @@ import { API_TABLE } from './api-table.ts';
 import type { BrokerContext } from './context.ts';
 import { replicaOf } from './fetch/fetch.ts';
 import { metersOf } from './meters.ts';
-import { accessWarnings, createFirstUser, listenerWarnings } from './security.ts';
+import { accessWarnings, createFirstUser, listenerWarnings, quotaWarnings } from './security.ts';
 
 export interface Listening {
   /** The addresses that are bound, which need not be those that are advertised. */
@@ -93,6 +93,18 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     logger.warn(`New connections are being rejected: ${cause}.`);
   }
 
+  /** As in Kafka, the wait slows a client that reconnects at once. */
+  function holdAndClose(slot: ConnectionSlot, socket: Socket, holdMs: number): void {
+    warnOfRejection(`${slot.address} is over its connection_creation_rate`);
+    const timer = clock.after(holdMs, () => slot.close());
+    socket.on('error', () => {});
+    slot.close = () => {
+      timer.cancel();
+      connectionQuotas.leave(slot);
+      socket.destroy();
+    };
+  }
+
   async function open(listener: Listener): Promise<void> {
     const advertised = { name: listener.name, host: listener.advertisedHost || network.hostname, port: 0 };
     const { sasl } = listener;
@@ -116,6 +128,8 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
         socket.destroy();
         return warnOfRejection(slot);
       }
+      const holdMs = broker.security.quotas.recordConnection(slot.address);
+      if (holdMs > 0) return holdAndClose(slot, socket, holdMs);
       // With two addresses, a client can come in on the first before `listen` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
       if (!secure) return admit(slot, socket);
@@ -158,7 +172,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     logger.info(`Listening on ${spell(address)}`, { listener: address.name, host: address.host, port: address.port });
   }
   for (const warning of broker.config.listeners.flatMap((each) => listenerWarnings(each, broker))) logger.warn(warning);
-  for (const warning of accessWarnings(broker)) logger.warn(warning);
+  for (const warning of [...accessWarnings(broker), ...quotaWarnings(broker)]) logger.warn(warning);
   return { addresses, close };
 }
 

@@ -7,9 +7,10 @@ import { decideUserChanges } from '../metadata/decisions/security.ts';
 import type { AccessImage } from '../metadata/image.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
+import { canonicalAddress } from '../platform/net/address-range.ts';
 import { Authorizer } from '../security/authorizer.ts';
 import { TokenValidator } from '../security/oauth/validator.ts';
-import { Quotas } from '../security/quotas.ts';
+import { IP, Quotas } from '../security/quotas.ts';
 import { MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../security/sasl/scram.ts';
 import { Passwords } from '../security/sasl/server.ts';
 
@@ -83,6 +84,15 @@ export function listenerWarnings({ name, host, tls, sasl }: Listener, { controll
     warnings.push(`Nobody can log in on the listener ${name}, since there is no user. ${advice}`);
   }
   return warnings;
+}
+
+/** Kafka stores a quota under a host name too. */
+export function quotaWarnings({ controller }: SecurityParts): string[] {
+  return [...controller.image.access.quotas.values()].flatMap(({ entity: [first] }) =>
+    first?.entityType === IP && first.entityName !== null && !canonicalAddress(first.entityName)
+      ? `The quota for ${first.entityName} is not enforced, since that is no IP address. Set it for the address.`
+      : [],
+  );
 }
 
 export function accessWarnings({ config, controller }: SecurityParts): string[] {

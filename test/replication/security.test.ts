@@ -69,6 +69,14 @@ test('goes on copying when its login runs out', async () => {
   );
 });
 
+test("goes on copying under a quota of time that would stop the brokers' user for an hour", async () => {
+  const { rig, one } = await start(() => ({ ...inner('SASL_PLAINTEXT'), 'quota.window.size.seconds': 3600 }));
+  const entity = [{ entityType: 'user', entityName: 'broker' }];
+  await rig.publish([{ type: 'ClientQuota', entity, key: 'request_percentage', value: 1e-9, remove: false }]);
+  for (let count = 0; count < 5; count++) await one.append('t', batchOf('a=1'));
+  await rig.untilLevel('t');
+});
+
 test('goes on copying with tokens that expire, and through a change of their key', async () => {
   const provider = await startProvider();
   onTestFinished(() => provider.close());

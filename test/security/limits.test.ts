@@ -11,6 +11,7 @@ import { JoinGroup } from '../../src/protocol/messages/join-group.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { OffsetCommit } from '../../src/protocol/messages/offset-commit.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
+import { entityKey, Quotas } from '../../src/security/quotas.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { fetchBody, produceBody, type Settings } from '../support/broker-requests.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -92,6 +93,43 @@ test('a client over its quota is told to pause and is not served sooner, after a
     expect(performance.now() - startMs).toBeGreaterThan(490);
     client.close();
   }
+});
+
+test('rates of time, mutations and connections recover as the clock goes on', async () => {
+  const entries = [
+    quotaOf({ user: null }, 5, 'request_percentage'),
+    quotaOf({ 'client-id': null }, 2, 'controller_mutation_rate'),
+    quotaOf({ ip: '0:0:0:0:0:0:0:1' }, 1, 'connection_creation_rate'),
+  ];
+  const stored = entries.map(({ entity, ops: [{ key, value }] }) => ({ entity, values: new Map([[key, value]]) }));
+  const source = { quotasVersion: 1, quotas: new Map(stored.map((quota) => [entityKey(quota.entity), quota])) };
+  const clock = new ManualClock();
+  const quotas = new Quotas(source, { quotaWindowCount: 11, quotaWindowMs: 1000, mutationBurstSeconds: 11 }, clock);
+  const [time, mutations] = ['request_percentage', 'controller_mutation_rate'].flatMap(
+    (key) => quotas.allowanceOf(key, 'u', 'c') ?? [],
+  );
+  // 5% of ten seconds is 500 ms.
+  expect([500, 25, 500].map((spentMs) => quotas.recordTime(time, spentMs))).toEqual([0, 500, 1000]);
+  expect([22, 8].map((count) => quotas.recordMutations(mutations, count))).toEqual([0, 4000]);
+  const admitted = (address: string) => Array.from({ length: 50 }).filter(() => !quotas.recordConnection(address));
+  expect([admitted('::1').length, admitted('::2').length]).toEqual([10, 50]);
+  await clock.advance(11_000);
+  expect([quotas.recordTime(time, 0), quotas.recordMutations(mutations, 15), admitted('::1').length]).toEqual([
+    0, 500, 10,
+  ]);
+});
+
+test('a quota for a host name is rejected, and a client over its share of time holds up no stop', async () => {
+  const broker = await started({ 'quota.window.size.seconds': 3600 });
+  const entries = [
+    quotaOf({ ip: 'localhost' }, 1, 'connection_creation_rate'),
+    quotaOf({ user: null }, 1e-9, 'request_percentage'),
+  ];
+  const [byName, byTime] = (await broker.send(AlterClientQuotas, 1, { entries })).entries;
+  expect([byName.errorMessage, byTime.errorCode]).toEqual([expect.stringContaining('not a valid IP address'), 0]);
+  await broker.send(Metadata, 12, { topics: [] });
+  expect((await broker.send(Metadata, 12, { topics: [] })).throttleTimeMs).toBe(3_600_000);
+  expect(await broker.stop()).toBe(0);
 });
 
 test("a client's text forges no line of the log and no metric", async () => {

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PASSWORD_MECHANISMS, type PasswordMechanism } from '../../src/config/definitions/security.ts';
 import { authenticate, type OutboundConnection } from '../../src/network/outbound-connection.ts';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { ConsumerGroupHeartbeat } from '../../src/protocol/messages/consumer-group-heartbeat.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
@@ -21,7 +22,7 @@ import { print } from '../scenarios/harness/normalise.ts';
 import { issue } from '../support/certificates.ts';
 import { seededRandom } from '../support/random.ts';
 import { until } from '../support/until.ts';
-import { quotas } from './quotas-transcript.ts';
+import { connectionQuota, mutationQuota, quotas, requestQuota } from './quotas-transcript.ts';
 import {
   aclOf,
   addUser,
@@ -70,7 +71,11 @@ async function randomAcls(secured: Secured, note: Note) {
   );
   for (const { user, acls } of users) {
     const client = await secured.as(user);
-    const { errorCode } = await client.send(InitProducerId, 1, { transactionalId: null });
+    // Kafka has clients retry until it has its first block of ids.
+    const { errorCode } = await until('a producer id', async () => {
+      const response = await client.send(InitProducerId, 1, { transactionalId: null });
+      return response.errorCode === ErrorCode.COORDINATOR_LOAD_IN_PROGRESS ? undefined : response;
+    });
     note(
       acls.join(', '),
       `${await operationsOn(client, ['a', 'ab', 'abc', 'b', 'c'])}; a producer id gives ${errorCode}`,
@@ -278,6 +283,9 @@ export async function semanticsTranscript(secured: Secured): Promise<string> {
     loggingInAgain,
     certificates,
     quotas,
+    mutationQuota,
+    requestQuota,
+    connectionQuota,
   ]) {
     lines.push('', `# ${part.name}`);
     await part(secured, note);

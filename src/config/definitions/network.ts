@@ -46,6 +46,10 @@ export const LIMIT_CONFIGS = [
     'Over how many windows the rates of quotas are measured.'],
   ['quota.window.size.seconds', 'int', '1', atLeast(1), 'nowhere',
     'The length of each window of quota.window.num.'],
+  ['controller.quota.window.num', 'int', '11', atLeast(1), 'nowhere',
+    "A client may spend this many windows' worth of its controller_mutation_rate at once."],
+  ['controller.quota.window.size.seconds', 'int', '1', atLeast(1), 'nowhere',
+    'The length of each window of controller.quota.window.num.'],
 ] as const satisfies readonly ConfigRow[];
 
 /** Parses `host:port`, where an IPv6 host is in brackets. */

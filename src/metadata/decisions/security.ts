@@ -1,4 +1,4 @@
-import { addressRange } from '../../platform/net/address-range.ts';
+import { addressRange, canonicalAddress } from '../../platform/net/address-range.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -16,7 +16,18 @@ import {
   unknownPartOf,
   WILDCARD,
 } from '../../security/acl.ts';
-import { CLIENT_ID, type Entity, entityKey, FETCH_RATE, IP, PRODUCE_RATE, USER } from '../../security/quotas.ts';
+import {
+  CLIENT_ID,
+  CONNECTION_RATE,
+  type Entity,
+  entityKey,
+  FETCH_RATE,
+  IP,
+  MUTATION_RATE,
+  PRODUCE_RATE,
+  REQUEST_PERCENTAGE,
+  USER,
+} from '../../security/quotas.ts';
 import { keysOf, MAX_ITERATIONS, MIN_ITERATIONS, scramWithCode } from '../../security/sasl/scram.ts';
 import type { Decision } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
@@ -190,8 +201,13 @@ export function decideUserChanges(
 type Entry = RequestOf<typeof AlterClientQuotas>['entries'][number];
 
 const MAX_ENTITIES = 100_000;
-/** Kafka may have stored these, so they can be described and removed. */
-const UNENFORCED = ['request_percentage', 'controller_mutation_rate', 'connection_creation_rate'];
+const CLIENT_QUOTAS = new Map([
+  [PRODUCE_RATE, 'LONG'],
+  [FETCH_RATE, 'LONG'],
+  [REQUEST_PERCENTAGE, 'DOUBLE'],
+  [MUTATION_RATE, 'DOUBLE'],
+]);
+const IP_QUOTAS = new Map([[CONNECTION_RATE, 'INT']]);
 
 function entityFault(entity: Entity): string | undefined {
   const types = entity.map(({ entityType }) => entityType);
@@ -205,12 +221,16 @@ function entityFault(entity: Entity): string | undefined {
     : undefined;
 }
 
-function valueFault({ key, value }: Entry['ops'][number], entity: Entity): string | undefined {
-  if (UNENFORCED.includes(key)) return `Klamm enforces ${PRODUCE_RATE} and ${FETCH_RATE}, but not ${key}`;
-  if ((key !== PRODUCE_RATE && key !== FETCH_RATE) || entity[0]?.entityType === IP) {
-    return `Invalid configuration key ${key.slice(0, 100)}`;
+function valueFault({ key, value }: Entry['ops'][number], [first]: Entity): string | undefined {
+  const type = (first?.entityType === IP ? IP_QUOTAS : CLIENT_QUOTAS).get(key);
+  if (!type) return `Invalid configuration key ${key.slice(0, 100)}`;
+  // Kafka would look a host name up, once, and so limit whichever address it had then.
+  if (key === CONNECTION_RATE && first?.entityName && !canonicalAddress(first.entityName)) {
+    return `${first.entityName.slice(0, 100)} is not a valid IP address. Host names and ranges have no quotas.`;
   }
   if (!(value > 0)) return `Quota ${key} must be greater than 0`;
+  if (type === 'DOUBLE') return Number.isFinite(value) ? undefined : `Quota ${key} must be finite`;
+  if (type === 'INT' && value >= 2 ** 31) return `Proposed value for ${key} is too large for an INT.`;
   if (value > 2 ** 63) return `Proposed value for ${key} is too large for a LONG.`;
   return Number.isInteger(value) ? undefined : `${key} cannot be a fractional value.`;
 }

@@ -6,6 +6,7 @@ import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { CreatePartitions } from '../../protocol/messages/create-partitions.ts';
 import type { CreateTopics } from '../../protocol/messages/create-topics.ts';
+import type { ChargeMutations } from '../../security/quotas.ts';
 import { changeTooLarge, type Decision } from '../controller.ts';
 import type { MetadataImage, TopicImage } from '../image.ts';
 import { METADATA_TOPIC } from '../local/metadata-dir.ts';
@@ -24,7 +25,11 @@ import {
 
 export type NewTopic = RequestOf<typeof CreateTopics>['topics'][number];
 
-export interface CreationRules extends Placement {
+interface ChargedPlacement extends Placement {
+  charge?: ChargeMutations | undefined;
+}
+
+export interface CreationRules extends ChargedPlacement {
   defaultPartitions: number;
   defaultReplicationFactor: number;
   /** The name of the broker config that gives the default replication factor. */
@@ -66,6 +71,7 @@ export function decideCreateTopics(
       if (isInternalTopic(name)) checkInternalTopicConfigs(name, topic.configs);
       const settings = rules.validateConfigs(topic.configs);
       const replicas = topic.assignments.length > 0 ? assignedReplicas(topic, rules) : chosenReplicas(topic, rules);
+      rules.charge?.(name, replicas.length);
       const id = rules.newTopicId();
       records.push(
         { type: 'Topic', name, topicId: id },
@@ -140,7 +146,7 @@ type Growth = RequestOf<typeof CreatePartitions>['topics'][number];
 export function decideCreatePartitions(
   image: MetadataImage,
   request: { topics: readonly Growth[]; validateOnly: boolean },
-  placement: Placement,
+  placement: ChargedPlacement,
   byMirror?: string,
 ): Decision<(ApiResult & { name: string })[]> {
   const duplicates = repeated(request.topics.map(({ name }) => name));
@@ -166,7 +172,7 @@ export function decideCreatePartitions(
   return { records: request.validateOnly ? [] : records, result };
 }
 
-function grow(topic: TopicImage, { count, assignments }: Growth, placement: Placement): MetadataRecord[] {
+function grow(topic: TopicImage, { count, assignments }: Growth, placement: ChargedPlacement): MetadataRecord[] {
   if (isInternalTopic(topic.name)) {
     const message = `${topic.name} cannot grow: its partition count decides where each id's records are.`;
     throw new ApiError(ErrorCode.INVALID_REQUEST, message);
@@ -190,6 +196,7 @@ function grow(topic: TopicImage, { count, assignments }: Growth, placement: Plac
   const factor = first ? first.replicas.length - (first.removing?.length ?? 0) : 1;
   for (const { brokerIds } of assignments ?? []) checkNewAssignment(brokerIds, factor, placement);
   const replicas = assignments?.map(({ brokerIds }) => brokerIds) ?? chooseReplicas(added, factor, placement);
+  placement.charge?.(topic.name, added);
   return newPartitions(topic.id, present, replicas, placement);
 }
 
@@ -206,6 +213,7 @@ const UNKNOWN_ID = failure(ErrorCode.UNKNOWN_TOPIC_ID, 'This server does not hos
 export function decideDeleteTopics(
   image: MetadataImage,
   references: readonly TopicReference[],
+  charge?: ChargeMutations,
 ): Decision<(TopicReference & ApiResult)[]> {
   const result: (TopicReference & ApiResult)[] = [];
   const names: string[] = [];
@@ -241,7 +249,16 @@ export function decideDeleteTopics(
     }
   }
 
-  for (const { name, id } of deleted) result.push({ name, topicId: id, ...SUCCESS });
+  for (const topic of deleted) {
+    const reference = { name: topic.name, topicId: topic.id };
+    try {
+      charge?.(topic.name, topic.partitions.length);
+      result.push({ ...reference, ...SUCCESS });
+    } catch (error) {
+      deleted.delete(topic);
+      result.push({ ...reference, ...rejectionOf(error) });
+    }
+  }
   return { records: [...deleted].flatMap((topic) => removal(image, topic)), result };
 }
 

@@ -1,10 +1,17 @@
-import { BlockList, isIP } from 'node:net';
+import { BlockList, isIP, SocketAddress } from 'node:net';
 
 const MAPPED_IPV4 = new BlockList();
 MAPPED_IPV4.addSubnet('::ffff:0:0', 96, 'ipv6');
 
 const familyOf = (address: string): 'ipv4' | 'ipv6' => (address.includes(':') ? 'ipv6' : 'ipv4');
 const withoutZone = (address: string): string => address.replace(/%[^/]*/, '');
+
+/** Spells an IP address as `addressOf` does, without its zone. Undefined for other text. */
+export function canonicalAddress(text: string): string | undefined {
+  const address = withoutZone(text.replace(/^\[(.*)\]$/, '$1'));
+  if (!isIP(address)) return undefined;
+  return new SocketAddress({ address, family: familyOf(address) }).address.replace(/^::ffff:(?=.*\.)/, '');
+}
 
 /**
  * A test for the addresses that the text stands for: one, in any spelling, or a CIDR range. Undefined for other text.

@@ -72,7 +72,7 @@ export const metadata = serve(Metadata, (request, call, broker) => {
   const response = respond(request, call, broker, [...present, ...invalid, ...valid], rejections);
   const internal = [broker.groups.topic, broker.transactions.topic].filter(({ name }) => valid.includes(name));
   const ordinary = valid.filter((name) => !isInternalTopic(name));
-  return Promise.allSettled([autoCreate(ordinary, broker), ...internal.map((topic) => topic.ensure())]).then(
+  return Promise.allSettled([autoCreate(ordinary, call, broker), ...internal.map((topic) => topic.ensure())]).then(
     () => response,
   );
 });
@@ -123,11 +123,11 @@ function reject(request: Request, errorCode: number): Response {
   return { errorCode, topics: request.topics?.map(({ name, topicId }) => ({ errorCode, name: name ?? '', topicId })) };
 }
 
-async function autoCreate(names: string[], broker: BrokerContext): Promise<void> {
+async function autoCreate(names: string[], { chargeMutations: charge }: Call, broker: BrokerContext): Promise<void> {
   const defaults = { numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs: [] };
   const request = { topics: names.map((name) => ({ name, ...defaults })), validateOnly: false };
   const outcomes = await broker.controller
-    .change((image) => decideCreateTopics(image, request, creationRulesOn(broker)))
+    .change((image) => decideCreateTopics(image, request, { ...creationRulesOn(broker), charge }))
     .catch((error) => [rejectionOf(error)]);
   // As in Kafka, the client only sees that the topic stays unknown, so the log has to give the reason.
   const reason = outcomes.find(({ errorCode }) => errorCode === ErrorCode.INVALID_REPLICATION_FACTOR)?.errorMessage;

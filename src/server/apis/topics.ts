@@ -20,9 +20,9 @@ import { serve } from '../context.ts';
 import { creationRulesOn, limitedPlacementOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
-export const createTopics = serve(CreateTopics, async (request, _call, broker) => {
+export const createTopics = serve(CreateTopics, async (request, { chargeMutations: charge }, broker) => {
   const creations = await broker.controller
-    .change((image) => decideCreateTopics(image, request, creationRulesOn(broker)))
+    .change((image) => decideCreateTopics(image, request, { ...creationRulesOn(broker), charge }))
     .catch((error): Creation[] => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) })));
   return {
     topics: creations.map(({ created, ...outcome }) => ({
@@ -35,28 +35,31 @@ export const createTopics = serve(CreateTopics, async (request, _call, broker) =
   };
 });
 
-export const createPartitions = serve(CreatePartitions, async (request, _call, broker) => ({
+export const createPartitions = serve(CreatePartitions, async (request, { chargeMutations: charge }, broker) => ({
   results: await broker.controller
-    .change((image) => decideCreatePartitions(image, request, limitedPlacementOn(broker)))
+    .change((image) => decideCreatePartitions(image, request, { ...limitedPlacementOn(broker), charge }))
     .catch((error) => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) }))),
 }));
 
 /** Older clients do not know TOPIC_DELETION_DISABLED. */
 const DELETION_DISABLED_FROM_VERSION = 3;
 
-export const deleteTopics = serve(DeleteTopics, async (request, { version }, { config, controller }) => {
-  const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
-  if (!config.deleteTopics) {
-    const knowsError = version >= DELETION_DISABLED_FROM_VERSION;
-    const errorCode = knowsError ? ErrorCode.TOPIC_DELETION_DISABLED : ErrorCode.INVALID_REQUEST;
-    return { responses: references.map((reference) => ({ ...reference, errorCode })) };
-  }
-  return {
-    responses: await controller
-      .change((image) => decideDeleteTopics(image, references))
-      .catch((error) => references.map((reference) => ({ ...reference, ...rejectionOf(error) }))),
-  };
-});
+export const deleteTopics = serve(
+  DeleteTopics,
+  async (request, { version, chargeMutations }, { config, controller }) => {
+    const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
+    if (!config.deleteTopics) {
+      const knowsError = version >= DELETION_DISABLED_FROM_VERSION;
+      const errorCode = knowsError ? ErrorCode.TOPIC_DELETION_DISABLED : ErrorCode.INVALID_REQUEST;
+      return { responses: references.map((reference) => ({ ...reference, errorCode })) };
+    }
+    return {
+      responses: await controller
+        .change((image) => decideDeleteTopics(image, references, chargeMutations))
+        .catch((error) => references.map((reference) => ({ ...reference, ...rejectionOf(error) }))),
+    };
+  },
+);
 
 /** The client needs Describe on each topic. */
 export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {
