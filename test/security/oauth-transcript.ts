@@ -73,7 +73,7 @@ async function whoIs(client: OutboundConnection): Promise<string> {
 }
 
 /** Sends the first message, acknowledges an error as clients do, and tells what came of it. */
-export async function show(client: OutboundConnection, message: string): Promise<string> {
+async function show(client: OutboundConnection, message: string): Promise<string> {
   await client.send(SaslHandshake, 1, { mechanism: 'OAUTHBEARER' });
   const say = (text: string) => client.send(SaslAuthenticate, 1, { authBytes: Buffer.from(text) });
   const { errorCode, errorMessage, authBytes, sessionLifetimeMs } = await say(message);
