@@ -156,7 +156,7 @@ async function withMinio(broker: BrokerProcess, scale: number): Promise<Figure[]
 
 /** The store is on the broker's own disk and the command on its cores, which is the worst case. */
 async function measureLatency(broker: BrokerProcess, scale: number): Promise<Figure[]> {
-  await fillTopic(broker, TOPIC, (SIZE_BYTES / 2) * scale);
+  await fillTopic(broker, TOPIC, GB * scale);
   const store = folderStore(broker);
   const figures: Figure[] = [];
   for (const [topic, kind, caches] of [
@@ -168,14 +168,15 @@ async function measureLatency(broker: BrokerProcess, scale: number): Promise<Fig
       await flushDisk(broker);
       return percentile(await produceTimesMs(broker, topic, during), 99);
     };
-    const backUp = () => klamm('backup', '--to', store.url, '--full', '--bootstrap-server', broker.address);
-    await p99(() => sleep(QUIET_MS * scale));
-    const [usual, during] = [await p99(() => sleep(QUIET_MS * scale)), await p99(backUp)];
-    figures.push(
-      { title: `${kind}, with no backup`, unit: 'ms', value: usual },
-      { title: `${kind}, during a backup`, unit: 'ms', value: during },
-      { title: `${kind}, during a backup`, unit: 'times the usual', value: during / usual },
-    );
+    const backUp = (...flags: string[]) =>
+      klamm('backup', '--to', store.url, '--full', '--bootstrap-server', broker.address, ...flags);
+    await p99(() => sleep((QUIET_MS / 2) * scale));
+    const usual = await p99(() => sleep(QUIET_MS * scale));
+    figures.push({ title: `${kind}, with no backup`, unit: 'ms', value: usual });
+    for (const flags of [[], ['--rate', '100MiB']]) {
+      const [title, during] = [[`${kind}, during a backup`, ...flags].join(' '), await p99(() => backUp(...flags))];
+      figures.push({ title, unit: 'ms', value: during }, { title, unit: 'times the usual', value: during / usual });
+    }
   }
   return figures;
 }

@@ -29,6 +29,7 @@ export const CHUNK_BYTES = 8 << 20;
 /** The engine's strings end at twice this. */
 const MAX_DOCUMENT_BYTES = 256 << 20;
 const MAX_CONCURRENT_REMOVALS = 8;
+const DIRECTORY_THREADS = 3;
 
 export function sharedBuffer(sizeBytes: number): Buffer {
   return Buffer.from(new SharedArrayBuffer(sizeBytes));
@@ -39,10 +40,17 @@ export class BackupStore {
   readonly config: StoreConfig;
   readonly io: RemoteIo;
   readonly signal: AbortSignal;
+  /** A directory blocks its thread while it syncs, so chunks are written on several. Each starts with its first. */
+  readonly #writers: RemoteIo[];
+  #writeCount = 0;
 
   constructor(machine: Machine, config: StoreConfig, signal?: AbortSignal) {
     this.config = config;
     this.io = startRemoteIo(machine, config);
+    const more = Array.from({ length: config.scheme === 'file' ? DIRECTORY_THREADS - 1 : 0 }, () =>
+      startRemoteIo(machine, config),
+    );
+    this.#writers = [this.io, ...more];
     this.signal = AbortSignal.any(signal ? [signal] : []);
     setMaxListeners(0, this.signal);
   }
@@ -60,8 +68,12 @@ export class BackupStore {
     throw new KlammError('KLAMM_NO_BACKUP', `${this.config.url} has no backups of cluster ${clusterId}.`);
   }
 
-  close(): Promise<void> {
-    return this.io.close();
+  writerFor(sizeBytes: number): RemoteIo {
+    return this.#writers[sizeBytes < CHUNK_BYTES / 2 ? 0 : this.#writeCount++ % this.#writers.length] as RemoteIo;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.#writers.map((each) => each.close()));
   }
 }
 
@@ -102,8 +114,7 @@ export class ClusterBackups {
   }
 
   #put(key: string, bytes: Uint8Array): Promise<void> {
-    const { io, signal } = this.#store;
-    return io.call('put', { key: this.#prefix + key, bytes }, signal);
+    return this.#store.writerFor(bytes.length).call('put', { key: this.#prefix + key, bytes }, this.#store.signal);
   }
 
   #write(key: string, value: unknown): Promise<void> {

@@ -18,7 +18,7 @@ export interface PartitionPlan extends Omit<PartitionCopy, 'erasures'> {
 /** The bytes are borrowed until `onChunkEnd`. A visitor that returns a promise is waited for. */
 export interface BatchVisitor {
   onBatch(bytes: Buffer, header: BatchHeader, chunk: Chunk): Promise<void> | void;
-  onChunkEnd?(chunk: Chunk): void;
+  onChunkEnd?(chunk: Chunk): Promise<void> | void;
 }
 
 type Span = Pick<PartitionCopy, 'chunks' | 'startOffset' | 'endOffset'>;
@@ -40,7 +40,7 @@ export async function readBatches(reader: ChunkReader, span: Span, visitor: Batc
       const waiting = visitor.onBatch(cursor.bytes(), header, chunk);
       if (waiting) await waiting;
     }
-    visitor.onChunkEnd?.(chunk);
+    await visitor.onChunkEnd?.(chunk);
   }
 }
 

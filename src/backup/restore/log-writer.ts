@@ -5,7 +5,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import type { File } from '../../platform/disk/disk.ts';
 import { writeFile } from '../../platform/disk/files.ts';
 import { assert } from '../../platform/errors.ts';
-import { maxOf, sumOf } from '../../platform/lists.ts';
+import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { appendBatch, buildBatch } from '../../record/build.ts';
 import { type BatchHeader, HEADER_BYTES, NO_TIMESTAMP, readHeader } from '../../record/header.ts';
@@ -79,8 +79,8 @@ class LogWriter {
   readonly #epochs = new EpochHistory();
   readonly #closed: SegmentSummary[] = [];
   #segment: OpenSegment | undefined;
-  /** Batches that lie one after another in a chunk are written with one call. */
-  #run: { first: Buffer; sizeBytes: number } | undefined;
+  /** The batches that have yet to be written. Those that lie one after another in a chunk are one run. */
+  #runs: { first: Buffer; sizeBytes: number }[] = [];
   #syncing: Promise<void> = Promise.resolve();
   #nextOffset: number;
   /** All that has been appended had arrived by this time, which a maximum age reads from a segment's file. */
@@ -105,8 +105,8 @@ class LogWriter {
         const bytes = asOfMoment(stored, header, isInTime);
         return this.#append(bytes, bytes === stored ? header : readHeader(bytes, 0), cutMs);
       },
-      onChunkEnd: ({ sizeBytes }) => {
-        this.#writeRun();
+      onChunkEnd: async ({ sizeBytes }) => {
+        await this.#writeRuns();
         this.#producers.forgetEnded(Infinity);
         onProgress(sizeBytes);
       },
@@ -149,12 +149,11 @@ class LogWriter {
     const open = segment ?? this.#openSegment(baseOffset, header);
     open.indexer.add(header, open.sizeBytes);
     open.sizeBytes += bytes.length;
-    const run = this.#run;
+    const run = this.#runs.at(-1);
     if (run?.first.buffer === bytes.buffer && run.first.byteOffset + run.sizeBytes === bytes.byteOffset) {
       run.sizeBytes += bytes.length;
     } else {
-      this.#writeRun();
-      this.#run = { first: bytes, sizeBytes: bytes.length };
+      this.#runs.push({ first: bytes, sizeBytes: bytes.length });
     }
     const aborted = this.#producers.replay(header, { bytes: () => bytes });
     if (aborted) open.aborted.push(aborted);
@@ -192,12 +191,12 @@ class LogWriter {
     return this.#segment;
   }
 
-  #writeRun(): void {
-    const [segment, run] = [this.#segment, this.#run];
-    if (!segment || !run) return;
-    this.#run = undefined;
-    segment.file.write([new Uint8Array(run.first.buffer, run.first.byteOffset, run.sizeBytes)], segment.writtenBytes);
-    segment.writtenBytes += run.sizeBytes;
+  async #writeRuns(): Promise<void> {
+    const [segment, runs] = [this.#segment, this.#runs.splice(0)];
+    if (!segment || runs.length === 0) return;
+    const pieces = runs.map(({ first, sizeBytes }) => new Uint8Array(first.buffer, first.byteOffset, sizeBytes));
+    await segment.file.writeAsync(pieces, segment.writtenBytes);
+    segment.writtenBytes += bytesOf(runs);
     if (segment.writtenBytes - segment.syncedBytes < SYNC_EVERY_BYTES) return;
     segment.syncedBytes = segment.writtenBytes;
     this.#syncing = this.#syncing.then(() => segment.file.syncAsync());
@@ -207,7 +206,7 @@ class LogWriter {
   async #closeSegment(endOffset: number): Promise<void> {
     const [segment, dir, { disk }] = [this.#segment, this.#dir, this.#writing.machine];
     if (!segment) return;
-    this.#writeRun();
+    await this.#writeRuns();
     const { baseOffset, indexer, aborted, sizeBytes, firstBatchTimestamp } = segment;
     assert(segment.writtenBytes === sizeBytes, 'every batch has been written');
     await this.#syncing;

@@ -3,6 +3,7 @@ import { fileURLToPath } from 'node:url';
 import type { Disk, File } from '../../../platform/disk/disk.ts';
 import { codeOf, messageOf } from '../../../platform/errors.ts';
 import type { Machine } from '../../../platform/machine.ts';
+import { returnBuffer, takeBuffer } from '../../../platform/net/buffer-pool.ts';
 import type { Random } from '../../../platform/random.ts';
 import {
   type Listing,
@@ -32,14 +33,18 @@ const PIECE_BYTES = 2 * 1024 * 1024;
 /** One sync of a whole segment could outlast the timeout, and would hold up reads. */
 const SYNC_EVERY_BYTES = 16 * 1024 * 1024;
 
+/** The pieces share one buffer, since fresh memory costs more than the read. */
 async function* piecesOf(file: File, range: Range | undefined): AsyncGenerator<Uint8Array> {
+  let buffer: Buffer | undefined;
   try {
     const end = Math.min(file.size(), range ? range.position + range.sizeBytes : Infinity);
     for (let position = range?.position ?? 0; position < end; position += PIECE_BYTES) {
-      const piece = Buffer.allocUnsafeSlow(Math.min(PIECE_BYTES, end - position));
-      yield piece.subarray(0, file.read(piece, position));
+      const sizeBytes = Math.min(PIECE_BYTES, end - position);
+      buffer ??= takeBuffer(sizeBytes);
+      yield buffer.subarray(0, file.read(buffer.subarray(0, sizeBytes), position));
     }
   } finally {
+    if (buffer) returnBuffer(buffer);
     file.close();
   }
 }

@@ -1,3 +1,4 @@
+import { constants, getPriority, setPriority } from 'node:os';
 import { type BackupSummary, surveyBackups } from '../../../backup/format/catalog.ts';
 import { type BackupStore, withBackupStore } from '../../../backup/format/store.ts';
 import { ask, clientSource } from '../../../backup/take/source.ts';
@@ -81,10 +82,20 @@ async function forget({ url }: StoreConfig, flags: BackupFlags): Promise<void> {
   return flags.json ? printJson({ forgotten: url }) : printLines([message]);
 }
 
+/** The command often runs on a broker's machine, whose clients come first. */
+function giveWay(): void {
+  try {
+    setPriority(Math.max(getPriority(), constants.priority.PRIORITY_BELOW_NORMAL));
+  } catch {
+    // A system that forbids this only has the backup compete on equal terms.
+  }
+}
+
 async function take(config: StoreConfig, flags: BackupFlags): Promise<void> {
   const bytesPerSecond = flags.rate === undefined ? Infinity : parseSize(flags.rate.replace(/\/s$/, ''));
   if (bytesPerSecond < MIN_RATE_BYTES)
     throw mistake('--rate is in bytes, and must be at least 1KiB. Write it like 50MiB.');
+  giveWay();
   const progress = showProgress('Backing up', formatBytes);
   const options = {
     bytesPerSecond,
