@@ -50,9 +50,10 @@ function placeRecord({ url, endpoint, region, clusterId, cutMs, orders }: KnownP
   return configRecord(ResourceType.broker, HOLDER, nameOf(place), JSON.stringify(place));
 }
 
+/** A tool that writes new metadata takes these along, or later erasures would not reach the backups. */
 export function isPlaceRecord(record: MetadataRecord): boolean {
   if (record.type !== 'Config' || record.resourceType !== ResourceType.broker) return false;
-  return record.resourceName === HOLDER && record.name.startsWith(PLACE);
+  return record.resourceName === HOLDER && (record.name.startsWith(PLACE) || record.name === FORGOTTEN);
 }
 
 export function notingRecords(image: MetadataImage, place: KnownPlace): MetadataRecord[] {

@@ -1,12 +1,15 @@
 import { expect, it } from 'vitest';
 import { renderMetrics } from '../../src/metrics/families.ts';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { ReachBackups } from '../../src/protocol/backup-messages.ts';
 import { ForgetErasure } from '../../src/protocol/erasure-messages.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { pathOf } from '../../src/storage/format/file-names.ts';
 import { order, SECRET, wantedOf } from '../erasure/support.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from '../max-age/virtual-brokers.ts';
 import { EARLIEST, ShareGroupRequests, ShareReader } from '../share/requests.ts';
+import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { taggedBatch } from '../support/purging.ts';
 import { batchOf, fetchAllBatches, readShorthand } from '../support/wire-batches.ts';
 import { PROTOCOLS, readCommitted, stableOffset, TransactionalProducer } from '../transactions/producer.ts';
@@ -385,4 +388,34 @@ it('carries on where a killed backup was, and rejects a second one meanwhile', (
     const { sentBytes, sizeBytes } = await backUp(world);
     expect(sentBytes).toBeLessThan(0.6 * sizeBytes);
     expect(await fetchAllBatches(await restored(world), 't')).toEqual(await fetchAllBatches(broker, 't'));
+  }));
+
+it('has messages of the old formats as they lie, and spreads the logs over several directories', () =>
+  withBrokers({ settings, topic: { 'retention.ms': -1, ...SMALL } }, async (world, broker) => {
+    await broker.createTopic('u');
+    await write(world, broker, 'u=1', 'u');
+    await broker.stop();
+    const recordAt = (offset: number) => ({ offset, key: 'k', value: 'v'.repeat(100), timestamp: 1000 });
+    const wrapped = [1, 3, 5].map((offset) => legacyWrapper(1, 'gzip', [recordAt(offset), recordAt(offset + 1)]));
+    writeFile(broker.disk, pathOf('/data/t-0', 0, '.log'), Buffer.concat([legacyMessage(0, recordAt(0)), ...wrapped]));
+    broker.disk.remove('/data/.kafka_cleanshutdown');
+    await broker.start();
+    await broker.deleteRecords('t', 2);
+    await backUp(world);
+    const copy = await restored(world, {}, { 'log.dirs': '/data,/more' });
+    expect(await readShorthand(copy, 't')).toMatch(/^2:k.* 6:k=v+$/);
+    expect(await fetchAllBatches(copy, 't')).toEqual(wrapped);
+    expect([await readShorthand(copy, 'u'), !!copy.disk.stat('/more/u-0')]).toEqual(['0:u=1', true]);
+  }));
+
+it('builds on no backup whose offsets the log has since given to other records', () =>
+  withBrokers({ settings, topic: { 'klamm.write.caching': true } }, async (world, broker) => {
+    await write(world, broker, 'a=lost');
+    await backUp(world);
+    broker.kill();
+    writeFile(broker.disk, pathOf('/data/t-0', 0, '.log'), '');
+    await broker.start();
+    for (const shorthand of ['a=kept', 'b=1']) await write(world, broker, shorthand);
+    await backUp(world);
+    expect(await readShorthand(await restored(world), 't')).toBe('0:a=kept 1:b=1');
   }));

@@ -246,6 +246,10 @@ class Planner {
     ];
     const arrivedOffset = maxOf(shown, (offset) => (offset <= endOffset ? offset : 0));
     const plan = await stopAt(this.#reader, whole, arrivedOffset, { timeMs: this.#timeMs, isInTime: this.#isInTime });
+    if (!earlier && startOffset > 0 && plan.endOffset === startOffset && !isInternalTopic(topic))
+      this.#losses.push(
+        `${topic}-${partition}: any records of that time lay below offset ${startOffset}, and no backup has those.`,
+      );
     if (!earlier || plan.startOffset <= earlier.startOffset) return plan;
     const takesEarlier = plan.endOffset === plan.startOffset && earlier.endOffset > earlier.startOffset;
     const from = takesEarlier ? earlier.endOffset : earlier.startOffset;

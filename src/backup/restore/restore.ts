@@ -18,7 +18,7 @@ import type { Machine } from '../../platform/machine.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import { counted } from '../../reports/words.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
-import { CLEAN_MARKER } from '../../storage/format/meta-properties.ts';
+import { CLEAN_MARKER, RESTORING_FILE } from '../../storage/format/meta-properties.ts';
 import { formatOffsets } from '../../storage/manager/checkpoint.ts';
 import type { ClaimedDirectory } from '../../storage/manager/log-directory.ts';
 import { type Choice, chooseSeries } from '../format/catalog.ts';
@@ -97,9 +97,13 @@ async function restore(machine: Machine, store: BackupStore, options: RestoreOpt
   const clusterId = isDryRun ? null : randomUuid(machine.random);
   if (clusterId === null) notes.push(...lackOfRoom(target, homes));
   else {
+    const expectRoom = (): void => {
+      for (const lack of lackOfRoom(target, homes)) throw cannotRestore(lack);
+    };
+    // What an unfinished run has left is about to be removed.
+    if (!machine.disk.stat(`${target.paths[0]}/${RESTORING_FILE}`)) expectRoom();
     await fillDirectories(target, clusterId, expectEmpty, async (directories) => {
-      const [lack] = lackOfRoom(target, homes);
-      if (lack) throw cannotRestore(lack);
+      expectRoom();
       const written = await writeNode({ target, directories, homes, layers, plan, options, backups: series.backups });
       const [erased, expired] = [
         sumOf(written, (log) => log.erasedRecords),

@@ -1,5 +1,6 @@
 import { dirname, isAbsolute, relative, sep } from 'node:path';
 import { formatBytes } from '../../config/units.ts';
+import { isPlaceRecord } from '../../metadata/backup-places.ts';
 import { isErasureRecord } from '../../metadata/erasure-orders.ts';
 import { isAboveNewLevel } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
@@ -178,15 +179,19 @@ function missingCoordinator(node: LocalMetadata, { topics }: ImportPlan, { recov
 }
 
 /**
- * Gives the users, ACLs, quotas, tokens and orders to erase, and the configs of groups and of the whole cluster, but not
- * those of single brokers.
+ * Gives the users, ACLs, quotas, tokens, orders to erase and places of backups, and the configs of groups and of the
+ * whole cluster, but not those of single brokers.
  */
 function carried(image: MetadataImage | undefined): MetadataRecord[] {
   return [...(image?.records() ?? [])].filter((record) => {
     if (record.type !== 'Config')
       return isAboveNewLevel(record) || !['FeatureLevel', 'Topic', 'Partition', 'ProducerIds'].includes(record.type);
     if (record.resourceType !== ResourceType.broker) return record.resourceType !== ResourceType.topic;
-    return isErasureRecord(record) || (record.resourceName === '' && !CLUSTER_ONLY.test(record.name));
+    return (
+      isErasureRecord(record) ||
+      isPlaceRecord(record) ||
+      (record.resourceName === '' && !CLUSTER_ONLY.test(record.name))
+    );
   });
 }
 

@@ -1,9 +1,11 @@
 // What joining and leaving share. The mark of a member is made first and removed last, and the metadata directory comes
 // and goes by a rename. So a directory with both is in mid-move: no single node opens it, and either command finishes.
+
 import { resolve } from 'node:path';
 import { resolveBrokerConfig } from '../../config/broker-config.ts';
 import { resolveClusterConfig } from '../../config/cluster-config.ts';
 import { brokerValue, staticLayers } from '../../config/precedence.ts';
+import { isPlaceRecord } from '../../metadata/backup-places.ts';
 import { deletedOffsetOf } from '../../metadata/deleted-offsets.ts';
 import { isErasureRecord } from '../../metadata/erasure-orders.ts';
 import { readCluster, readClusterId, seedCluster } from '../../metadata/etcd/transfer.ts';
@@ -253,7 +255,11 @@ function isCarried(record: MetadataRecord, nodeId: number): boolean {
   }
   const isOthers = record.resourceType === ResourceType.broker && !['', String(nodeId)].includes(record.resourceName);
   const isClusters = Object.values<number>(OwnResourceType).includes(record.resourceType);
-  return isErasureRecord(record) || (!isOthers && !isClusters && !record.name.includes('.throttled.'));
+  return (
+    isErasureRecord(record) ||
+    isPlaceRecord(record) ||
+    (!isOthers && !isClusters && !record.name.includes('.throttled.'))
+  );
 }
 
 function singleRecords(disk: Disk, { nodeId, directories }: Move, image: MetadataImage): MetadataRecord[] {
