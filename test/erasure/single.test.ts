@@ -112,7 +112,7 @@ test('after a kill it erases before it serves, and keeps its counts', async () =
   expect([await readShorthand(again, 't'), filesWith(disk, SECRET)]).toEqual([KEPT, []]);
 });
 
-test('a loss of power at any step leaves no order, or one that is then carried out', async () => {
+test('a loss of power at any step leaves no order, or one that is then carried out and counted in full', async () => {
   for (let step = 0, isCut = true; isCut; step++) {
     const broker = await startFilled();
     const [{ disk, clock }, id] = [broker.machine, newOrderId()];
@@ -125,7 +125,7 @@ test('a loss of power at any step leaves no order, or one that is then carried o
     isCut = survivor !== undefined;
     const again = await startOn(survivor ?? disk.losePower(seededRandom(step)));
     if (!isStored && !again.node.broker.eraser.orders.byId.has(id)) continue;
-    await outcomeOf(again, id);
+    expect(countsOf(await outcomeOf(again, id)), `step ${step}`).toEqual(['t-0 disk 2']);
     expect([await readShorthand(again, 't'), filesWith(again.machine.disk, SECRET)], `step ${step}`).toEqual([
       KEPT,
       [],

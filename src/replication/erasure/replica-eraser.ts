@@ -18,11 +18,13 @@ import { needsKeys, type PurgeTally } from '../../storage/cleaner/purge-filter.t
 import type { PurgedSegment } from '../../storage/cleaner/purge-job.ts';
 import {
   ERASURE_MARKS_FILE,
+  type ErasedCount,
   type ErasureMark,
   type ErasureMarks,
   readErasureMarks,
   writeErasureMarks,
 } from '../../storage/format/erasure-marks.ts';
+import { pathOf } from '../../storage/format/file-names.ts';
 import { noteLostRecords } from '../../storage/log/groups.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { LeaderEpochs } from '../../storage/log/log-state.ts';
@@ -112,6 +114,10 @@ export class ReplicaEraser implements ErasureWatcher {
     this.#stored = stored;
     this.#context = context;
     this.#marks = readErasureMarks(log.context.disk, log.dir);
+    const { swapping } = this.#marks;
+    const segment = swapping && log.segments.all.find(({ baseOffset }) => baseOffset === swapping.baseOffset);
+    if (segment && log.segments.sizeOf(segment) === swapping.sizeBytes) this.#countSwapped();
+    this.#marks.swapping = undefined;
     this.#retry = new Deadline(context.clock, () => this.review());
   }
 
@@ -336,9 +342,10 @@ export class ReplicaEraser implements ErasureWatcher {
       if (limitOffset >= endOffset || (sizeBytes >= STEP_BYTES && !isKeyed)) break;
       [limitOffset, sizeBytes] = [segments.spanOf(segment).endOffset, sizeBytes + segments.sizeOf(segment)];
     }
-    const onProgress = (segment: PurgedSegment): void => this.#notePurged(log, tasks, segment);
+    const onProgress = (segment: PurgedSegment): void => this.#notePurged(log, segment);
+    const beforeSwap = (segment: PurgedSegment): Promise<void> => this.#noteSwapping(log, tasks, segment);
     const turn = sizeBytes > SMALL_BYTES ? turns.large : turns.small;
-    const result = await turn.run(() => purgeLog(this.#stored, { ...purge, limitOffset, onProgress }));
+    const result = await turn.run(() => purgeLog(this.#stored, { ...purge, limitOffset, beforeSwap, onProgress }));
     log.expectUsable();
     const kept = this.#marks.damaged.filter((span) => span.endOffset <= fromOffset || span.baseOffset >= limitOffset);
     this.#marks.damaged = [...kept, ...result.damaged];
@@ -349,22 +356,45 @@ export class ReplicaEraser implements ErasureWatcher {
     return true;
   }
 
-  #notePurged(log: Log, tasks: readonly Task[], segment: PurgedSegment): void {
+  /** The counts are saved before the swap, since after it the records can no longer be counted. */
+  #noteSwapping(log: Log, tasks: readonly Task[], segment: PurgedSegment): Promise<void> {
+    const { baseOffset } = segment;
+    // Earlier values go along only for a header, and are counted for one order.
+    const taker = tasks.findIndex(({ erasure }) => erasure.headers.length > 0);
+    const removed: Record<string, ErasedCount> = {};
+    for (const [index, { erasure }] of tasks.entries()) {
+      const count = noCount();
+      for (const tally of talliesOf(segment))
+        addTally(count, index === taker ? tally : { ...tally, superseded: 0 }, index);
+      if (count.records + count.earlierRecords > 0) removed[erasure.id] = count;
+    }
+    const sizeBytes = log.context.disk.stat(pathOf(log.dir, baseOffset, '.log', '.cleaned'))?.sizeBytes ?? -1;
+    // Compression can leave the size as it was, which then proves no swap.
+    this.#marks.swapping = { baseOffset, sizeBytes: sizeBytes === segment.sizeBytes ? -1 : sizeBytes, removed };
+    return this.#saveSoon();
+  }
+
+  #countSwapped(): void {
+    const { orders, swapping } = this.#marks;
+    this.#marks.swapping = undefined;
+    for (const [id, { records, earlierRecords }] of Object.entries(swapping?.removed ?? {})) {
+      const removed = orders[id]?.removed;
+      if (!removed) continue;
+      removed.records += records;
+      removed.earlierRecords += earlierRecords;
+    }
+  }
+
+  #notePurged(log: Log, segment: PurgedSegment): void {
     const { rewrittenSizes } = this.#marks;
     const { baseOffset, isRewritten } = segment;
     if (isRewritten) this.#failure = undefined;
     if (isRewritten || baseOffset in rewrittenSizes)
       rewrittenSizes[baseOffset] = log.segments.sizeOf(log.segments.at(baseOffset));
     if (!isRewritten) return;
-    // Earlier values go along only for a header, and are counted for one order.
-    const taker = tasks.findIndex(({ erasure }) => erasure.headers.length > 0);
-    for (const tally of talliesOf(segment)) {
-      for (const [index, { mark }] of tasks.entries()) {
-        addTally(mark.removed, index === taker ? tally : { ...tally, superseded: 0 }, index);
-      }
-      noteErasedRecords(log, tally);
-    }
-    // The counts are saved at once, since after a kill the records can no longer be counted.
+    this.#countSwapped();
+    for (const tally of talliesOf(segment)) noteErasedRecords(log, tally);
+    // The cleaner or retention may change the segment before the marks next rise.
     this.#saveSoon().catch(() => {});
   }
 
@@ -378,7 +408,8 @@ export class ReplicaEraser implements ErasureWatcher {
       mark.offset = Math.max(mark.offset, Math.min(offset, erasure.endOffset, limit));
       if (mark.offset < erasure.endOffset || mark.removed.records === 0) continue;
       const { name, topic } = this.#partition;
-      const message = `The order ${erasure.id} has erased ${mark.removed.records} records of ${name} from this broker.`;
+      const { records } = mark.removed;
+      const message = `The order ${erasure.id} has erased ${records} ${records === 1 ? 'record' : 'records'} of ${name} from this broker.`;
       this.#context.logger.info(message, {
         event: 'deletion',
         topic: topic.name,

@@ -30,6 +30,8 @@ export interface ErasureMarks {
   damaged: OffsetSpan[];
   /** The sizes of the rewritten segments, by base offset. One that has grown may be an old copy. */
   rewrittenSizes: Record<number, number>;
+  /** This segment is about to be replaced. If it has this size after a crash, the orders have removed these records too. */
+  swapping?: { baseOffset: number; sizeBytes: number; removed: Record<string, ErasedCount> } | undefined;
 }
 
 const lineOf = (json: string): string => `${crc32(Buffer.from(json))} ${json}\n`;

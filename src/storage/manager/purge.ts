@@ -22,6 +22,8 @@ export interface Purge {
   sliceMs?: number | undefined;
   sliceBytes?: number | undefined;
   signal?: AbortSignal | undefined;
+  /** A rewritten segment stays out of the log until this resolves. */
+  beforeSwap?(segment: PurgedSegment): Promise<void>;
   /** This is called once the segment's new files are in the log. */
   onProgress?(segment: PurgedSegment): void;
 }
@@ -58,7 +60,10 @@ async function purgeRange(stored: StoredLog, log: Log, purge: Purge, signal = lo
     purge.onProgress?.(segment);
   };
   const swap = async (segment: PurgedSegment): Promise<void> => {
-    if (segment.isRewritten) await swapPurged(stored, log, segment);
+    if (segment.isRewritten) {
+      await purge.beforeSwap?.(segment);
+      await swapPurged(stored, log, segment);
+    }
     note(segment);
   };
   while (fromOffset < limitOffset) {
