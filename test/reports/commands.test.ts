@@ -140,6 +140,19 @@ test('a mistake gets one line and a non-zero exit', async () => {
   }
 });
 
+test("a broker's maximum age and budget count in reports on its directory, and in plans", async () => {
+  const [file, age] = [`${broker.scratch}/limits.properties`, 'klamm.log.retention.max.ms=3600000'];
+  writeFileSync(file, `${age}\nklamm.log.dir.max.bytes=104857600\n`);
+  const [byFile, byOverride, plan] = await Promise.all([
+    outputOf(klamm('explain', broker.directory, '--config', file)),
+    outputOf(klamm('explain', broker.directory, '--override', age)),
+    outputOf(klamm('plan', '--message-size', '1KiB', '--rate', '500/s', '--config', file)),
+  ]);
+  for (const output of [byFile, byOverride]) expect(output).toMatch(/^plain .* at most 1h /m);
+  expect(byFile).toContain('of klamm.log.dir.max.bytes, which is 100 MiB');
+  expect(plan).toContain('under the budget of 100 MiB');
+});
+
 test('plan takes sizes and rates as people write them', async () => {
   const plan = (...words: string[]) =>
     jsonOf(klamm('plan', '--message-size', '1KiB', '--retention', '30d', '--json', ...words));

@@ -23,7 +23,7 @@ export function readBrokerConfigs(
 
 /** The file may be that of any Kafka, so only what a report uses is read and checked. */
 const BEARS_ON_REPORTS =
-  /^(log\.|remote\.log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$|klamm\.write\.caching$)/;
+  /^((klamm\.|remote\.)?log\.|metadata\.log\.dir$|transaction\.max\.timeout\.ms$|klamm\.(write\.caching|deletion\.hold)$)/;
 
 /** Reads --config and --override, and gives undefined if neither is given. */
 export function readReportConfigs(flags: { config?: string; override?: string[] }): Map<string, string> | undefined {
@@ -43,7 +43,7 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
     const isOldButReadable = definition && source === 'file' && parseValue(definition.type, value.trim()) !== undefined;
     const rejection = definition
       ? rejectionOf(definition, value.trim())
-      : `${key} is no broker config that reports use. Those begin with "log."; for a topic's config, use --set.`;
+      : `${key} is no broker config that reports use. Those begin with "log." or "klamm.log."; for a topic's config, use --set.`;
     if (rejection !== undefined && !isOldButReadable)
       throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${withoutProvided(rejection, provided)}`);
     configs.set(key, value.trim());
