@@ -17,6 +17,8 @@ export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy'
   readonly tombstonesDueAtMs: number | null;
   /** Tombstones from this offset on wait for another replica. */
   readonly heldOffset?: number;
+  /** This replica is a follower, so remote storage is left to this leader. It is null if there is none. */
+  readonly remoteLeftTo?: number | null;
 }
 
 export interface CompactReport {
@@ -48,7 +50,8 @@ export async function compactTopic(
   for (const { partition } of topic.partitions) {
     signal?.throwIfAborted();
     try {
-      const stored = broker.replicas.byName.get(name)?.partitions[partition]?.stored;
+      const hosted = broker.replicas.byName.get(name)?.partitions[partition];
+      const stored = hosted?.stored;
       if (!stored) throw new KlammError('KLAMM_UNKNOWN_TOPIC', `${name} has been deleted.`);
       const before = await countLog(source, stored);
       const { topic: _, heldBy = null, tombstonesDueAtMs = null, ...done } = await broker.storage.compact(stored);
@@ -56,7 +59,17 @@ export async function compactTopic(
       // Records that were written during the compaction are left out.
       const recordsAfter = Math.max(0, after.records - (after.endOffset - before.endOffset));
       const held = stored.heldOffset < Infinity && { heldOffset: stored.heldOffset };
-      partitions.push({ ...done, ...held, recordsBefore: before.records, recordsAfter, heldBy, tombstonesDueAtMs });
+      const { leader } = hosted.image;
+      const left = topic.config.tiering && !hosted.isAssignedLeader && { remoteLeftTo: leader < 0 ? null : leader };
+      partitions.push({
+        ...done,
+        ...held,
+        ...left,
+        recordsBefore: before.records,
+        recordsAfter,
+        heldBy,
+        tombstonesDueAtMs,
+      });
     } catch (error) {
       if (!codeOf(error)) throw error;
       failures.push({ partition, cause: messageOf(error) });

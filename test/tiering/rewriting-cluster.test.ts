@@ -1,6 +1,7 @@
 // Rewrites of remote segments on three brokers, through changes of leader and requests that arrive late.
 import { expect, test } from 'vitest';
 import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
+import { compactTopic } from '../../src/reports/compact.ts';
 import { order, SECRET, wantedOf } from '../erasure/support.ts';
 import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from '../max-age/virtual-brokers.ts';
 import { taggedBatch } from '../support/purging.ts';
@@ -189,6 +190,18 @@ test("a dead leader's rewrite that arrives after an erasure loses to the next le
     expect(await (await world.leader()).served()).toBe('1:b=1 3:a=2');
     await world.when('the late rewrite to go', () => !isInStore(world, SECRET), { limitMs: 30_000 });
   }));
+
+test('klamm compact on a follower names the leader, which alone compacts the store', () =>
+  withBrokers(
+    { count: 3, settings, topic: { ...compacted, 'min.cleanable.dirty.ratio': 1 } },
+    async (world, one, two) => {
+      await writeSegment(world, 'k=prior b=1');
+      await writeSegment(world, 'k=latest');
+      const compact = async ({ broker }: VirtualBroker) => (await compactTopic(broker, { topic: 't' })).partitions[0];
+      expect([(await compact(two)).remoteLeftTo, isInStore(world, 'prior')]).toEqual([one.broker.config.nodeId, true]);
+      expect([(await compact(one)).remoteLeftTo, isInStore(world, 'prior')]).toEqual([undefined, false]);
+    },
+  ));
 
 test("a follower keeps a key's latest record until its leader has taken the earlier ones out of the store", () =>
   withBrokers(

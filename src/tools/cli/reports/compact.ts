@@ -20,8 +20,19 @@ const HOLDS = { 'min-lag': 'min.compaction.lag.ms', 'unstable-offsets': 'an open
 
 function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }: CompactReport): string[] {
   if (partitions.length === 0) return [];
-  const leftOf = ({ heldBy, cleanedUpToOffset, tombstonesDueAtMs, heldOffset }: PartitionCompaction): string =>
+  const leftOf = ({
+    heldBy,
+    cleanedUpToOffset,
+    tombstonesDueAtMs,
+    heldOffset,
+    remoteLeftTo,
+  }: PartitionCompaction): string =>
     [
+      ...(remoteLeftTo === undefined
+        ? []
+        : [
+            `all in remote storage, which only ${remoteLeftTo === null ? 'a leader' : `broker ${remoteLeftTo}`} can compact`,
+          ]),
       ...(heldBy ? [`${HOLDS[heldBy]} holds offset ${cleanedUpToOffset} on`] : []),
       ...(tombstonesDueAtMs === null ? [] : [`tombstones stay until ${formatMoment(tombstonesDueAtMs, nowMs)}`]),
       ...(heldOffset === undefined ? [] : [`tombstones from offset ${heldOffset} wait for the other replicas`]),
