@@ -157,7 +157,7 @@ describe('a preview of a maximum age', () => {
         360-379       20  2.28 KiB   2m 30s  local  closed  2027-01-15T08:32:00Z (in 11m 30s)  within klamm.retention.max.ms; group "audit" has committed no offset in this partition
         380-399       20  2.28 KiB   1m 30s  local  active  2027-01-15T08:33:00Z (in 12m 30s)  within klamm.retention.max.ms; group "audit" has committed no offset in this partition
         The active segment is older than segment.ms, and waits for a write to roll it.
-        Waiting: t-0 keeps all its records, since group "audit" has committed no offset in this partition.
+        Waiting: t-0 keeps all its records up to their maximum age, since group "audit" has committed no offset in this partition.
         Group billing: At offset 110, 290 behind. If it reads no further, it starts to lose records now, by klamm.retention.max.ms.
 
       CONFIG                           VALUE          SOURCE
@@ -321,6 +321,16 @@ describe("a preview of the broker's configs", () => {
     expect(deletionsOf(report)).toEqual(await startsOf(broker));
   });
 
+  test('leaves out a topic that a default does not reach', async () => {
+    const broker = await Clinic.start(SLOW_CHECKS);
+    await broker.createTopic('own', { 'klamm.retention.max.ms': MINUTE });
+    await broker.createTopic('plain');
+    for (const topic of ['own', 'plain']) await broker.write(topic);
+    await broker.machine.clock.advance(20_000);
+    const report = await explainBrokerChange(broker.source, { set: ['klamm.log.retention.max.ms=10s'] });
+    expect(deletionsOf(report)).toEqual([['plain', 1]]);
+  });
+
   test('is what klamm release shows', async () => {
     const broker = await startFilled();
     const alter = (config: string) =>
@@ -348,5 +358,37 @@ describe("a preview of the broker's configs", () => {
     // The budget takes less if the maximum age has made room first.
     expect(await broker.startOffset('large')).toBeLessThanOrEqual(3);
     expect([await broker.startOffset('medium'), await broker.startOffset('small')]).toEqual([5, 10]);
+  });
+});
+
+test("only a compacted topic's tombstones are said to wait for a group", async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('t', { 'cleanup.policy': 'compact', 'klamm.retention.groups': 'audit' });
+  await broker.write('t');
+  await broker.pass();
+  expect((await broker.explain('t')).partitions[0].waiting?.why).toContain('t-0 keeps all its tombstones, since');
+});
+
+describe('the active segment rolls no later than is said', () => {
+  test('under a budget', async () => {
+    const broker = await Clinic.start({ 'klamm.log.dir.max.bytes': 64 * MIB });
+    await broker.createTopic('t');
+    await broker.pass();
+    await broker.write('t');
+    const { rolling, sizeBytes } = (await broker.explain('t')).partitions[0];
+    expect(rolling).toMatchObject({ roomBytes: MIB - sizeBytes, why: expect.stringContaining('at most') });
+    await broker.write('t', { valueBytes: rolling?.roomBytes });
+    expect((await broker.explain('t')).partitions[0].segments).toHaveLength(2);
+  });
+
+  test('under a maximum age, though its first timestamp lies ahead', async () => {
+    const broker = await Clinic.start();
+    await broker.createTopic('t', { 'klamm.retention.max.ms': 100 * MINUTE });
+    await broker.write('t', { atMs: broker.nowMs + 50 * MINUTE });
+    const waitMs = Number((await broker.explain('t')).partitions[0].rolling?.byWriteAtMs) - broker.nowMs;
+    expect(waitMs).toBeLessThan(MINUTE);
+    await broker.machine.clock.advance(waitMs);
+    await broker.write('t');
+    expect((await broker.explain('t')).partitions[0].segments).toHaveLength(2);
   });
 });

@@ -1,5 +1,6 @@
 // What a change of the broker's configs would delete, in every topic: a default, a budget, or the end of a hold.
 
+import { isDeepStrictEqual } from 'node:util';
 import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
 import { resolveLogConfig } from '../../config/log-config.ts';
 import { formatBytes } from '../../config/units.ts';
@@ -92,6 +93,8 @@ export async function explainBrokerChange(
   const plans = uses.map((use) => planFor(use, changed, { layers, nowMs }));
   const effects = withTrims(changed, plans).map(async (after, index) => {
     const { before, ...rest } = proposals[index] as Proposal;
+    // A topic with its own value is beyond the reach of a default.
+    if (!proposal.has(BUDGET) && isDeepStrictEqual(before.config, after.config)) return [];
     const counts = (_: unknown, place: number): boolean => !(request.onlyLed && before.partitions[place]?.isFollower);
     const only = (topic: TopicView): TopicView => ({ ...topic, partitions: topic.partitions.filter(counts) });
     const effect = await effectOf(
@@ -101,7 +104,7 @@ export async function explainBrokerChange(
     );
     return { topic: after.name, ...effect };
   });
-  const affected = (await Promise.all(effects)).filter(hasEffect);
+  const affected = (await Promise.all(effects)).flat().filter(hasEffect);
   return {
     origin: source.origin,
     nowMs,

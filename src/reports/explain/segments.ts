@@ -5,7 +5,7 @@ import { formatBytes, formatDuration } from '../../config/units.ts';
 import { bytesOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
-import { trimLimitOf } from '../../storage/policy/budget.ts';
+import { budgetSegmentBytes, trimLimitOf } from '../../storage/policy/budget.ts';
 import { describeHold, type GroupHold } from '../../storage/policy/group-hold.ts';
 import { graceMsOf, type MaxAgeVerdict } from '../../storage/policy/max-age.ts';
 import {
@@ -244,12 +244,15 @@ export function reportWaiting(view: PartitionView, nowMs: number): WaitingReport
   if (!hold) return null;
   const sizeBytes = heldBackBytes(log, config, nowMs);
   const name = dirNameOf(view);
+  // Compaction of superseded values waits for no group.
+  const what = config.compacts && !config.deletes ? 'tombstones' : 'records';
+  const until = config.maxAgeMs < Infinity ? ' up to their maximum age' : '';
   const kept =
     hold.reason === 'no-group'
       ? `Nothing in ${name} waits`
       : hold.offset > 0
-        ? `${name} keeps its records from offset ${hold.offset} on`
-        : `${name} keeps all its records`;
+        ? `${name} keeps its ${what} from offset ${hold.offset} on${until}`
+        : `${name} keeps all its ${what}${until}`;
   return {
     offset: finiteOrNull(hold.offset),
     reason: hold.reason,
@@ -263,7 +266,7 @@ export function reportWaiting(view: PartitionView, nowMs: number): WaitingReport
 export interface RollingReport {
   /** A write with this timestamp or a later one rolls the segment. Jitter can only make that sooner. */
   readonly byWriteAtMs: number | null;
-  /** A write that takes the segment past this many more bytes rolls it too. */
+  /** A write that takes the segment past this many more bytes rolls it too. A budget may roll it sooner. */
   readonly roomBytes: number;
   readonly why: string;
 }
@@ -275,7 +278,9 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
   if (active.sizeBytes === 0) return null;
   const { firstBatchTimestamp, endOffset } = active;
   const openedMs = earliestTimeOf(active);
-  const state = { ...active, openedMs, jitterMs: 0, offsetEntries: 0, timeEntries: 0 };
+  // A budget's segments grow with their log, up to this size.
+  const budgetBytes = budgetSegmentBytes((view.budgetBytes ?? Infinity) / (config.compacts ? 2 : 1), 1, Infinity);
+  const state = { ...active, openedMs, budgetBytes, jitterMs: 0, offsetEntries: 0, timeEntries: 0 };
   const reason = planRoll(
     state,
     { sizeBytes: HEADER_BYTES, maxTimestamp: nowMs, lastOffset: endOffset },
@@ -284,13 +289,21 @@ export function reportRolling(view: PartitionView, lagRollAtMs: number | null, n
   );
   // Without timestamps the age counts from the broker's start, which is not known here.
   const [ageConfig, spanMs] = spanOf(config);
-  const byWriteAtMs = firstBatchTimestamp >= 0 ? firstBatchTimestamp + spanMs + 1 : Infinity;
-  const roomBytes = Math.max(0, config.segmentBytes - active.sizeBytes);
+  // A maximum age also goes by arrival, so a timestamp in the future does not delay its roll.
+  const fromMs =
+    ageConfig === 'klamm.retention.max.ms' ? Math.min(firstBatchTimestamp, active.modifiedMs) : firstBatchTimestamp;
+  const byWriteAtMs = firstBatchTimestamp >= 0 ? Math.ceil(fromMs) + spanMs + 1 : Infinity;
+  const roomBytes = Math.max(0, Math.min(config.segmentBytes, budgetBytes) - active.sizeBytes);
 
-  const bySize = `after ${formatBytes(roomBytes)} more`;
+  const bySize =
+    budgetBytes < config.segmentBytes
+      ? `after at most ${formatBytes(roomBytes)} more for klamm.log.dir.max.bytes`
+      : `after ${formatBytes(roomBytes)} more`;
   let why = `The active segment rolls ${bySize}.`;
   if (lagRollAtMs !== null) {
     why = `The active segment rolls ${bySize}, or at ${formatMoment(lagRollAtMs, nowMs)} by max.compaction.lag.ms.`;
+  } else if (reason === 'budget') {
+    why = 'The active segment is as large as klamm.log.dir.max.bytes allows, and waits for a write to roll it.';
   } else if (reason === 'size' || ((reason === 'age' || reason === 'max-age') && byWriteAtMs < Infinity)) {
     why = `The active segment is ${reason === 'size' ? 'full' : `older than ${ageConfig}${ageConfig === 'klamm.retention.max.ms' ? ' lets a segment span' : ''}`}, and waits for a write to roll it.`;
   } else if (byWriteAtMs < Infinity) {
