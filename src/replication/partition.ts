@@ -13,7 +13,7 @@ import { type Append, appendAsLeader } from '../storage/log/append.ts';
 import { appendAsFollower } from '../storage/log/append-as-follower.ts';
 import { lookForDamage } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
-import type { MaxAgeEnforcer } from '../storage/manager/max-age.ts';
+import type { LeaderTime, MaxAgeEnforcer } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog } from '../storage/manager/truncate.ts';
 import { failWrites, type PendingWrite, Waiters } from './delayed-operations.ts';
@@ -30,7 +30,7 @@ export interface FetcherManager {
   addFetcher(partition: Partition, stored: StoredLog, log: Log): void;
   removeFetcher(partition: Partition): void;
   /** The time by that broker's clock, as far as its responses vouch for it. */
-  wallMsOf(leaderId: number): number | undefined;
+  timeOf(leaderId: number): LeaderTime | undefined;
 }
 
 /** What all the partitions on one broker share. */
@@ -186,7 +186,7 @@ export class Partition {
       isWatched
         ? {
             leads: this.isLeader,
-            leaderWallMs: () => context.replication?.wallMsOf(this.#image.leader),
+            leaderTime: () => context.replication?.timeOf(this.#image.leader),
             remoteFront: (log) => context.tiers?.frontOf(log),
             onStartMoved: (log) => context.tiers?.noteStartMoved(log),
           }

@@ -4,6 +4,7 @@ import { withTimeout } from '../platform/time/clock.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { ReplicaFetch } from '../protocol/replica-fetch.ts';
+import type { LeaderTime } from '../storage/manager/max-age.ts';
 import {
   describeError,
   type FetchPosition,
@@ -48,9 +49,11 @@ export class ReplicaFetcher {
   }
 
   /** This is undefined for a leader of an earlier release. */
-  get leaderWallMs(): number | undefined {
+  get leaderTime(): LeaderTime | undefined {
     const told = this.#told;
-    return told && told.wallMs + Math.floor(Math.min(this.#context.clock.monotonicMs() - told.atMs, MAX_UNVOUCHED_MS));
+    if (!told) return undefined;
+    const silentMs = Math.floor(this.#context.clock.monotonicMs() - told.atMs);
+    return { vouchedMs: told.wallMs + Math.min(silentMs, MAX_UNVOUCHED_MS), estimatedMs: told.wallMs + silentMs };
   }
 
   add(state: FollowerFetchState): void {

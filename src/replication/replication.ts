@@ -6,6 +6,7 @@ import type { Clock } from '../platform/time/clock.ts';
 import { Scheduler } from '../platform/time/scheduler.ts';
 import { forgetChecks } from '../storage/log/checks.ts';
 import type { Log } from '../storage/log/log.ts';
+import type { LeaderTime } from '../storage/manager/max-age.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { ClusterLink } from './cluster-link.ts';
@@ -133,8 +134,8 @@ export class Replication implements IsrContext, FollowerContext, FetcherManager 
     if (state) this.#fetchers.get(state.leaderId)?.remove(state);
   }
 
-  wallMsOf(leaderId: number): number | undefined {
-    return this.#fetchers.get(leaderId)?.leaderWallMs;
+  timeOf(leaderId: number): LeaderTime | undefined {
+    return this.#fetchers.get(leaderId)?.leaderTime;
   }
 
   /** The most records by which a partition that this broker follows is behind its leader's high watermark. */

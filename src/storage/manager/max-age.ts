@@ -38,12 +38,20 @@ const SMALL_JOB_BYTES = 16 << 20;
 const MAX_SMALL_JOBS = 4;
 const MAX_LARGE_JOBS = 2;
 
+/** A leader's wall clock, as a follower knows it. */
+export interface LeaderTime {
+  /** This stands still soon after the leader's last response. Records expire by it. */
+  readonly vouchedMs: number;
+  /** This runs on. It bounds arrivals, since records may have come from another leader since that response. */
+  readonly estimatedMs: number;
+}
+
 /** What this broker is to a log. */
 export interface AgeRole {
   /** Only a leader moves the log's start. */
   readonly leads: boolean;
   /** The time that a follower's leader has vouched for. A follower removes nothing by its own clock alone. */
-  leaderWallMs?(): number | undefined;
+  leaderTime?(): LeaderTime | undefined;
   remoteFront?(log: Log): RemoteFront | undefined;
   onStartMoved?(log: Log): void;
 }
@@ -316,7 +324,7 @@ class AgeWatch implements LogObserver {
   }
 
   get #leaderMs(): number | undefined {
-    return this.#role.leads ? this.#log.context.clock.wallMs() : this.#role.leaderWallMs?.();
+    return this.#role.leads ? this.#log.context.clock.wallMs() : this.#role.leaderTime?.()?.vouchedMs;
   }
 
   get #readDelayMs(): number {
@@ -403,7 +411,7 @@ class AgeWatch implements LogObserver {
       leftBytes -= segment.sizeBytes;
       const hasMarked = await this.#turns.runJob(segment.sizeBytes, signal, async () => {
         log.expectUsable();
-        const leaderMs = this.#leaderMs;
+        const leaderMs = this.#role.leads ? this.#leaderMs : this.#role.leaderTime?.()?.estimatedMs;
         return leaderMs !== undefined && ages.read(segment, leaderMs, signal);
       });
       if (hasMarked) this.#searchAnew();
