@@ -101,9 +101,9 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp, featur
     'budget',
   ],
   'a deleted key returns from the store once its tombstone has gone': [
-    'storage/remote/remote-cleaner.ts',
-    /if \(segment\.recordCount === 0 \|\| /,
-    'if (true || ',
+    'storage/manager/stored-log.ts',
+    /Math\.min\(this\.#cleanedByReplicasOffset, remoteOffset\)/,
+    'this.#cleanedByReplicasOffset',
     /is served as at|lacks its change/,
     'tiered compaction',
   ],

@@ -34,12 +34,14 @@ export function leaderOf(cluster: Cluster, model: PartitionModel): Broker | unde
   return leads && !ofProcess(cluster, broker) ? broker : undefined;
 }
 
+const isCutFromStore = (cluster: Cluster, { outages, process }: Broker) =>
+  outages.bucket > 0 || cluster.faultRates.bucket > 0 || process.objects !== cluster.objects;
+
 export function hindranceOfStore(cluster: Cluster, model: PartitionModel): string | undefined {
   const leader = leaderOf(cluster, model);
   if (!leader) return 'there is no leader';
-  const isOut =
-    leader.outages.bucket > 0 || cluster.faultRates.bucket > 0 || leader.process.objects !== cluster.objects;
-  if (isOut || cluster.lateWritesUntilMs > cluster.world.clock.wallMs()) return 'the store is out';
+  if (isCutFromStore(cluster, leader) || cluster.lateWritesUntilMs > cluster.world.clock.wallMs())
+    return 'the store is out';
   if (cluster.extraDelaysMs.has(leader.host)) return 'the network is slow';
   return hindranceOfDisk(cluster, leader);
 }
@@ -51,7 +53,8 @@ export function hindranceOfReplica(cluster: Cluster, broker: Broker, model: Part
   if (broker.excuses.has('damage') && partitionAt(broker, model)?.needsRepair) return 'it is damaged';
   const leader = leaderOf(cluster, model);
   if (!leader || !cluster.isUpToDate(broker.id, model)) return 'it knows of no leader';
-  // A key's earlier values must leave the store first.
+  // A key's earlier values must leave the store first, and each replica looks there for itself.
+  if (model.isTiered && model.compacts && isCutFromStore(cluster, broker)) return 'it is cut from the store';
   const inStore = model.isTiered && model.compacts ? hindranceOfStore(cluster, model) : undefined;
   if (inStore || leader === broker) return inStore;
   const { network, extraDelaysMs } = cluster;
