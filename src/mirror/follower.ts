@@ -18,6 +18,7 @@ import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import type { Log } from '../storage/log/log.ts';
 import { readLog } from '../storage/log/read.ts';
 import { restartLog } from '../storage/manager/truncate.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { MirrorParts, PartitionStatus } from './parts.ts';
 
 const FIRST_BACKOFF_MS = 50;
@@ -31,13 +32,26 @@ const QUIET_FAILURES = 6;
 
 type Fetched = ResponseBodyOf<typeof Fetch>['responses'][number]['partitions'][number];
 
-/** Gives a log's last batch, with the bytes of its header alone. May throw NotReady. */
-function lastBatchOf(log: Log): Batch | undefined {
+/**
+ * Gives a log's last batch, with the bytes of its header alone. May throw NotReady. An idle tiered log has it only in
+ * the store, and this then throws until it has been downloaded, so that a slow store holds up no other partition.
+ */
+function lastBatchOf(log: Log, tiers: RemoteLogManager | undefined): Batch | undefined {
   const { logEndOffset: endOffset } = log;
-  if (endOffset <= log.localLogStartOffset) return undefined;
-  const read = readLog(log, { offset: endOffset - 1, endOffset, maxBytes: 0, mayExceed: true });
-  const bytes = read && Buffer.from(bytesOfSlice({ ...read, sizeBytes: HEADER_BYTES }));
-  return bytes && { bytes, header: readHeader(bytes, 0) };
+  const range = { offset: endOffset - 1, endOffset, maxBytes: 0, mayExceed: true };
+  const batchOf = (head: Uint8Array): Batch => {
+    const bytes = Buffer.from(head.subarray(0, HEADER_BYTES));
+    return { bytes, header: readHeader(bytes, 0) };
+  };
+  if (endOffset > log.localLogStartOffset) {
+    const read = readLog(log, range);
+    return read && batchOf(bytesOfSlice({ ...read, sizeBytes: HEADER_BYTES }));
+  }
+  const remote = endOffset > log.logStartOffset ? tiers?.of(log) : undefined;
+  const read = remote && tiers?.reader.read(remote, range);
+  if (read === undefined || read === 'local') return undefined;
+  if (typeof read === 'string') throw new Error('It waits for its last batch from the remote store, to compare it.');
+  return batchOf(read.records);
 }
 
 /** Compaction or an erasure may have rewritten either batch, which leaves its offsets and its producer as they were. */
@@ -72,6 +86,7 @@ export class MirrorFollower {
   readonly #parts: MirrorParts;
   readonly #onBreak: () => void;
   #uncompared: Batch | undefined;
+  #sourceStartOffset = Infinity;
   /** The source's log starts here, if that is beyond this one's end. */
   #skipOffset = 0;
   #allowsGaps = false;
@@ -114,6 +129,7 @@ export class MirrorFollower {
       partition: this.partition.index,
       endOffset: log?.highWatermark ?? -1,
       sourceEndOffset: this.sourceEndOffset,
+      trimmedOffsets: Math.max(0, (log?.logStartOffset ?? 0) - this.#sourceStartOffset),
       isFollowing: this.leader !== undefined && !this.#uncompared && this.#fault === undefined,
       isHalted: this.isHalted,
       fault: this.#halt ?? this.#fault ?? null,
@@ -127,14 +143,14 @@ export class MirrorFollower {
     try {
       const errorCode = topic?.errorCode ?? ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
       if (errorCode === ErrorCode.UNKNOWN_TOPIC_OR_PARTITION)
-        return this.backOff('The source no longer has the topic.');
+        return this.backOff('The source no longer has the topic. Delete it here, or keep it with --stop --force.');
       if (!topic || errorCode !== ErrorCode.NONE) throw new Rejection('find it at the source', { errorCode });
       const sourceId = this.#markOf(MIRROR_SOURCE_ID);
       if (sourceId !== ZERO_UUID && topic.topicId !== ZERO_UUID && topic.topicId !== sourceId)
         return await this.#stopFollowing('The source has deleted the topic and made another of the same name.');
       const { leaderId: id = -1, leaderEpoch: epoch = -1 } = topic.partitions[this.partition.index] ?? {};
       if (id < 0) return this.backOff('The partition has no leader at the source.');
-      this.#uncompared = await whenReady(() => lastBatchOf(this.partition.logFor(-1)));
+      this.#uncompared = await whenReady(() => lastBatchOf(this.partition.logFor(-1), this.#parts.tiers()));
       this.leader = { id, epoch };
     } catch (error) {
       this.backOff(messageOf(error));
@@ -164,7 +180,7 @@ export class MirrorFollower {
       }
       if (errorCode !== ErrorCode.NONE) throw new Rejection('read it at the source', { errorCode });
       const nowMs = this.#parts.machine.clock.monotonicMs();
-      [this.sourceEndOffset, this.heardAtMs] = [highWatermark, nowMs];
+      [this.#sourceStartOffset, this.sourceEndOffset, this.heardAtMs] = [logStartOffset, highWatermark, nowMs];
       if (highWatermark < log.logEndOffset) {
         this.#shortSinceMs ??= nowMs;
         this.#fault = `The source ends at offset ${highWatermark}, before this copy does.`;

@@ -1,7 +1,7 @@
 import { accepted, type Cluster, type TopicMetadata } from '../client/cluster.ts';
 import { listOffsets, nameOf, Position } from '../client/leaders.ts';
 import { haltMarkOf } from '../config/mirror-marks.ts';
-import { mirrorRecord, openingRecords, producerIdRecords, topicsOfMirror } from '../metadata/mirrors.ts';
+import { mirrorOf, mirrorRecord, openingRecords, producerIdRecords, topicsOfMirror } from '../metadata/mirrors.ts';
 import { ResourceType } from '../metadata/records.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { maxOf } from '../platform/lists.ts';
@@ -95,14 +95,20 @@ export class Mirror {
   /** The ACLs come first, so that no copy is ever without its denials. */
   async #followMetadata(): Promise<{ cluster: Cluster; all: TopicMetadata[] }> {
     const all = await this.#source.describe();
-    const [cluster, topics] = [await this.#source.open(), this.#source.included(all)];
+    const [cluster, included] = [await this.#source.open(), new Set(this.#source.included(all))];
+    // A copy that no longer matches still gets records, so it needs its new partitions and configs too.
+    const { image } = this.#parts.controller;
+    const unmatched = all.filter((topic) => !included.has(topic) && mirrorOf(image, topic.name) === this.name);
+    const topics = [...included, ...unmatched];
     const notes = await followAcls(
       this.name,
       cluster,
       topics.map(({ name }) => name),
       this.#parts,
     );
-    const outcome = await followTopics(this.name, cluster, topics, this.#parts);
+    const outcome = await followTopics(this.name, cluster, topics, included, this.#parts);
+    for (const { name } of unmatched)
+      notes.push(`${name} no longer matches --include, and follows until it is deleted here.`);
     const unused = this.#source.unusedProperties;
     if (unused.length > 0) notes.push(`It has no use for ${unused.join(', ')} of --source-config.`);
     this.#topics = { ...outcome, notes: [...notes, ...outcome.notes] };
@@ -127,7 +133,13 @@ export class Mirror {
     return topics.flatMap(({ name: topic, partitions }) =>
       partitions.map((_, partition): PartitionStatus => {
         const halt = image.configs(ResourceType.topic, topic).get(haltMarkOf(partition));
-        const unknown = { endOffset: -1, sourceEndOffset: -1, openTransactions: 0, maxProducerId: -1 };
+        const unknown = {
+          endOffset: -1,
+          sourceEndOffset: -1,
+          trimmedOffsets: 0,
+          openTransactions: 0,
+          maxProducerId: -1,
+        };
         const fault = halt ?? 'It has no leader here that responds.';
         const silent = { topic, partition, ...unknown, isFollowing: false, isHalted: halt !== undefined, fault };
         return byName.get(nameOf(silent)) ?? silent;
@@ -148,7 +160,8 @@ export class Mirror {
 
   #statusOf(partitions: PartitionStatus[]): MirrorStatus {
     const { source, include } = this.#source.stored;
-    return { name: this.name, source, include, partitions, groups: this.#groups.groups, notes: this.#notes };
+    const notes = [...this.#notes, ...partitions.flatMap(whatIsTrimmed)].slice(0, MAX_NOTES);
+    return { name: this.name, source, include, partitions, groups: this.#groups.groups, notes };
   }
 
   async describe(): Promise<MirrorStatus> {
@@ -216,6 +229,12 @@ export class Mirror {
 
 export function isController({ controller, replicas }: MirrorParts): boolean {
   return !controller.cluster || controller.cluster.controllerId === replicas.nodeId;
+}
+
+function whatIsTrimmed(status: PartitionStatus): string | [] {
+  if (status.trimmedOffsets === 0) return [];
+  const cause = 'The disk budget, a maximum age or DeleteRecords has removed them here.';
+  return `${nameOf(status)} lacks the first ${status.trimmedOffsets} of the offsets that the source has. ${cause}`;
 }
 
 function whyBehind(status: PartitionStatus): string | [] {

@@ -1,5 +1,5 @@
 import { mirrorRecord, mirrorsIn, type StoredMirror } from '../metadata/mirrors.ts';
-import { KlammError, messageOf } from '../platform/errors.ts';
+import { KlammError } from '../platform/errors.ts';
 import { inNameOrder } from '../platform/lists.ts';
 import type { RequestOf } from '../protocol/api.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
@@ -134,7 +134,7 @@ export class Mirrors {
       const names = taken.slice(0, MAX_NAMED_TOPICS).join(', ') + (taken.length > MAX_NAMED_TOPICS ? ' and more' : '');
       throw invalid(`Both clusters have ${names}. Delete that here, or leave it out with --include.`);
     } catch (error) {
-      throw error instanceof KlammError && !(error instanceof ApiError) ? invalid(messageOf(error)) : error;
+      throw error instanceof KlammError && !(error instanceof ApiError) ? invalid(error.message) : error;
     } finally {
       source.close();
     }

@@ -37,13 +37,13 @@ export async function commitMirrored({ name, groupId, isShare, offsets }: Commit
   const responses = await groups.run(groupId, (shard) => {
     const group = shard.groups.get(groupId);
     if (group && !group.membership.isEmpty) throw new ApiError(ErrorCode.NON_EMPTY_GROUP, 'It has members here.');
-    // A group that has moved here already must not be sent back to where it left the source.
-    const mayRewind = !group?.membership.protocolType;
-    const due = offsets.filter(({ topic, partition, offset, metadata, isNew }) => {
+    const due = offsets.filter(({ topic, partition, offset, metadata }) => {
       const own = group?.offsets.get(topic, partition)?.committed;
       if (mirrorOf(controller.image, topic) !== name) return false;
       if (!own || own.offset < offset) return true;
-      return isNew && mayRewind && (own.offset !== offset || own.metadata !== metadata);
+      // What a client has committed here must not be sent back to where it left the source, even if it joins no group.
+      const mayRewind = own.isMirrored && !group?.membership.protocolType;
+      return mayRewind && (own.offset !== offset || own.metadata !== metadata);
     });
     const topics = byTopic(due, ({ partition, offset, metadata }) => ({
       partitionIndex: partition,
@@ -53,7 +53,7 @@ export async function commitMirrored({ name, groupId, isShare, offsets }: Commit
       committedMetadata: metadata,
     }));
     const committer = { memberId: '', groupInstanceId: null, generationId: -1, version: 9, isToldWhy: true };
-    return commitOffsets(shard, { ...committer, groupId, topics, retentionTimeMs: -1 });
+    return commitOffsets(shard, { ...committer, groupId, topics, retentionTimeMs: -1, isMirrored: true });
   });
   const failed = flatten(responses).find(({ errorCode }) => errorCode !== ErrorCode.NONE);
   if (failed) throw new ApiError(failed.errorCode, new Rejection(`commit in ${nameOf(failed)}`, failed).message);
@@ -62,8 +62,6 @@ export async function commitMirrored({ name, groupId, isShare, offsets }: Commit
 export class OffsetFollower {
   readonly #name: string;
   readonly #parts: MirrorParts;
-  /** What each group had at the source in the last round, by partition. */
-  #sent = new Map<string, Map<string, number>>();
 
   constructor(name: string, parts: MirrorParts) {
     this.#name = name;
@@ -75,18 +73,15 @@ export class OffsetFollower {
     const copies = partitions.filter(({ isHalted, isFollowing }) => !isHalted && isFollowing);
     const ends = new Map(copies.map((each) => [nameOf(each), each.endOffset]));
     const outcome: OffsetOutcome = { groups: [], failures: [], notes: [] };
-    const [before, sent] = [this.#sent, new Map<string, Map<string, number>>()];
     const take = async (groupId: string, isShare: boolean): Promise<void> => {
       const offsets = (await (isShare ? shareStartsAt : committedOffsets)(cluster, groupId)).flatMap((each) => {
         const endOffset = ends.get(nameOf(each));
         if (endOffset === undefined) return [];
-        const [offset, metadata] = [Math.min(each.offset, endOffset), each.metadata ?? ''];
-        return { ...each, offset, metadata, isNew: before.get(groupId)?.get(nameOf(each)) !== offset };
+        return { ...each, offset: Math.min(each.offset, endOffset), metadata: each.metadata ?? '' };
       });
       if (offsets.length === 0) return;
       if (isShare) outcome.notes.push(...(await followShareConfigs(cluster, groupId, this.#parts)));
       await this.#commit({ name: this.#name, groupId, isShare, offsets });
-      sent.set(groupId, new Map(offsets.map((each) => [nameOf(each), each.offset])));
       outcome.groups.push(groupId);
     };
     const turns = new Semaphore(GROUPS_AT_ONCE);
@@ -100,7 +95,6 @@ export class OffsetFollower {
         }),
     );
     await Promise.all(takes);
-    this.#sent = sent;
     outcome.groups.sort();
     return outcome;
   }

@@ -8,6 +8,7 @@ import type { ResponseBodyOf } from '../protocol/api.ts';
 import type { DescribeMirrors } from '../protocol/mirror-messages.ts';
 import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import type { ReplicaManager } from '../replication/replica-manager.ts';
+import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 
 /** What the mirrors of one broker work with. */
 export interface MirrorParts {
@@ -18,6 +19,7 @@ export interface MirrorParts {
   readonly groups: GroupCoordinator;
   readonly budget: BudgetEnforcer;
   readonly hasAuthorizer: boolean;
+  tiers(): RemoteLogManager | undefined;
   layers(): ConfigLayers;
   creationRules(): CreationRules;
   advanceShareGroup(groupId: string, starts: readonly NewStart[]): Promise<void>;

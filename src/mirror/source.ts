@@ -33,8 +33,9 @@ export class Source {
     if (this.#isClosed) return Promise.reject(new KlammError('KLAMM_CLOSED', 'The mirror has ended.'));
     this.#opening ??= this.#connect().catch((error: unknown) => {
       this.#opening = undefined;
-      const message = messageOf(error).replace('--bootstrap-server', '--source');
-      throw new KlammError('KLAMM_UNREACHABLE', message, { cause: error });
+      const { code, message } =
+        error instanceof KlammError ? error : new KlammError('KLAMM_UNREACHABLE', messageOf(error));
+      throw new KlammError(code, message.replace('--bootstrap-server', '--source'), { cause: error });
     });
     return this.#opening;
   }

@@ -117,10 +117,12 @@ export function conflictOf(image: MetadataImage, name: string, topic: string): s
   return owner === undefined ? 'A topic of that name exists here.' : `The mirror ${owner} has a topic of that name.`;
 }
 
+/** Of `topics`, only those that are `included` get a copy if they have none. */
 export async function followTopics(
   name: string,
   cluster: Cluster,
   topics: readonly TopicMetadata[],
+  included: ReadonlySet<TopicMetadata>,
   parts: MirrorParts,
 ): Promise<TopicOutcome> {
   const { controller } = parts;
@@ -130,6 +132,7 @@ export async function followTopics(
     const described = await configsAt(cluster, some);
     for (const topic of some) {
       const decide = (image: MetadataImage, note = (_: string): void => {}): MetadataRecord[] => {
+        if (!included.has(topic) && mirrorOf(image, topic.name) !== name) return [];
         const conflict = conflictOf(image, name, topic.name);
         if (conflict) throw new Error(conflict);
         const sourceId = image.configs(ResourceType.topic, topic.name).get(MIRROR_SOURCE_ID) ?? ZERO_UUID;

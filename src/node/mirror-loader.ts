@@ -29,6 +29,7 @@ export class MirrorLoader {
       this.loaded = new Mirrors({
         ...broker,
         ...parts,
+        tiers: () => broker.tiers,
         advanceShareGroup: async (groupId, starts) => (await loadShares(broker)).groups.advanceOffsets(groupId, starts),
       });
       return this.loaded;

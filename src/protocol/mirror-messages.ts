@@ -16,6 +16,8 @@ const PARTITIONS = {
     /** The copy's high watermark, and the source's. Each is -1 if it is not known. */
     endOffset: { type: 'int64', default: -1 },
     sourceEndOffset: { type: 'int64', default: -1 },
+    /** The copy lacks this many offsets at its start, which the source still has. */
+    trimmedOffsets: { type: 'int64' },
     /** The copy's last batch has been compared with the source's, and nothing has gone wrong since. */
     isFollowing: { type: 'bool' },
     isHalted: { type: 'bool' },
@@ -116,8 +118,6 @@ export const CommitMirroredOffsets = {
           partition: { type: 'int32' },
           offset: { type: 'int64' },
           metadata: { type: 'string' },
-          /** The source may have changed this offset since the last request. */
-          isNew: { type: 'bool' },
         },
       },
     },

@@ -1,5 +1,7 @@
 // `klamm mirror` between two single nodes, through the command.
-import { cpSync, readFileSync, rmSync } from 'node:fs';
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
@@ -150,6 +152,81 @@ test('a group that has moved already is not sent back to its offset at the sourc
   await copy.restart();
   await mirrorJson(copy, '--stop', '--name', 'old');
   expect(await committedOffset(copy, 'g', 't')).toBe(3);
+});
+
+test("a consumer that joins no group keeps its offset through a restart, and the others follow the source's back", async () => {
+  const [source, copy] = await pair();
+  await source.createTopic('t');
+  await source.append('t', now('a=1 b=2 c=3'));
+  for (const group of ['moved', 'reset']) await commit(source, group, 't', 2);
+  await follow(source, copy);
+  await expect.poll(async () => (await described(copy)).groups, PATIENT).toEqual(['moved', 'reset']);
+  await expect.poll(() => committedOffset(copy, 'reset', 't'), PATIENT).toBe(2);
+  await commit(copy, 'moved', 't', 3);
+  await copy.stop();
+  await commit(source, 'reset', 't', 1);
+  await copy.start();
+  await mirrorJson(copy, '--stop', '--name', 'old');
+  expect([await committedOffset(copy, 'moved', 't'), await committedOffset(copy, 'reset', 't')]).toEqual([3, 1]);
+});
+
+test('a copy that --include no longer matches gets its new partitions, and one that is trimmed here is named', async () => {
+  const [source, copy] = await pair();
+  for (const name of ['dropped', 'left', 'trimmed']) await source.createTopic(name);
+  await source.append('trimmed', now('a=1 b=2 c=3'));
+  await follow(source, copy);
+  await untilCopied(source, copy, 'trimmed');
+  await copy.deleteRecords('trimmed', 2);
+  await mirrorJson(copy, '--alter', '--name', 'old', '--include', 'trimmed');
+  await copy.deleteTopic('dropped');
+  await source.send(CreatePartitions, 3, { topics: [{ name: 'left', count: 2, assignments: null }], timeoutMs: 1000 });
+  await source.append('left', now('a=1'), 1);
+  expect(await mirrorJson(copy, '--stop', '--name', 'old')).toMatchObject({
+    topics: ['left', 'trimmed'],
+    notes: [
+      expect.stringContaining('left no longer matches --include'),
+      expect.stringContaining('trimmed-0 lacks the first 2 of the offsets that the source has'),
+    ],
+  });
+  expect(await contentsOf(copy, 'left', 1)).toEqual(await contentsOf(source, 'left', 1));
+});
+
+test('a tiered copy whose last batch is only in the store compares it too', async () => {
+  const store = mkdtempSync(`${tmpdir()}/klamm-mirror-store-`);
+  onTestFinished(() => rmSync(store, { recursive: true, force: true }));
+  const [source, copy] = await pair(
+    {},
+    {
+      'remote.log.storage.system.enable': true,
+      'klamm.remote.url': pathToFileURL(store).href,
+      'remote.log.manager.task.interval.ms': 50,
+      'log.retention.check.interval.ms': 50,
+      'log.initial.task.delay.ms': 0,
+    },
+  );
+  const names = ['regrown', 'whole'];
+  for (const name of names) await source.createTopic(name);
+  await source.append('whole', now('a=1'));
+  await source.stop();
+  cpSync(source.directory, `${source.scratch}/earlier`, { recursive: true });
+  await source.start();
+  await source.append('regrown', now('a=1'));
+  await follow(source, copy);
+  for (const name of names) await copy.configure(name, { 'remote.storage.enable': true, 'local.retention.ms': 1 });
+  const segmentsOf = (name: string) => readdirSync(`${copy.directory}/${name}-0`).filter((file) => /\.log$/.test(file));
+  await expect.poll(() => names.flatMap(segmentsOf), PATIENT).toEqual(names.map(() => '00000000000000000001.log'));
+
+  await Promise.all([copy.stop(), source.stop()]);
+  rmSync(source.directory, { recursive: true });
+  cpSync(`${source.scratch}/earlier`, source.directory, { recursive: true });
+  await source.start();
+  for (const shorthand of ['a=2', 'b=2']) for (const name of names) await source.append(name, now(shorthand));
+  await copy.start();
+  await untilCopied(source, copy, 'whole');
+  await expect
+    .poll(async () => (await described(copy)).partitions[0].fault, PATIENT)
+    .toMatch(/other records at offset 0/);
+  expect(await readShorthand(copy, 'regrown')).toBe('0:a=1');
 });
 
 test('a share group goes on with its backlog and its configs, and is not sent back once it has moved', async () => {
@@ -340,7 +417,7 @@ test('a mirror that cannot work is refused with its cause, and nothing is stored
   expect(await refusal({ include: '(' })).toContain('--include is no pattern');
   expect(await refusal({ name: 'a/b' })).toContain("A mirror's name has");
   expect(await refusal({ source: copy.address })).toContain("this cluster's own id");
-  expect(await refusal({ source: 'nonsense' })).toContain("is not a broker's address");
+  expect(await refusal({ source: 'nonsense' })).toMatch(/^"nonsense" is not a broker's address/);
   expect(await refusal({ properties: [{ name: 'security.protocol', value: 'TLS' }] })).toContain('must be one of');
   expect(await refusal({ alters: true })).toContain('There is no such mirror');
   expect(await described(copy)).toBeUndefined();

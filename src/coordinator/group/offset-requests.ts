@@ -25,6 +25,8 @@ export interface Commit extends Committer {
   topics: readonly { name: string; topicId?: Uuid | undefined; partitions: readonly PartitionCommit[] }[];
   retentionTimeMs: number;
   transaction?: Transaction;
+  /** The offsets are those of a mirror's source, and no client here has committed them. */
+  isMirrored?: boolean;
 }
 
 /** The response's topics, with the same error for each partition. */
@@ -94,6 +96,7 @@ function store(shard: GroupShard, commit: Commit, wanted: readonly Wanted[]): vo
         commitTimestamp: nowMs,
         expireTimestamp: retentionTimeMs === -1 ? -1 : nowMs + retentionTimeMs,
         topicId: topic.id,
+        isMirrored: commit.isMirrored === true,
       },
     });
   }

@@ -11,8 +11,14 @@ import type { CoordinatorRecord } from '../runtime/shard-log.ts';
 /** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is rejected. */
 const MAX_BATCH_BYTES = 64 * 1024 * 1024;
 
+/** A mirror marks the offsets that it commits, with a tag that is far from Kafka's, which Kafka skips. */
+const OffsetValue = {
+  ...layouts.OffsetCommitValue,
+  fields: { ...layouts.OffsetCommitValue.fields, isMirrored: { type: 'bool', from: 4, tag: 10_000, default: false } },
+} as const satisfies RecordLayout;
+
 const KINDS = {
-  offset: [layouts.OffsetCommitKey, layouts.OffsetCommitValue],
+  offset: [layouts.OffsetCommitKey, OffsetValue],
   classic: [layouts.GroupMetadataKey, layouts.GroupMetadataValue],
   epoch: [layouts.ConsumerGroupMetadataKey, layouts.ConsumerGroupMetadataValue],
   /** Only Kafka 4.0 wrote these, but a deleted group must leave none behind. */

@@ -202,8 +202,17 @@ export class GroupShard implements Shard, OwningShard {
     }
     const { offsets } = this.#ensure(key.group);
     // A spread here would take a quarter of a replay's time.
-    const { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId } = value;
-    const stored = { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId, recordOffset };
+    const { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId, isMirrored } = value;
+    const stored = {
+      offset,
+      leaderEpoch,
+      metadata,
+      commitTimestamp,
+      expireTimestamp,
+      topicId,
+      isMirrored,
+      recordOffset,
+    };
     const slot = offsets.put(key.topic, key.partition, stored, producerId);
     if (producerId === undefined) return;
     this.#openTransactions.set(producerId, (this.#openTransactions.get(producerId) ?? new Map()).set(slot, offsets));

@@ -139,7 +139,9 @@ async function stop(cluster: Cluster, name: string, { force, wait, json }: Mirro
     const more = behind.length - MAX_SHOWN_CAUSES;
     const causes = [...behind.slice(0, MAX_SHOWN_CAUSES), ...(more > 0 ? [`And ${more} more.`] : [])];
     if (!isStopped) {
-      const advice = "Stop the source's producers and run this again, or give up what is missing with --force.";
+      const isOnlyLate = report.partitions.every(({ fault }) => fault === null);
+      const remedy = isOnlyLate ? "Stop the source's producers" : 'Put that right';
+      const advice = `${remedy} and run this again, or give up what is missing with --force.`;
       throw new KlammError(
         'KLAMM_REFUSED',
         [`The mirror ${name} is behind, so it goes on.`, ...causes, advice].join(' '),
