@@ -1,7 +1,7 @@
 import { pathToFileURL } from 'node:url';
 import type { StoreConfig } from '../platform/stores/object-store.ts';
-import { ConfigError } from './definition.ts';
-import { brokerReader, type ConfigLayers, staticLayers } from './precedence.ts';
+import { ConfigError, toList } from './definition.ts';
+import { brokerReader, brokerValue, type ConfigLayers, staticLayers } from './precedence.ts';
 import { resolveStore, storeConflicts } from './remote-config.ts';
 
 export const BACKUP_URL = 'klamm.backup.url';
@@ -34,7 +34,12 @@ export function backupConflicts(layers: ConfigLayers): ConfigError[] {
     );
   const idle = ['klamm.backup.keep', 'klamm.backup.max.bytes.per.second'].find((name) => layers.file.has(name));
   if (idle && !isScheduled) return needs(idle, "klamm.backup.interval.ms, since it is for the broker's own backups");
-  return storeConflicts(layers, 'klamm.backup');
+  const conflicts = storeConflicts(layers, 'klamm.backup');
+  const url = text(BACKUP_URL);
+  if (conflicts.length > 0 || !url?.startsWith('file:')) return conflicts;
+  const isInside = (dir: string): boolean => `${url}/`.startsWith(`${pathToFileURL(dir).href.replace(/\/$/, '')}/`);
+  const logDirs = toList(brokerValue('log.dirs', layers) ?? brokerValue('log.dir', layers));
+  return logDirs.some(isInside) ? needs(BACKUP_URL, 'a directory outside log.dirs, best on another disk') : [];
 }
 
 const schemeIn = (url: string | undefined): string | undefined => /^([a-z][\w+-]+):/i.exec(url ?? '')?.[1];

@@ -48,6 +48,10 @@ test('needs the rights to read all that it copies, and closes the backup to othe
 test('names what is wrong with a command', async () => {
   expect(await admin.rejection('backup')).toContain('Say where the backups are');
   expect(await admin.rejection(`backup --to ${store}/absent`)).toContain('Make it, or mount it');
+  expect(await admin.rejection(`backup --to ${secured.broker.directory}`)).toContain("is a broker's log directory");
+  const config = { 'log.dirs': store, 'klamm.backup.url': `file://${store}/inner` };
+  await expect(startTestBroker({ config })).rejects.toThrow('needs a directory outside log.dirs');
+  await expect(startTestBroker({ from: join(store, readdirSync(store)[0]) })).rejects.toThrow('Give that URL');
   expect(await admin.rejection('backup --to ftp://host/path')).toContain('--to must be like s3://');
   expect(await admin.rejection(`backup --to ${store} --list --keep 2`)).toContain('--keep does not go with --list');
 });

@@ -326,6 +326,14 @@ it('tells that an order has reached a store that the broker cannot, only once a 
     expect(await readShorthand(await restored(world, { backupId: first.id }), 't')).toBe('1:a=1');
     world.objects.objects.delete(keysIn(world, 'erasures/')[0]);
     await expect(restored(world)).rejects.toThrow(`erasures/${id} is missing`);
+    const { report } = await restored(world, { skippedOrderIds: [id] });
+    expect(report.losses).toEqual([expect.stringContaining('may be back')]);
+    await backUp(world);
+    await expect(restored(world, { skippedOrderIds: [id] })).rejects.toThrow('is whole in the store');
+    world.objects.objects.get(keysIn(world, 'erasures/')[0]).bytes[50] ^= 1;
+    await expect(restored(world)).rejects.toThrow(`--skip-erasure ${id}`);
+    await backUp(world, { isFull: true });
+    expect(await readShorthand(await restored(world, { backupId: first.id }), 't')).toBe('1:a=1');
   }));
 
 it('leaves out what has passed a maximum age that was set after the backup', () =>
@@ -418,4 +426,15 @@ it('builds on no backup whose offsets the log has since given to other records',
     for (const shorthand of ['a=kept', 'b=1']) await write(world, broker, shorthand);
     await backUp(world);
     expect(await readShorthand(await restored(world), 't')).toBe('0:a=kept 1:b=1');
+  }));
+
+it('has nothing of a batch from after the moment in which the log starts', () =>
+  withBrokers({ settings }, async (world, broker) => {
+    const toTimeMs = await moment(world);
+    await write(world, broker, 'a=1 b=1 c=1');
+    await broker.deleteRecords('t', 1);
+    await backUp(world);
+    const copy = await restored(world, { toTimeMs });
+    expect([await copy.startOffset('t'), await copy.endOffset('t')]).toEqual([1, 1]);
+    expect(copy.report.losses).toEqual([expect.stringContaining('no backup has those')]);
   }));

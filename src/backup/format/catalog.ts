@@ -7,7 +7,7 @@ import { bytesOf } from '../../platform/lists.ts';
 import type { StoredObject } from '../../platform/stores/object-store.ts';
 import { contentsOf } from './contents.ts';
 import { type Chunk, damaged, type Manifest, numberOf } from './manifest.ts';
-import { type BackupStore, CHUNK_BYTES, type ClusterBackups, inLanes, sharedBuffer } from './store.ts';
+import { type BackupStore, CHUNK_BYTES, type ClusterBackups, damagedOrder, inLanes, sharedBuffer } from './store.ts';
 
 const VERIFYING_LANES = 4;
 
@@ -55,6 +55,8 @@ async function expectSeries(store: BackupStore, choice: Choice): Promise<Series[
   );
   if (all.length > 0) return all;
   const [url, clusters] = [store.config.url, await store.clusters()];
+  const parent = /^(.*)\/backup\.[\w-]+(\/\w+)?$/.exec(url)?.[1];
+  if (clusters.length === 0 && parent) throw noBackup(`${url} is a part of the backups in ${parent}. Give that URL.`);
   if (clusters.length === 0) throw noBackup(`${url} has no backups. Give the URL that klamm backup --to was given.`);
   if ((clusterId ?? backupId) === undefined)
     throw noBackup(`${url} has only a backup that was not finished. Run klamm backup again, and it carries on.`);
@@ -82,7 +84,7 @@ export async function findMissing(backups: ClusterBackups): Promise<(needs: Need
   return (needs) => [
     ...needs.chunks.flatMap((chunk) => backups.faultOf(chunk, sizes.get(chunk.name)) ?? []),
     ...needs.orderIds.flatMap((id) =>
-      orderIds.has(id) ? [] : damaged(backups.whereIs(`erasures/${id}`), 'is missing'),
+      orderIds.has(id) ? [] : damagedOrder(damaged(backups.whereIs(`erasures/${id}`), 'is missing'), id),
     ),
   ];
 }

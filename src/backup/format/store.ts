@@ -3,7 +3,7 @@
 import { setMaxListeners } from 'node:events';
 import { decodeOrder, type ErasureOrder, encodeOrder } from '../../metadata/erasure-orders.ts';
 import { asBuffer } from '../../platform/bytes.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import type { StoreConfig, StoredObject } from '../../platform/stores/object-store.ts';
@@ -29,10 +29,14 @@ export const CHUNK_BYTES = 8 << 20;
 /** The engine's strings end at twice this. */
 const MAX_DOCUMENT_BYTES = 256 << 20;
 const MAX_CONCURRENT_REMOVALS = 8;
-const DIRECTORY_THREADS = 3;
 
 export function sharedBuffer(sizeBytes: number): Buffer {
   return Buffer.from(new SharedArrayBuffer(sizeBytes));
+}
+
+export function damagedOrder({ message }: Error, id: string): KlammError {
+  const advice = `If the cluster still has that order to erase, klamm backup --full writes it again. To restore without it, add --skip-erasure ${id}.`;
+  return new KlammError('KLAMM_BACKUP_DAMAGED', `${message} ${advice}`);
 }
 
 /** All backups at one URL. */
@@ -40,17 +44,10 @@ export class BackupStore {
   readonly config: StoreConfig;
   readonly io: RemoteIo;
   readonly signal: AbortSignal;
-  /** A directory blocks its thread while it syncs, so chunks are written on several. Each starts with its first. */
-  readonly #writers: RemoteIo[];
-  #writeCount = 0;
 
   constructor(machine: Machine, config: StoreConfig, signal?: AbortSignal) {
     this.config = config;
     this.io = startRemoteIo(machine, config);
-    const more = Array.from({ length: config.scheme === 'file' ? DIRECTORY_THREADS - 1 : 0 }, () =>
-      startRemoteIo(machine, config),
-    );
-    this.#writers = [this.io, ...more];
     this.signal = AbortSignal.any(signal ? [signal] : []);
     setMaxListeners(0, this.signal);
   }
@@ -68,12 +65,8 @@ export class BackupStore {
     throw new KlammError('KLAMM_NO_BACKUP', `${this.config.url} has no backups of cluster ${clusterId}.`);
   }
 
-  writerFor(sizeBytes: number): RemoteIo {
-    return this.#writers[sizeBytes < CHUNK_BYTES / 2 ? 0 : this.#writeCount++ % this.#writers.length] as RemoteIo;
-  }
-
-  async close(): Promise<void> {
-    await Promise.all(this.#writers.map((each) => each.close()));
+  close(): Promise<void> {
+    return this.io.close();
   }
 }
 
@@ -114,7 +107,8 @@ export class ClusterBackups {
   }
 
   #put(key: string, bytes: Uint8Array): Promise<void> {
-    return this.#store.writerFor(bytes.length).call('put', { key: this.#prefix + key, bytes }, this.#store.signal);
+    const { io, signal } = this.#store;
+    return io.call('put', { key: this.#prefix + key, bytes }, signal);
   }
 
   #write(key: string, value: unknown): Promise<void> {
@@ -211,24 +205,37 @@ export class ClusterBackups {
     return damaged(this.whereIs(`data/${name}`), fault);
   }
 
-  /** An order stays for good, since any backup may be older than it. */
-  async addOrders(orders: Iterable<ErasureOrder>): Promise<void> {
+  /** An order stays for good, since any backup may be older than it. With `rewrites`, a damaged one is made whole too. */
+  async addOrders(orders: Iterable<ErasureOrder>, { rewrites = false } = {}): Promise<void> {
     const stored = new Map((await this.#list('erasures/')).map(({ name, sizeBytes }) => [name, sizeBytes]));
     for (const order of orders) {
       const document = { order: encodeOrder(order) };
-      if (stored.get(order.id) !== encodeDocument(document).length) await this.#write(`erasures/${order.id}`, document);
+      if (rewrites || stored.get(order.id) !== encodeDocument(document).length)
+        await this.#write(`erasures/${order.id}`, document);
     }
+  }
+
+  async hasSoundOrder(id: string): Promise<boolean> {
+    const object = (await this.#list('erasures/')).find(({ name }) => name === id);
+    if (!object) return false;
+    return this.#read('erasures/', object).then(
+      () => true,
+      (error: unknown) => (codeOf(error) === 'KLAMM_BACKUP_DAMAGED' ? false : Promise.reject(error)),
+    );
   }
 
   async listOrderIds(): Promise<string[]> {
     return (await this.#list('erasures/')).map(({ name }) => name);
   }
 
-  async readOrders(): Promise<ErasureOrder[]> {
+  async readOrders(skippedIds: readonly string[] = []): Promise<ErasureOrder[]> {
     const orders: ErasureOrder[] = [];
     for (const object of await this.#list('erasures/')) {
-      if (!ORDER_NAME.test(object.name)) continue;
-      orders.push(decodeOrder(object.name, (await this.#read<{ order: string }>('erasures/', object)).order));
+      if (!ORDER_NAME.test(object.name) || skippedIds.includes(object.name)) continue;
+      const { order } = await this.#read<{ order: string }>('erasures/', object).catch((error: unknown) => {
+        throw codeOf(error) === 'KLAMM_BACKUP_DAMAGED' ? damagedOrder(error as Error, object.name) : error;
+      });
+      orders.push(decodeOrder(object.name, order));
     }
     return orders.sort((a, b) => a.orderedAtMs - b.orderedAtMs);
   }
@@ -245,7 +252,11 @@ export class ClusterBackups {
   }
 
   readMaxAges(): Promise<MaxAges | undefined> {
-    return this.#readIfThere('max-ages');
+    return this.#readIfThere<MaxAges>('max-ages').catch((error: unknown) => {
+      if (codeOf(error) !== 'KLAMM_BACKUP_DAMAGED') throw error;
+      const advice = 'The next backup writes it again. If you remove it, each backup goes by its own maximum ages.';
+      throw new KlammError('KLAMM_BACKUP_DAMAGED', `${(error as Error).message} ${advice}`);
+    });
   }
 }
 

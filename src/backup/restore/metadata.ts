@@ -64,7 +64,7 @@ export function configNotes({ topics }: RestorePlan, layers: ConfigLayers): stri
   const mirrored = where((configs) => configs.has(MIRROR_NAME));
   const tiering = hasRemoteStorage(layers) ? 'are uploaded anew' : 'stay there, since remote storage is off';
   return [
-    ...(tiered ? [`All records of ${tiered} are on the disk, and ${tiering}.`] : []),
+    ...(tiered ? [`All records of ${tiered} go to the disk, and ${tiering}.`] : []),
     ...(mirrored ? [`No mirror is restored, so these topics follow no source and take writes: ${mirrored}.`] : []),
     ...(guarded ? [`min.insync.replicas is left out for ${guarded}, since each partition has one replica.`] : []),
   ];

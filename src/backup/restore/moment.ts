@@ -45,7 +45,7 @@ export async function stopAt(
   };
   const onBatch = (bytes: Buffer, header: BatchHeader): void => {
     const { producerId, attributes } = header;
-    if (header.maxTimestamp > timeMs && header.baseOffset >= startOffset) {
+    if (header.maxTimestamp > timeMs && header.baseOffset >= arrivedOffset) {
       stopOffset ??= nextOffset;
       for (const each of awaitingLate) each.lateOffset = nextOffset;
       awaitingLate.clear();

@@ -74,6 +74,8 @@ export interface Wanted {
   /** An empty list means all. */
   readonly topics: readonly string[];
   readonly toTimeMs: number | undefined;
+  /** Orders to erase that the store has lost. */
+  readonly skippedOrderIds: readonly string[];
   readonly nowMs: number;
 }
 
@@ -99,14 +101,23 @@ async function backupsAround(
 export async function planRestore(series: Series, wanted: Wanted): Promise<RestorePlan> {
   const { backups } = series;
   const [contents, earlier] = await backupsAround(series, wanted.toTimeMs);
-  const orders = await backups.readOrders();
+  const { skippedOrderIds } = wanted;
+  const orders = await backups.readOrders(skippedOrderIds);
+  for (const id of skippedOrderIds) {
+    if (!(await backups.hasSoundOrder(id))) continue;
+    throw cannotRestore(`The order ${id} is whole in the store, and --skip-erasure is only for one that is not.`);
+  }
   const maxAges =
     (await backups.readMaxAges()) ?? maxAgesOf({ ...earlier?.manifest.policies, ...contents.manifest.policies });
   const plan = await new Planner(new ChunkReader(backups), wanted, { contents, earlier, orders, maxAges }).plan();
   const chunks = plan.topics.flatMap(({ logs }) => logs.flatMap(chunksOf));
-  const [fault] = (await findMissing(backups))({ chunks, orderIds: contents.manifest.orderIds });
+  const [fault] = (await findMissing(backups))({
+    chunks,
+    orderIds: contents.manifest.orderIds.filter((id) => !skippedOrderIds.includes(id)),
+  });
   if (fault) throw fault;
-  return plan;
+  const skipped = skippedOrderIds.map((id) => `The records that order ${id} had erased may be back. Erase them again.`);
+  return { ...plan, losses: [...plan.losses, ...skipped] };
 }
 
 interface Sources extends Pick<RestorePlan, 'contents' | 'maxAges'> {

@@ -28,7 +28,8 @@ import { type WrittenLog, writeLog } from './log-writer.ts';
 import { configNotes, restoredLayers, sharedRecords, topicConfigsOf } from './metadata.ts';
 import { type LogPlan, planRestore, type RestorePlan } from './plan.ts';
 
-const LANES = 3;
+/** Each has two chunks in memory. */
+const LANES = 2;
 
 export interface RestoreOptions extends Choice {
   /** The broker's properties, from `loadConfigs`. */
@@ -36,6 +37,8 @@ export interface RestoreOptions extends Choice {
   /** An empty list means all topics. Groups, transactions and users are always restored. */
   readonly topics?: readonly string[];
   readonly toTimeMs?: number | undefined;
+  /** Orders to erase that the store has lost. */
+  readonly skippedOrderIds?: readonly string[];
   readonly isDryRun?: boolean;
   /** The node does not learn where the backups are, so its erasures do not reach them. */
   readonly isThrowaway?: boolean;
@@ -71,13 +74,13 @@ export async function restoreBackup(
     return await restore(machine, store, options);
   } catch (error) {
     if (codeOf(error) !== 'KLAMM_BACKUP_DAMAGED') throw error;
-    const advice = 'Find a sound backup with klamm backup --verify, and name it with --backup.';
+    const advice = 'klamm backup --verify shows whether another backup is sound, and --backup chooses one.';
     throw new KlammError('KLAMM_BACKUP_DAMAGED', `${(error as Error).message} Nothing was restored. ${advice}`);
   }
 }
 
 async function restore(machine: Machine, store: BackupStore, options: RestoreOptions): Promise<BackupRestoreReport> {
-  const { settings, topics = [], toTimeMs, isDryRun } = options;
+  const { settings, topics = [], toTimeMs, skippedOrderIds = [], isDryRun } = options;
   const own = staticLayers(settings);
   const target = targetOf(machine, resolveBrokerConfig(own));
   const expectEmpty = (): void => {
@@ -89,7 +92,12 @@ async function restore(machine: Machine, store: BackupStore, options: RestoreOpt
   };
   if (!isDryRun) expectEmpty();
   const series = await chooseSeries(store, options);
-  const plan = await planRestore(series, { topics, toTimeMs, nowMs: Math.floor(machine.clock.wallMs()) });
+  const plan = await planRestore(series, {
+    topics,
+    toTimeMs,
+    skippedOrderIds,
+    nowMs: Math.floor(machine.clock.wallMs()),
+  });
   const layers = restoredLayers(plan, own);
   const logs = plan.topics.flatMap((topic) => topic.logs);
   const homes = placeLogs(logs, target.logDirs);

@@ -237,7 +237,7 @@ class BackupRun {
     const id = `${number}-${this.#machine.random.bytes(3).toString('hex')}`;
     await this.#saving;
     // An order may have been given since the cut, for records that had been read by then.
-    await backups.addOrders(state.orders);
+    await backups.addOrders(state.orders, { rewrites: this.#options.isFull });
     const latest = await this.#retrying(() => this.#onAny((each) => readState(this.#source, each)));
     await writeRules(backups, latest);
     const orderIds = [...new Set([...state.orders, ...latest.orders].map((order) => order.id))];

@@ -13,6 +13,7 @@ interface RestoreFlags {
   clusterId?: string;
   backup?: string;
   toTime?: string;
+  skipErasure?: string[];
   dryRun?: boolean;
   json?: boolean;
 }
@@ -35,7 +36,8 @@ function outcomeOf({ dryRun, local }: RestoreFlags, clusterId: string): string {
 }
 
 export async function restoreTopics(path: string | undefined, flags: RestoreFlags): Promise<void> {
-  if ((flags.backup ?? flags.toTime) !== undefined) throw mistake('--backup and --to-time need --from.');
+  if ((flags.backup ?? flags.toTime ?? flags.skipErasure) !== undefined)
+    throw mistake('--backup, --to-time and --skip-erasure need --from.');
   const settings = readBrokerConfigs(path, flags.override);
   const progress = showProgress('Downloading', formatBytes);
   const report = await restore(createMachine(REMARKS), {

@@ -1,4 +1,6 @@
 import { constants, getPriority, setPriority } from 'node:os';
+import { dirname } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { type BackupSummary, surveyBackups } from '../../../backup/format/catalog.ts';
 import { type BackupStore, withBackupStore } from '../../../backup/format/store.ts';
 import { ask, clientSource } from '../../../backup/take/source.ts';
@@ -10,6 +12,7 @@ import { KlammError } from '../../../platform/errors.ts';
 import type { StoreConfig } from '../../../platform/stores/object-store.ts';
 import { NoteBackup } from '../../../protocol/backup-messages.ts';
 import { counted, listed } from '../../../reports/words.ts';
+import { IDENTITY_FILE } from '../../../storage/format/meta-properties.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, mistake } from '../flags.ts';
@@ -82,6 +85,15 @@ async function forget({ url }: StoreConfig, flags: BackupFlags): Promise<void> {
   return flags.json ? printJson({ forgotten: url }) : printLines([message]);
 }
 
+/** A backup there would share the fate of the records, and Kafka would not start beside it. */
+function expectNoLogDirectory({ scheme, url }: StoreConfig): void {
+  if (scheme !== 'file') return;
+  for (let path = fileURLToPath(url); path !== dirname(path); path = dirname(path)) {
+    if (machine.disk.stat(`${path}/${IDENTITY_FILE}`))
+      throw mistake(`${path} is a broker's log directory, and backups must lie outside it, best on another disk.`);
+  }
+}
+
 /** The command often runs on a broker's machine, whose clients come first. */
 function giveWay(): void {
   try {
@@ -95,6 +107,7 @@ async function take(config: StoreConfig, flags: BackupFlags): Promise<void> {
   const bytesPerSecond = flags.rate === undefined ? Infinity : parseSize(flags.rate.replace(/\/s$/, ''));
   if (bytesPerSecond < MIN_RATE_BYTES)
     throw mistake('--rate is in bytes, and must be at least 1KiB. Write it like 50MiB.');
+  expectNoLogDirectory(config);
   giveWay();
   const progress = showProgress('Backing up', formatBytes);
   const options = {

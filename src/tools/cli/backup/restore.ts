@@ -12,6 +12,7 @@ interface RestoreFlags {
   from: string;
   backup?: string;
   toTime?: string;
+  skipErasure?: string[];
   override?: string[];
   local?: boolean;
   topic?: string[];
@@ -48,6 +49,7 @@ export async function restoreBackup(path: string | undefined, flags: RestoreFlag
     topics: flags.topic?.flatMap((text) => commaList(text)) ?? [],
     clusterId: flags.clusterId,
     backupId: flags.backup,
+    skippedOrderIds: flags.skipErasure ?? [],
     isDryRun: flags.dryRun === true,
     onProgress: progress.update,
   };

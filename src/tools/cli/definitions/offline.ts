@@ -81,6 +81,7 @@ export function defineRestore(program: Command): void {
     .option('--from <url>', 'where the backups are, as klamm backup --to was told')
     .option('--backup <id>', 'with --from, this backup (default: the latest)')
     .option('--to-time <time>', 'with --from, stop at this moment, such as 2026-01-31T09:30:00Z or "2h ago"')
+    .option('--skip-erasure <order>', 'with --from, go on without an order to erase that the store has lost', repeated)
     .option('--local', 'download the remote segments, and turn tiering off')
     .option('--topic <name>', 'only this topic; can be repeated', repeated)
     .option('--cluster-id <id>', 'which cluster, if the store holds several')
