@@ -100,17 +100,17 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp, featur
     /of its budget/,
     'budget',
   ],
-  'a deleted key returns from the store once its tombstone has gone': [
-    'storage/manager/stored-log.ts',
-    /Math\.min\(this\.#cleanedByReplicasOffset, remoteOffset\)/,
-    'this.#cleanedByReplicasOffset',
+  'an earlier value returns from the store once the latest is purged': [
+    'storage/manager/purge.ts',
+    /stored\.tier\.aroundPurge\(input, signal, purge\)/,
+    'purge()',
     /is served as at|lacks its change/,
     'tiered compaction',
   ],
-  'the cleaner merges a cold key into younger segments': [
-    'storage/cleaner/clean-job.ts',
-    /newestMs - earliestMs <= mergeSpanMsOf\(config\)/,
-    'true',
+  'a cold key outlasts retention.ms under compact,delete': [
+    'storage/policy/retention.ts',
+    /if \(!config\.deletes && !\(tiering && config\.compacts\)\)/,
+    'if (config.compacts && !tiering)',
     /is older than segment\.ms/,
     'compact,delete',
   ],

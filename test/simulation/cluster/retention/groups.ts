@@ -10,7 +10,7 @@ import { type Actor, FENCED, OFFSETS, offsetOf, TRANSACTIONS } from '../producer
 import { GROUPS } from './features.ts';
 
 /** A deletion is decided within 0.2 s of responses for which the broker has waited at most 1 s. */
-export const MAX_STALE_MS = 1200;
+const MAX_STALE_MS = 1200;
 
 /** A group's offset may have been this from the first time until the second. */
 interface Commit {
