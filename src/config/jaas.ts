@@ -30,7 +30,8 @@ export interface JaasFile {
 const FILE_PROPERTY = 'java.security.auth.login.config';
 const MAX_FILE_BYTES = 1024 * 1024;
 const BLANKS = /(?:\s+|\/\/[^\r\n]*|\/\*[\s\S]*?\*\/)*/y;
-const TEXT = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s"'=;]+/sy;
+/** Curly quotes, which come with text that is pasted from a page, would silently become part of a password. */
+const TEXT = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?![\u2018-\u201f])[^\s"'=;]+/sy;
 const NAME = /[\w.$*-]+|"[\w.$*-]+"/y;
 const FLAG = /(?:required|requisite|sufficient|optional)\b/iy;
 const ESCAPES: Readonly<Record<string, string>> = { n: '\n', t: '\t', r: '\r', b: '\b', f: '\f', a: '\x07', v: '\v' };
@@ -83,7 +84,7 @@ class Parser {
 /** Returns the options of the one login module in a `sasl.jaas.config`. */
 export function jaasOptions(configName: string, text: string): ReadonlyMap<string, string> {
   const form = 'org.apache.kafka.common.security.plain.PlainLoginModule required key="value" key="value";';
-  const message = `${configName} must be one login module, with its semicolon, in the form ${form}`;
+  const message = `${configName} must be one login module, with straight quotes and its semicolon, in the form ${form}`;
   const parser = new Parser(text, () => new ConfigError(configName, message));
   const { options } = parser.module();
   parser.expect(/$/y, 'the end');

@@ -6,7 +6,7 @@ import { clusterConflicts } from './cluster-config.ts';
 import { ConfigError, type Definition, INT_MAX, invalidValue, LONG_MAX, rejectionOf, splitList } from './definition.ts';
 import { brokerDefinitionOf } from './definitions/broker.ts';
 import { CLUSTER_CONFIGS, REPLICATION_CONFIGS } from './definitions/cluster.ts';
-import { OLD_AUTHORIZERS } from './definitions/security.ts';
+import { OLD_AUTHORIZERS, OLD_TLS_VERSIONS } from './definitions/security.ts';
 import { isLoopback } from './hosts.ts';
 import { translateSources } from './images/translate.ts';
 import type { Environment } from './jaas.ts';
@@ -113,6 +113,14 @@ function noEffectWarnings(winners: readonly Assignment[], special: ReadonlyMap<s
   return warnings;
 }
 
+function oldTlsWarnings(winners: readonly Assignment[]): string[] {
+  return winners.flatMap(({ key, value, where }) => {
+    if (!key.endsWith('ssl.enabled.protocols')) return [];
+    const old = splitList(value).filter((version) => OLD_TLS_VERSIONS.includes(version));
+    return old.length > 0 ? `${where}: Versions before TLSv1.2 stay off, as in Java. Remove ${old.join(' and ')}.` : [];
+  });
+}
+
 /**
  * Reads and checks the static configs. The result holds only those that Klamm acts on, secrets among them.
  * Throws one error that names every bad value.
@@ -127,6 +135,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
     ...repeatWarnings(assignments),
     ...noEffectWarnings([...winners.values()], deploymentWarnings(given)),
     ...clusterOnlyWarnings(given, [...winners.keys()]),
+    ...oldTlsWarnings([...winners.values()]),
   ];
 
   const configs = new Map<string, string>();

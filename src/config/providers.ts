@@ -117,7 +117,8 @@ export function placeholderFiller(configs: ReadonlyMap<string, string>, env: Env
         return part;
       } catch (error) {
         if (!codeOf(error)) throw error;
-        throw new ConfigError(configName, `${whole} in ${configName} cannot be filled in. ${messageOf(error)}`);
+        const cause = error instanceof KlammError ? error.message : messageOf(error);
+        throw new ConfigError(configName, `${whole} in ${configName} cannot be filled in. ${cause}`);
       }
     });
     return { value, provided };

@@ -32,7 +32,7 @@ const AS_KLAMM: Readonly<Record<string, RegExp>> = {
     /^org\.apache\.kafka\.common\.security\.(\w+\.internals\.|oauthbearer\.(secured\.)?OAuthBearerValidatorCallbackHandler$)/,
   'ssl.engine.factory.class': /^org\.apache\.kafka\.common\.security\.ssl\.DefaultSslEngineFactory$/,
   'ssl.keymanager.algorithm': /^(SunX509|PKIX)$/,
-  'ssl.protocol': /^TLS(v1\.3)?$/,
+  'ssl.protocol': /^TLS(v1\.[23])?$/,
   'ssl.trustmanager.algorithm': /^PKIX$/,
 };
 const JVM_SECURITY = /javax\.net\.ssl\.|jdk\.tls\./;

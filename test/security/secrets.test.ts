@@ -70,6 +70,8 @@ describe('a JAAS file', () => {
     [`KafkaServer {\n${PLAIN}\nuser_a="hunter2"\n};`, 'line 4: expected a semicolon after the last option'],
     [`KafkaServer { ${PLAIN} user_a="hunter2"; }`, 'a semicolon after }'],
     [`KafkaServer { ${PLAIN} user_a="hunter2; };`, 'a value in straight quotes'],
+    [`KafkaServer { ${PLAIN} user_a=\u201chunter2\u201d; };`, 'a value in straight quotes'],
+    [`KafkaServer { ${PLAIN} user_a=\u2018hunter2\u2019; };`, 'a value in straight quotes'],
     [`# hunter2\nKafkaServer { ${PLAIN}; };`, 'A comment begins with //'],
     [`KafkaServer { ${PLAIN} user_a="${at('hunter2')}"; };`, 'names no Java property'],
     [`KafkaServer { ${PLAIN}; }; KafkaServer { ${PLAIN}; };`, 'two sections'],
@@ -120,7 +122,7 @@ describe('a provider', () => {
 
   const paths = (name: string) => ({ [`config.providers.${name}.param.allowed.paths`]: directory });
   test.each<[string, string, object?]>([
-    [`broker.rack=${at(`file:${file}:other`)}`, 'has no property other'],
+    [`broker.rack=${at(`file:${file}:other`)}`, `cannot be filled in. ${file} has no property other`],
     [`broker.rack=${at(`dir:${directory}:other`)}`, 'it does not exist'],
     [`broker.rack=${at(`dir:${directory}:../secrets.properties`)}`, 'in that very directory'],
     [`broker.rack=${at(`file:${directory}/../secrets.properties:word`)}`, 'is not within', paths('file')],

@@ -1,7 +1,7 @@
 import { createPrivateKey, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:net';
-import { connect as connectTls } from 'node:tls';
+import { connect as connectTls, type SecureVersion } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { storesFrom } from '../../src/config/security-config.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
@@ -114,6 +114,21 @@ test.each<[Settings, string]>([
   [{ ...pki.settings, 'ssl.client.auth': 'required', 'ssl.truststore.location': '' }, 'trusts nobody'],
 ])('a listener that could not be secure stops the start (%#)', async (settings, reason) => {
   await expect(startKlamm({ moreListeners: [`SSL://${HOST}:0`], settings })).rejects.toThrow(reason);
+});
+
+test('a file that names old versions of TLS starts, and only the current ones that it names are spoken', async () => {
+  const { broker, port } = await start({ 'ssl.enabled.protocols': 'TLSv1.2,TLSv1.1,TLSv1', 'ssl.protocol': 'TLSv1.2' });
+  const handshake = async (version: SecureVersion) => {
+    // Without the lowest security level, the client would refuse an old version by itself.
+    const limits = { minVersion: version, maxVersion: version, ciphers: 'DEFAULT@SECLEVEL=0' };
+    const socket = connectTls({ host: HOST, port, ca: authority.certificate, ...limits });
+    onTestFinished(() => void socket.destroy());
+    await once(socket, 'secureConnect');
+    return socket.getProtocol();
+  };
+  expect(await handshake('TLSv1.2')).toBe('TLSv1.2');
+  for (const version of ['TLSv1', 'TLSv1.1', 'TLSv1.3'] as const) await expect(handshake(version)).rejects.toThrow();
+  expect(broker.output()).toContain('stay off, as in Java. Remove TLSv1.1 and TLSv1.');
 });
 
 test('large writes and reads come through TLS whole, and are told the TLS port', async () => {

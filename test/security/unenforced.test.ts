@@ -32,7 +32,9 @@ describe('the start is rejected for', () => {
 
   test.each([
     ['ssl.provider=FIPS', 'does not enforce'],
-    ['ssl.protocol=TLSv1.2', 'does not enforce'],
+    ['ssl.protocol=TLSv1.1', 'does not enforce'],
+    ['ssl.enabled.protocols=TLSv1.1,TLSv1', 'must be one of: TLSv1.2, TLSv1.3'],
+    ['ssl.enabled.protocols=TLSv1.1,TLSv1.2,TLS13', 'Invalid value TLS13'],
     ['listener.name.a.gssapi.sasl.jaas.config=x', 'does not enforce'],
     ['sasl.oauthbearer.assertion.file=/a', 'does not enforce'],
     ['create.topic.policy.class.name=my.Policy', 'names Java code'],

@@ -1,4 +1,4 @@
-import { ANY_ITEMS, atLeast, type ConfigRow, inAnyCase, oneOf, type Rule, splitList } from '../definition.ts';
+import { ANY_ITEMS, atLeast, type ConfigRow, inAnyCase, oneOf, type Rule, splitList, toList } from '../definition.ts';
 import { OAUTH_CONFIGS } from './oauth.ts';
 
 export const PASSWORD_MECHANISMS = ['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512'] as const;
@@ -11,6 +11,20 @@ const STANDARD_AUTHORIZER = 'org.apache.kafka.metadata.authorizer.StandardAuthor
 export const OLD_AUTHORIZERS = ['kafka.security.authorizer.AclAuthorizer', 'kafka.security.auth.SimpleAclAuthorizer'];
 
 const STORE_TYPE = inAnyCase('PEM', 'PKCS12', 'JKS', 'JCEKS');
+
+const TLS_VERSIONS = ['TLSv1.2', 'TLSv1.3'];
+/** Many files still list these, as Kafka's manual long did. Java lets them be named, and never speaks them. */
+export const OLD_TLS_VERSIONS = ['TLSv1', 'TLSv1.1'];
+
+const TLS_PROTOCOLS: Rule = {
+  ...oneOf(...TLS_VERSIONS),
+  rejection(name, value) {
+    const named = toList(value);
+    const current = named.filter((version) => !OLD_TLS_VERSIONS.includes(version));
+    // With only old versions, no client could connect.
+    return oneOf(...TLS_VERSIONS).rejection(name, current.length > 0 ? current : named);
+  },
+};
 
 const AUTHORIZER: Rule = {
   allows: "Kafka's StandardAuthorizer, or empty",
@@ -59,8 +73,8 @@ const STORE_CONFIGS = [
 const LISTENER_CONFIGS = [
   ['ssl.client.auth', 'string', 'none', inAnyCase('required', 'requested', 'none'), 'nowhere',
     "Whether clients show a certificate. On SASL_SSL it counts only with the listener's prefix."],
-  ['ssl.enabled.protocols', 'list', 'TLSv1.2,TLSv1.3', oneOf('TLSv1.2', 'TLSv1.3'), 'nowhere',
-    'The versions of TLS that are accepted.'],
+  ['ssl.enabled.protocols', 'list', 'TLSv1.2,TLSv1.3', TLS_PROTOCOLS, 'nowhere',
+    'The versions of TLS that are accepted. TLSv1 and TLSv1.1 may be listed beside these, and stay off.'],
   ['ssl.cipher.suites', 'list', '', null, 'nowhere',
     "The only cipher suites accepted, under Java's names or OpenSSL's; empty for Node's choice."],
   ['ssl.principal.mapping.rules', 'string', 'DEFAULT', null, 'nowhere',
