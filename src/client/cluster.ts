@@ -52,7 +52,7 @@ const MEANINGS: Partial<Record<Name, string>> = {
   CLUSTER_AUTHORIZATION_FAILED: 'this user may not do that to the cluster. Ask for an ACL',
   POLICY_VIOLATION: "the topic's configs forbid it. Check its cleanup.policy",
   NON_EMPTY_GROUP: 'the group has members. Stop them first',
-  GROUP_ID_NOT_FOUND: 'there is no such group. `klamm consumer-groups --list` shows them',
+  GROUP_ID_NOT_FOUND: 'there is no such consumer group. `klamm consumer-groups --list` shows them',
   GROUP_SUBSCRIBED_TO_TOPIC: 'members of the group read the topic. Stop them first',
   INCONSISTENT_GROUP_PROTOCOL: "the group's members use another protocol or assignor. Use another group",
 };

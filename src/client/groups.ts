@@ -94,9 +94,18 @@ async function describeClassic(connection: OutboundConnection, groupId: string):
   return { state: group.groupState, assignor: group.protocolData, members };
 }
 
+/** To the requests about consumer groups, a share group does not exist. */
+async function rejectShareGroup(connection: OutboundConnection, groupId: string): Promise<void> {
+  const { groups } = await connection.call(ListGroups, {});
+  if (!groups.some((group) => group.groupId === groupId && group.protocolType === 'share')) return;
+  const message = `${groupId} is a share group, and not a consumer group. Use kafka-share-groups.sh.`;
+  throw new KlammError('KLAMM_NOT_A_CONSUMER_GROUP', message);
+}
+
 export function describeGroup(cluster: Cluster, groupId: string): Promise<GroupDescription> {
   return cluster.onCoordinator(groupId, async (connection, nodeId) => {
     const facts = (await describeConsumerProtocol(connection, groupId)) ?? (await describeClassic(connection, groupId));
+    if (facts.state === 'Dead') await rejectShareGroup(connection, groupId);
     return { ...facts, groupId, coordinator: { ...connection.address, nodeId } };
   });
 }

@@ -51,6 +51,17 @@ test('metrics, explain and doctor know a share group, on the broker, in its dire
   expect(await readerOn(imported).next()).toBe('1#2 4#2');
 }, 120_000);
 
+test('klamm consumer-groups does not say of a share group that it does not exist', async () => {
+  const { broker } = await start();
+  const run = (group: string, ...more: string[]) =>
+    runKlamm('consumer-groups', '--bootstrap-server', broker.address, '--group', group, ...more);
+  const failure = (text: string) => ({ exitCode: 1, stderr: expect.stringContaining(text) });
+  const named = failure('workers is a share group, and not a consumer group. Use kafka-share-groups.sh.');
+  expect(await run('workers', '--describe')).toMatchObject(named);
+  expect(await run('workers', '--reset-offsets', '--topic', 't', '--to-earliest', '--execute')).toMatchObject(named);
+  expect(await run('other', '--describe')).toMatchObject(failure("Consumer group 'other' does not exist"));
+}, 120_000);
+
 test('an erasure by header reaches a dead letter, and names one that its topics leave out', async () => {
   const configs = { 'errors.deadletterqueue.topic.name': 'dlq.t', 'errors.deadletterqueue.copy.record.enable': true };
   const { broker, reader } = await start(configs);
