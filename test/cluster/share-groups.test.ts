@@ -1,10 +1,12 @@
 // A share group on three brokers.
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
+import { ListOffsets } from '../../src/protocol/messages/list-offsets.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
 import { soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
-import { allowDeadLetters, groupAtStart } from '../share/requests.ts';
+import { allowDeadLetters, groupAtStart, ShareGroupRequests } from '../share/requests.ts';
 import { until } from '../support/until.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 
@@ -40,6 +42,26 @@ test.each(['the partition', 'the state'])(
     expect(await readerOn(leader.client, 'b').next()).toBe('1#2 3#2');
   },
 );
+
+test('a lag that the brokers may not ask each other for names the right that they lack', async () => {
+  const settings = { 'offsets.topic.num.partitions': 3, 'share.coordinator.state.topic.num.partitions': 1 };
+  const { cluster, one } = await WholeCluster.start({}, { settings });
+  const { topic } = one.broker.groups;
+  await topic.ensure();
+  const groupId = ['a', 'b', 'c'].find((each) => topic.leaderFor(each) !== one.id);
+  const { client, broker } = cluster.nodes.find(({ id }) => id === topic.leaderFor(groupId));
+  const { readerOn } = await groupAtStart(client, groupId, 't');
+  await one.append('t', batchOf('a=0', Date.now()));
+  await readerOn(one.client).next();
+  const { peers } = broker.replicas.replication;
+  const call = peers.call.bind(peers);
+  const denial = { topics: [{ partitions: [{ partitionIndex: 0, errorCode: ErrorCode.TOPIC_AUTHORIZATION_FAILED }] }] };
+  vi.spyOn(peers, 'call').mockImplementation(async (id, api, ...rest) =>
+    api === ListOffsets ? denial : call(id, api, ...rest),
+  );
+  const { topics } = await new ShareGroupRequests(client, groupId).describeStarts();
+  expect(topics[0].partitions[0].errorMessage).toContain("Give the brokers' own principal Describe on the topic t");
+});
 
 test('a dead letter reaches a topic that another broker leads, also after that one is killed', async () => {
   const settings = { 'share.coordinator.state.topic.num.partitions': 1 };

@@ -62,6 +62,13 @@ export async function describeOffsets({ groupId, topics }: Query, broker: Broker
   return { groupId, topics: await Promise.all(described) };
 }
 
+/** The code alone would say that the user lacks a right. Kafka's tool adds the full stop. */
+function whyNoEnd(errorCode: number, leader: number, topicName: string): string {
+  const fault = `Broker ${leader} does not tell the partition's end`;
+  if (errorCode !== ErrorCode.TOPIC_AUTHORIZATION_FAILED) return fault;
+  return `${fault} to this broker. Give the brokers' own principal Describe on the topic ${topicName}`;
+}
+
 /** Asks the partitions' leaders for their high watermarks. */
 async function endOffsetsOf({ replicas }: BrokerContext, topic: TopicImage, indexes: readonly number[]) {
   const ends = new Map<number, number | ApiError>();
@@ -76,10 +83,7 @@ async function endOffsetsOf({ replicas }: BrokerContext, topic: TopicImage, inde
       const request = { replicaId: -1, topics: [{ name: topic.name, partitions }] };
       const response = await replicas.replication.peers.call(leader, ListOffsets, ListOffsets.maxVersion, request);
       for (const { partitionIndex, errorCode, offset } of response.topics[0]?.partitions ?? [])
-        ends.set(
-          partitionIndex,
-          errorCode ? new ApiError(errorCode, `Broker ${leader} does not tell the partition's end.`) : offset,
-        );
+        ends.set(partitionIndex, errorCode ? new ApiError(errorCode, whyNoEnd(errorCode, leader, topic.name)) : offset);
     } catch (error) {
       const rejection =
         error instanceof ApiError ? error : new ApiError(ErrorCode.LEADER_NOT_AVAILABLE, messageOf(error));
