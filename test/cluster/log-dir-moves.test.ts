@@ -102,6 +102,22 @@ test('a throttled move is listed as a future replica, and a move to where the lo
     expect(one.log.dir).toBe('/other/t-0');
   }));
 
+test('a log that is closed for the last step of its move is neither left out nor called offline', () =>
+  withBrokers({ settings, topic }, async (world, one) => {
+    await write(world, one, 20);
+    one.disk.latency = () => world.clock.sleep(20);
+    const untilClosed = () => world.when('the last step', () => !one.log?.isUsable, { everyMs: 5 });
+    await move(one, '/other');
+    await untilClosed();
+    const { results } = await one.send(DescribeLogDirs, 4, { topics: [{ topic: 't', partitions: [0] }] });
+    const isFuture = results.map(({ topics }) => topics[0]?.partitions[0].isFutureKey);
+    expect(isFuture).toEqual([undefined, false]);
+    await move(one, '/data');
+    await untilClosed();
+    expect(await move(one, '/data')).toBe(0);
+    await untilIn(world, one, '/data');
+  }));
+
 test("an erasure reaches the copy, and so does a topic's deletion", () =>
   withBrokers({ settings: { ...settings, [RATE]: 50 }, topic }, async (world, one) => {
     await write(world, one, 20);

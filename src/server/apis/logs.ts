@@ -14,13 +14,14 @@ import { OffsetForLeaderEpoch } from '../../protocol/messages/offset-for-leader-
 import type { Partition } from '../../replication/partition.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { Log } from '../../storage/log/log.ts';
-import type { LogDirectory } from '../../storage/manager/log-directory.ts';
 import type { StoredLog } from '../../storage/manager/stored-log.ts';
 import { type BrokerContext, serve } from '../context.ts';
 import { lookUp, Time } from '../offset-lookup.ts';
 
 /** A sync that takes longer is not waited for, and the request sees only what is committed. */
 const MAX_SYNC_WAIT_MS = 1000;
+/** A log that stays closed for longer is reported as offline. */
+const MAX_REOPEN_WAIT_MS = 10_000;
 const FIRST_VERSION_THAT_WAITS = 5;
 const FIRST_VERSIONS = new Map<number, number>([
   [Time.latest, 1],
@@ -165,33 +166,39 @@ async function sizeOf(log: Log | undefined): Promise<number | undefined> {
   return summary?.segments.reduce((total, segment) => total + segment.sizeBytes, 0);
 }
 
-/** A log that is moving to the directory is listed there too, as a future one. */
-async function sizesIn(directory: LogDirectory, all: readonly StoredLog[]) {
-  const sizes = [];
-  for (const { topic, partition: partitionIndex, log, move, directory: home } of all) {
-    const partitionSize = home === directory ? await sizeOf(log) : undefined;
-    if (partitionSize !== undefined) sizes.push({ topic, partitionIndex, partitionSize });
-    else if (move?.to === directory)
-      sizes.push({
-        topic,
-        partitionIndex,
-        partitionSize: move.sizeBytes,
-        offsetLag: move.offsetLag,
-        isFutureKey: true,
-      });
-  }
-  return [...groupBy(sizes, ({ topic }) => topic)].map(([name, partitions]) => ({ name, partitions }));
+/** A log is closed for the last step of a move, and Kafka's tools would take it for offline. */
+function untilReopened({ machine }: BrokerContext, stored: StoredLog): Promise<void> {
+  return withTimeout(machine.clock, MAX_REOPEN_WAIT_MS, stored.untilReopened(), () => {});
 }
 
-export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { storage, machine }) => {
+/** A log that is moving is listed in both of its directories, and in the next as a future one. */
+async function placesOf(broker: BrokerContext, stored: StoredLog) {
+  let partitionSize = await sizeOf(stored.log);
+  if (partitionSize === undefined) {
+    await untilReopened(broker, stored);
+    partitionSize = await sizeOf(stored.log);
+  }
+  const { topic, partition: partitionIndex, directory, move } = stored;
+  const home = partitionSize === undefined ? [] : [{ directory, topic, partitionIndex, partitionSize }];
+  if (!move) return home;
+  const { to, sizeBytes, offsetLag } = move;
+  return [...home, { directory: to, topic, partitionIndex, partitionSize: sizeBytes, offsetLag, isFutureKey: true }];
+}
+
+export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, broker) => {
+  const { storage, machine } = broker;
   const names = request.topics?.flatMap(({ topic, partitions }) => {
     return partitions.map((partition) => dirNameOf({ topic, partition }));
   });
   const wanted = names && new Set(names);
   const logs = storage.logs.filter((name) => wanted?.has(dirNameOf(name)) ?? true);
-  const results = storage.directories.map(async (directory) => {
+  const places = [];
+  for (const stored of logs) places.push(...(await placesOf(broker, stored)));
+  const byDirectory = groupBy(places, ({ directory }) => directory);
+  const results = storage.directories.map((directory) => {
     const logDir = directory.path;
-    const topics = await sizesIn(directory, logs);
+    const byTopic = groupBy(byDirectory.get(directory) ?? [], ({ topic }) => topic);
+    const topics = [...byTopic].map(([name, partitions]) => ({ name, partitions }));
     try {
       if (directory.health.failure) throw directory.health.failure;
       return { logDir, topics, ...machine.disk.space(logDir), isCordoned: storage.isCordoned(directory) };
@@ -199,7 +206,7 @@ export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, { s
       return { logDir, errorCode: ErrorCode.KAFKA_STORAGE_ERROR };
     }
   });
-  return { results: await Promise.all(results) };
+  return { results };
 });
 
 function moveReplica({ storage, replicas, mover }: BrokerContext, path: string, topic: string, index: number): number {
@@ -216,16 +223,16 @@ function moveReplica({ storage, replicas, mover }: BrokerContext, path: string, 
   return stored ? ErrorCode.NONE : ErrorCode.REPLICA_NOT_AVAILABLE;
 }
 
-export const alterReplicaLogDirs = serve(AlterReplicaLogDirs, ({ dirs }, _call, broker) => {
-  const results = dirs.flatMap(({ path, topics }) =>
-    topics.flatMap(({ name, partitions }) =>
-      partitions.map((partitionIndex) => ({
-        name,
-        partitionIndex,
-        errorCode: moveReplica(broker, path, name, partitionIndex),
-      })),
-    ),
+export const alterReplicaLogDirs = serve(AlterReplicaLogDirs, async ({ dirs }, _call, broker) => {
+  const asked = dirs.flatMap(({ path, topics }) =>
+    topics.flatMap(({ name, partitions }) => partitions.map((partitionIndex) => ({ path, name, partitionIndex }))),
   );
+  const results = [];
+  for (const { path, name, partitionIndex } of asked) {
+    const stored = broker.replicas.byName.get(name)?.partitions[partitionIndex]?.stored;
+    if (stored && !stored.servedLog) await untilReopened(broker, stored);
+    results.push({ name, partitionIndex, errorCode: moveReplica(broker, path, name, partitionIndex) });
+  }
   return {
     results: [...groupBy(results, ({ name }) => name)].map(([topicName, partitions]) => ({ topicName, partitions })),
   };

@@ -161,9 +161,14 @@ export class StoredLog implements SavedLog {
     throw this.log?.failure ?? new KlammError('KLAMM_LOG_OFFLINE', `${dirNameOf(this)} is offline or deleted.`);
   }
 
+  /** Resolves once the log is served, or no work is under way that could be opening it anew. */
+  async untilReopened(): Promise<void> {
+    while (!this.servedLog && this.#work) await this.#work.ended;
+  }
+
   /** As `expectLog`, but waits while the log is being opened anew. */
   async whenServed(signal: AbortSignal): Promise<Log> {
-    while (!this.servedLog && this.#work) await this.#work.ended;
+    while (!this.servedLog && this.#work) await this.untilReopened();
     signal.throwIfAborted();
     return this.expectLog();
   }
