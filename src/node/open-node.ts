@@ -155,6 +155,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       async () => backupHolds.close(),
       () => mover.close(),
       () => budget.close(),
+      // The copies of a rewrite would pile up once the budget has ended.
+      () => storage.stopRewrites(),
       () => sideCopies.close(),
       () => copyPurger.close(),
       () => eraser.close(),

@@ -4,7 +4,7 @@ import { renderMetrics } from '../../src/metrics/families.ts';
 import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
 import { examine } from '../../src/reports/doctor/examine.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
-import { sweepRetention } from '../../src/storage/manager/stored-log.ts';
+import { checkRetention } from '../../src/storage/manager/stored-log.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import type { Settings } from '../support/broker-requests.ts';
@@ -16,7 +16,7 @@ const HOUR_MS = 3_600_000;
 async function startAfterRetention(node: Node) {
   const { stored } = node.partition('t');
   await soon('the log to be idle', () => stored.idleLog);
-  await sweepRetention(stored);
+  await checkRetention(stored);
   return stored.log.localLogStartOffset;
 }
 

@@ -5,7 +5,7 @@ import { ReadPositions } from '../../src/protocol/read-positions.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
 import type { ApiHandler } from '../../src/server/context.ts';
 import { noteLostRecords, refreshGroups } from '../../src/storage/log/groups.ts';
-import { sweepRetention } from '../../src/storage/manager/stored-log.ts';
+import { checkRetention } from '../../src/storage/manager/stored-log.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
@@ -38,7 +38,7 @@ async function baseAfterRetention(node: Node) {
   const { stored } = node.partition('t');
   await refreshGroups(stored.log);
   await soon('the log to be idle', () => stored.idleLog);
-  await sweepRetention(stored);
+  await checkRetention(stored);
   return stored.log.segments.first.baseOffset;
 }
 

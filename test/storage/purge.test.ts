@@ -4,7 +4,7 @@ import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { readRecords } from '../../src/record/cursor.ts';
 import { CODECS } from '../../src/record/header.ts';
 import { purgeLog } from '../../src/storage/manager/purge.ts';
-import { sweepRetention } from '../../src/storage/manager/stored-log.ts';
+import { checkRetention } from '../../src/storage/manager/stored-log.ts';
 import { verify } from '../../src/tools/verify/verify.ts';
 import { legacyMessage, legacyWrapper } from '../support/legacy-messages.ts';
 import { erasureOf, filesWith, taggedBatch } from '../support/purging.ts';
@@ -268,7 +268,7 @@ test('under compact,delete a cold key goes within segment.ms and retention.ms, w
     clock.jump(1000);
     await broker.append('t', batchOf(`hot=${second}`, clock.wallMs()));
     await broker.node.broker.storage.compact(broker.stored('t'));
-    await sweepRetention(broker.stored('t'));
+    await checkRetention(broker.stored('t'));
     if (second === 30) expect(await readShorthand(broker, 't')).toBe('0:cold=1 30:hot=30');
   }
   expect(await readShorthand(broker, 't')).toBe('41:hot=41');

@@ -83,6 +83,10 @@ export class Eraser implements EraserContext {
     return this.#parts.tiers();
   }
 
+  get closing(): AbortSignal {
+    return this.#closing.signal;
+  }
+
   get isClosed(): boolean {
     return this.#closing.signal.aborted;
   }

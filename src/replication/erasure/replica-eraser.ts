@@ -54,6 +54,8 @@ export interface EraserContext {
   readonly turns: Readonly<Record<'small' | 'large' | 'store', Semaphore>>;
   readonly tiers: RemoteLogManager | undefined;
   readonly isClosed: boolean;
+  /** This is aborted as the broker stops, before its disk budget ends. */
+  readonly closing: AbortSignal;
   /** Records that have yet to be erased may have been set aside. */
   noteNewCopies(): void;
 }
@@ -320,7 +322,8 @@ export class ReplicaEraser implements ErasureWatcher {
     const endOffset = maxOf(tasks, ({ erasure }) => erasure.endOffset);
     const rule = { belowOffset: 0, erasures: tasks.map(({ erasure }) => erasure) };
     // The rule holds only for this log. After a truncation its offsets may be other records'.
-    const purge = { rule, fromOffset, limitOffset: endOffset, signal: log.closing };
+    const signal = AbortSignal.any([log.closing, this.#context.closing]);
+    const purge = { rule, fromOffset, limitOffset: endOffset, signal };
     // A step of such a purge reads all earlier segments too, so it is not split.
     const isKeyed = log.config.compacts && needsKeys(rule);
     let [index, sizeBytes] = [segments.indexOf(fromOffset), 0];

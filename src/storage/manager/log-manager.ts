@@ -338,13 +338,12 @@ export class LogManager {
   }
 
   /** A directory whose logs all close well is marked clean. The next start recovers any other. */
+  async stopRewrites(): Promise<void> {
+    await Promise.all([this.#cleaner.stop(), this.maxAge.stop()]);
+  }
+
   async close(): Promise<void> {
-    await Promise.all([
-      this.#scheduler.stop(),
-      this.#cleaner.stop(),
-      this.maxAge.stop(),
-      ...this.logs.map((stored) => stored.retire()),
-    ]);
+    await Promise.all([this.#scheduler.stop(), this.stopRewrites(), ...this.logs.map((stored) => stored.retire())]);
     if (this.#isLoaded) await Promise.all(this.directories.map((directory) => this.#closeDirectory(directory)));
     await this.#context.trash.close();
     await this.#context.files.settled();
