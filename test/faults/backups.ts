@@ -102,7 +102,8 @@ export class BackupLoop {
     const loop = async () => {
       for (; !this.#isOver; await sleep(PAUSE_MS)) {
         const before = load.catchUp().lines.length;
-        const servers = cluster.brokers.map(({ address }) => address).join();
+        const servers = cluster.brokers.flatMap(({ address, port }) => (port > 0 ? address : [])).join();
+        if (servers === '') continue;
         const flags = ['--to', this.#url, ...this.#access, '--bootstrap-server', servers, ...PATIENCE, '--json'];
         const { exitCode, stdout, stderr } = await runKlamm('backup', ...flags);
         if (exitCode === 0) this.taken.push({ id: JSON.parse(stdout).id, before, after: load.catchUp().lines.length });
