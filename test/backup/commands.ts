@@ -19,7 +19,7 @@ import type { MemoryDisk } from '../support/memory-disk.ts';
 import { testMachine } from '../support/test-machine.ts';
 
 export const URL = 's3://bucket/backups';
-export const STORE = backupStoreAt(URL, new Map(), '--to');
+const STORE = backupStoreAt(URL, new Map(), '--to');
 
 export const keysIn = ({ objects }: VirtualWorld, dir: string) =>
   [...objects.objects.keys()].filter((key) => key.startsWith('backup.') && key.includes(`/${dir}`));

@@ -35,9 +35,9 @@ export interface BackupSummary {
   readonly faults: string[];
 }
 
-export const noBackup = (message: string): KlammError => new KlammError('KLAMM_NO_BACKUP', message);
+const noBackup = (message: string): KlammError => new KlammError('KLAMM_NO_BACKUP', message);
 
-export const isNamed = ({ name }: StoredObject, id: string): boolean => name === id || `${numberOf(name)}` === id;
+const isNamed = ({ name }: StoredObject, id: string): boolean => name === id || `${numberOf(name)}` === id;
 
 async function allSeries(store: BackupStore, { clusterId }: Choice): Promise<Series[]> {
   const all: Series[] = [];
