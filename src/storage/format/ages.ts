@@ -11,7 +11,7 @@ import { NO_TIMESTAMP } from '../../record/header.ts';
 import { floorSlot } from './index-format.ts';
 import { seal, unseal } from './segment-list.ts';
 
-export const AGES_FILE = 'klamm-ages';
+const AGES_FILE = 'klamm-ages';
 
 /** The times in the first `sizeBytes` of a segment, which reach `endOffset`. */
 export interface RecordTimes {
