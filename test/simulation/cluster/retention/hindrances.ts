@@ -57,6 +57,7 @@ export function hindranceOfReplica(cluster: Cluster, broker: Broker, model: Part
   if (model.isTiered && model.compacts && isCutFromStore(cluster, broker)) return 'it is cut from the store';
   const inStore = model.isTiered && model.compacts ? hindranceOfStore(cluster, model) : undefined;
   if (inStore || leader === broker) return inStore;
+  if (model.isTiered && broker.process.objects !== cluster.objects) return 'it does not fetch, with the wrong store';
   const { network, extraDelaysMs } = cluster;
   const isCut = network.blockageOf(broker.host, leader.host) ?? network.blockageOf(leader.host, broker.host);
   return isCut || extraDelaysMs.has(broker.host) || extraDelaysMs.has(leader.host)
