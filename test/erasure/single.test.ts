@@ -96,6 +96,17 @@ test('removes what lies below the start, in the trash and in side copies', async
   expect(filesWith(disk, SECRET)).toEqual([]);
 });
 
+test("erases a side copy's batch whose leader epoch is damaged", async () => {
+  const broker = await startFilled();
+  const { disk } = broker.machine;
+  const copy = readFile(disk, fileOf(0, '.log'));
+  copy.writeInt32BE(1 << 16, At.leaderEpoch);
+  disk.makeDirectory('/data/t-0/set-aside');
+  writeFile(disk, '/data/t-0/set-aside/00000000000000000000.log.0.damaged', copy);
+  expect(countsOf(await erase(broker))).toContain('t-0 side-copy 1');
+  expect(filesWith(disk, SECRET)).toEqual([]);
+});
+
 test('after a kill it erases before it serves, and keeps its counts', async () => {
   const broker = await startFilled();
   failWhere(broker.machine.disk, /^write .*00003\.log\.cleaned/, 'ENOSPC');

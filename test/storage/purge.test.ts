@@ -184,6 +184,18 @@ describe('in a compacted log', () => {
     await expectSoundAfterRestart(broker, '2:c=1 5:c=2 6:c=3 7:b=2');
   });
 
+  test('an earlier segment keeps its own expired record until the purge that takes its earlier values too', async () => {
+    const broker = await startWithTopic(COMPACTED, CONFIGS);
+    await broker.append('t', batchOf('a=1 a b=1 b=2', [500, 50, 500, 50]));
+    broker.stored('t').log.roll();
+    await broker.append('t', batchOf('b=3', 50));
+    await purge(broker, expiring(100), { fromOffset: 4 });
+    expect(await readShorthand(broker, 't')).toBe('0:a=1 1:a');
+    await broker.append('t', batchOf('c=1', 500));
+    await purge(broker, expiring(100));
+    await expectSoundAfterRestart(broker, '5:c=1');
+  });
+
   test("a key's earlier records go with the one that has the header", async () => {
     const broker = await startWithTopic(COMPACTED, CONFIGS);
     for (const [shorthand, user] of [

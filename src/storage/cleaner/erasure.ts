@@ -26,6 +26,8 @@ export interface Erasure {
   readonly leaderEpoch: number;
   /** With ANY_EPOCH, the end is what one log's history of epochs makes of this pair, which is the order's own. */
   readonly ordered?: { readonly endOffset: number; readonly leaderEpoch: number };
+  /** No checksum covers a batch's epoch, and nothing heals a side copy's. So there a later epoch spares no record. */
+  readonly isForCopy?: boolean;
   readonly salt: Uint8Array;
   /** The digests of the keys, one after another. */
   readonly keys: Uint8Array;
@@ -146,13 +148,14 @@ function tablesOf(erasures: readonly Erasure[], kind: 'keys' | 'headers'): Diges
  * a later epoch. A replica's divergent tail can lie beyond the end, but in an earlier one.
  */
 export function covers(
-  order: Pick<Erasure, 'endOffset' | 'leaderEpoch' | 'ordered'>,
+  order: Pick<Erasure, 'endOffset' | 'leaderEpoch' | 'ordered' | 'isForCopy'>,
   { baseOffset, leaderEpoch }: Pick<BatchHeader, 'baseOffset' | 'leaderEpoch'>,
 ): boolean {
   const { ordered } = order;
   // A history that has lost its beginning must not make later writes pass for earlier ones.
   if (ordered && baseOffset >= ordered.endOffset && leaderEpoch >= ordered.leaderEpoch) return false;
-  if (baseOffset < order.endOffset) return order.leaderEpoch === ANY_EPOCH || leaderEpoch <= order.leaderEpoch;
+  if (baseOffset < order.endOffset)
+    return order.isForCopy || order.leaderEpoch === ANY_EPOCH || leaderEpoch <= order.leaderEpoch;
   return leaderEpoch >= 0 && leaderEpoch < order.leaderEpoch;
 }
 

@@ -73,7 +73,11 @@ function* filterFile(
 ): Steps<PurgedFile> {
   const stampedBeforeMs = expiry?.stampedBeforeMs ?? -Infinity;
   const arrivedBelowOffset = modifiedMs < stampedBeforeMs ? Infinity : 0;
-  const filter = new PurgeFilter({ belowOffset: 0, erasures, expiry: { stampedBeforeMs, arrivedBelowOffset } });
+  const filter = new PurgeFilter({
+    belowOffset: 0,
+    erasures: erasures.map((each) => ({ ...each, isForCopy: true })),
+    expiry: { stampedBeforeMs, arrivedBelowOffset },
+  });
   const sizeBytes = source.size();
   const cursor = new CheckingCursor(source, {
     baseOffset: Number.parseInt(basename(path), 10),

@@ -44,6 +44,8 @@ export interface PurgeTally {
 export interface KeyedPurge {
   /** This has the keys of the committed records that go, as `noteKeys` finds them. */
   readonly map: OffsetMap;
+  /** The map has no keys from below this offset, so a record there goes only with a later one of its key. */
+  readonly mappedStartOffset?: number;
   /** The map is complete below this offset, which is at most the high watermark. */
   mappedEndOffset: number;
   readonly lastStableOffset: number;
@@ -131,7 +133,8 @@ export class PurgeFilter {
 
   #removes(cursor: RecordCursor, header: BatchHeader, offset: number, timestamp: number): boolean {
     const tally = this.#tally;
-    const cause = this.#causeOf(cursor, header, offset, timestamp);
+    let cause = this.#causeOf(cursor, header, offset, timestamp);
+    if (takesEarlier(cause, cursor) && offset < (this.#keyed?.mappedStartOffset ?? 0)) cause = undefined;
     if (takesEarlier(cause, cursor) && this.#isUndecided(header, offset)) {
       tally.heldOffset = Math.min(tally.heldOffset, offset);
       return false;

@@ -89,13 +89,19 @@ function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: Offs
   const { dir, rule, indexIntervalBytes, keyed } = input;
   const { disk, clock } = context;
   const pace = new Pace(clock, Infinity);
-  const keys = keyed && map && { map, mappedEndOffset: keyed.highWatermark, lastStableOffset: keyed.lastStableOffset };
+  const fromOffset = input.segments[0]?.baseOffset ?? 0;
+  const keys = keyed &&
+    map && {
+      map,
+      mappedStartOffset: fromOffset,
+      mappedEndOffset: keyed.highWatermark,
+      lastStableOffset: keyed.lastStableOffset,
+    };
   const bufferBytes = bufferBytesFor(keyed?.all ?? input.segments);
   const [reader, filter] = [new SegmentReader(disk, dir, bufferBytes, pace), new PurgeFilter(rule, keys)];
   const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : bufferBytes);
   const pass = { disk, dir, indexIntervalBytes, buffer, pace, syncEveryBytes: SYNC_EVERY_BYTES, input, reader, filter };
   const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
-  const fromOffset = input.segments[0]?.baseOffset ?? 0;
   const earlier = keyedEndOffset > 0 ? keyed?.all.filter(({ baseOffset }) => baseOffset < fromOffset) : undefined;
   let previous: SegmentSummary | undefined;
   // The oldest segment comes first, so that a crash never leaves a key's earlier value without its later one.
