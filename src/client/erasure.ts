@@ -240,12 +240,16 @@ export async function awaitErasure(
   const awaySinceMs = new Map<number, number>();
   const registered = new Set<number>();
   let [topics, workedAtMs, wasCalm] = [ordered, clock.monotonicMs(), false];
+  const relisted = new Set<number>();
   const poll = async (broker: number): Promise<void> => {
-    const response = await ask(cluster, broker, DescribeErasures, { id });
+    // A deposed leader can upload until it has heard of the order, so the store is listed again once all are done.
+    const listsStore = wasCalm && !relisted.has(broker);
+    const response = await ask(cluster, broker, DescribeErasures, { id, listsStore });
     // A broker may not have heard of the order yet.
     if (typeof response !== 'string' && response.errorCode !== ErrorCode.RESOURCE_NOT_FOUND) {
       expectSuccess(`follow the order ${id}`, response);
       statuses.set(broker, response);
+      if (listsStore) relisted.add(broker);
       topics = response.orders[0]?.topics ?? topics;
       for (const map of [absences, awaySinceMs]) map.delete(broker);
       return;

@@ -127,7 +127,15 @@ export const DescribeErasures = {
   ...OWN,
   key: 20_005,
   name: 'DescribeErasures',
-  request: { name: 'DescribeErasuresRequest', flexibleFrom: 0, fields: { id: { type: 'uuid' } } },
+  request: {
+    name: 'DescribeErasuresRequest',
+    flexibleFrom: 0,
+    fields: {
+      id: { type: 'uuid' },
+      /** The leaders list the remote store again, and erase from what has appeared there. */
+      listsStore: { type: 'bool' },
+    },
+  },
   response: {
     name: 'DescribeErasuresResponse',
     flexibleFrom: 0,

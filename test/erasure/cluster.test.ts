@@ -2,7 +2,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { Properties, readClientConfig } from '../../src/client/client-config.ts';
 import { Cluster } from '../../src/client/cluster.ts';
 import { awaitErasure, forgetOrder } from '../../src/client/erasure.ts';
-import { readFile, withFile } from '../../src/platform/disk/files.ts';
+import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
@@ -226,6 +226,24 @@ test('a new leader erases from the store what the old one could not', async () =
   expect(countsOf(await receiptOf(leader, id))).toEqual([`${leader.id} t-0 store 1`]);
   expect(filesWith(store, SECRET, '/store')).toEqual([]);
   for (const node of cluster.nodes.slice(1)) expect(node.log('t').erasures).toEqual([]);
+});
+
+test("the receipt covers a deposed leader's upload that came after the store was erased", async () => {
+  const settings = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };
+  const { cluster, one } = await startFilled({ settings }, TIERED);
+  const { store } = cluster.remote;
+  for (const node of cluster.nodes) node.log('t').roll();
+  await one.append('t', batchOf('c=1'));
+  await soon('the upload', () => cluster.nodes.every((node) => node.log('t').localLogStartOffset === 3));
+  const stem = filesWith(store, SECRET, '/store')[0].replace(/\.log$/, '');
+  const objects = filesWith(store, '', '/store').filter((path) => path.startsWith(stem));
+  const upload = objects.map((path) => [path, readFile(store, path)] as const);
+  const id = await order(one);
+  await receiptOf(one, id);
+  for (const [path, bytes] of upload) writeFile(store, path, bytes);
+  expect(filesWith(store, SECRET, '/store')).toHaveLength(1);
+  expect(causesOf(await receiptOf(one, id))).toEqual([]);
+  expect(filesWith(store, SECRET, '/store')).toEqual([]);
 });
 
 test('names a broker of a release that cannot erase', async () => {

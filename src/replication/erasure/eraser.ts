@@ -204,7 +204,7 @@ export class Eraser implements EraserContext {
   }
 
   /** Tells how far this broker has come with an order. */
-  statusOf(order: ErasureOrder): ErasureStatus {
+  statusOf(order: ErasureOrder, listsStore = false): ErasureStatus {
     const { context, replicas, storage, isDeletionHeld } = this.#parts;
     const findings = new Findings();
     // The replicas learn of an order a moment after the image has it.
@@ -212,6 +212,7 @@ export class Eraser implements EraserContext {
     for (const [topicId, ends] of order.ends) {
       for (const partition of replicas.byId.get(topicId)?.partitions.slice(0, ends.length) ?? []) {
         const replica = partition.stored && this.#replicas.get(partition.stored);
+        if (listsStore) replica?.doubtStore();
         const leftBytes = replica?.report(order.id, findings);
         isWorking ||= replica ? leftBytes !== undefined : findings.addReplica(partition) !== undefined;
         unreadBytes += leftBytes ?? 0;

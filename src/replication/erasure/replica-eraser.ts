@@ -107,7 +107,8 @@ export class ReplicaEraser implements ErasureWatcher {
   #undecidedOffset = Infinity;
   #fetchedAtMs = -Infinity;
   /** What the remote store has lost to each order that a leader's term has applied, and what that could not reach. */
-  #store: { term: object; counts: Map<string, number>; unreached: readonly string[] } | undefined;
+  #store: { term: object; doubts: number; counts: Map<string, number>; unreached: readonly string[] } | undefined;
+  #storeDoubts = 0;
   #storeRetryAtMs = Infinity;
   #unreadStoreBytes = 0;
 
@@ -227,7 +228,13 @@ export class ReplicaEraser implements ErasureWatcher {
   /** Each term begins by asking the store, since an earlier leader may have uploaded what it had not erased. */
   #owesStore(log: Log, id: string): boolean {
     if (!this.#partition.isAssignedLeader || !hasRemotePart(log)) return false;
-    return this.#store?.term !== this.#partition.leaderState || !this.#store?.counts.has(id);
+    const store = this.#store;
+    return store?.term !== this.#partition.leaderState || store?.doubts !== this.#storeDoubts || !store.counts.has(id);
+  }
+
+  /** A deposed leader may have uploaded since the store was listed. */
+  doubtStore(): void {
+    this.#storeDoubts++;
   }
 
   #isStoreDue(log: Log): boolean {
@@ -426,6 +433,7 @@ export class ReplicaEraser implements ErasureWatcher {
   async #eraseFromStore(log: Log): Promise<void> {
     const { tiers, turns } = this.#context;
     const [term, tasks] = [this.#partition.leaderState as object, this.#tasksInBothTiers(log)];
+    const doubts = this.#storeDoubts;
     if (!tiers) throw new Error('Remote storage is off on this broker.');
     const erasures = tasks.map(({ erasure }) => erasure);
     const onProgress = (readBytes: number, totalBytes: number): void => {
@@ -437,7 +445,12 @@ export class ReplicaEraser implements ErasureWatcher {
       .finally(() => onProgress(0, 0));
     const { erased, unreached } = result;
     noteErasedRecords(log, result);
-    this.#store = { term, counts: new Map(erasures.map(({ id }, index) => [id, erased[index] ?? 0])), unreached };
+    this.#store = {
+      term,
+      doubts,
+      counts: new Map(erasures.map(({ id }, index) => [id, erased[index] ?? 0])),
+      unreached,
+    };
     this.#storeRetryAtMs = unreached.length > 0 ? this.#context.clock.monotonicMs() + MAX_RETRY_MS : Infinity;
     const changed = tasks.filter(({ mark }) => mark.isStoreDone !== (unreached.length === 0));
     for (const { mark } of changed) mark.isStoreDone = !mark.isStoreDone;

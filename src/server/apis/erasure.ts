@@ -137,14 +137,14 @@ export const orderErasure = serve(OrderErasure, async (request, call, broker) =>
   }
 });
 
-export const describeErasures = serve(DescribeErasures, ({ id }, call, broker) => {
+export const describeErasures = serve(DescribeErasures, ({ id, listsStore }, call, broker) => {
   const summarise = (order: ErasureOrder) => summaryOf(order, topicNamesOf(order, broker));
   try {
     const { orders } = broker.eraser;
     if (id === ZERO_UUID)
       return { orders: [...orders.byId.values()].filter((order) => maySee(order, call, broker)).map(summarise) };
     const order = orderOf(id, call, broker);
-    return { orders: [summarise(order)], ...broker.eraser.statusOf(order) };
+    return { orders: [summarise(order)], ...broker.eraser.statusOf(order, listsStore) };
   } catch (error) {
     return rejectionOf(error);
   }
