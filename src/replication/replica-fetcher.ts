@@ -40,8 +40,9 @@ export class ReplicaFetcher {
   #connection: OutboundConnection | undefined;
   #isRunning = false;
   #endSleep: (() => void) | undefined;
-  /** The leader's time in its latest response, and when that came by the monotonic clock. */
-  #told: { wallMs: number; atMs: number } | undefined;
+  /** The leader's time in its latest response. By the monotonic clock it was read between these two times. */
+  #told: { wallMs: number; askedAtMs: number; atMs: number } | undefined;
+  #askedAtMs = 0;
 
   constructor(leaderId: number, context: FollowerContext) {
     this.#leaderId = leaderId;
@@ -52,8 +53,10 @@ export class ReplicaFetcher {
   get leaderTime(): LeaderTime | undefined {
     const told = this.#told;
     if (!told) return undefined;
-    const silentMs = Math.floor(this.#context.clock.monotonicMs() - told.atMs);
-    return { vouchedMs: told.wallMs + Math.min(silentMs, MAX_UNVOUCHED_MS), estimatedMs: told.wallMs + silentMs };
+    const nowMs = this.#context.clock.monotonicMs();
+    const vouchedMs = told.wallMs + Math.min(Math.floor(nowMs - told.atMs), MAX_UNVOUCHED_MS);
+    // A response can lie unread through a pause, and too low an estimate would have records expire early.
+    return { vouchedMs, estimatedMs: told.wallMs + Math.ceil(nowMs - told.askedAtMs) };
   }
 
   add(state: FollowerFetchState): void {
@@ -89,6 +92,7 @@ export class ReplicaFetcher {
         const storing = this.#store();
         if (storing.length > 0) await withTimeout(clock, STORE_WAIT_MS, Promise.all(storing), () => {});
         const { request, waitMs } = this.#buildRequest();
+        this.#askedAtMs = clock.monotonicMs();
         if (request)
           await this.#connection.borrow(ReplicaFetch, VERSION, request, waitMs, (response) =>
             this.#handleResponse(response),
@@ -186,7 +190,7 @@ export class ReplicaFetcher {
 
   #handleResponse({ errorCode, sessionId, responses, wallMs }: ResponseBodyOf<typeof ReplicaFetch>): void {
     if (errorCode !== ErrorCode.NONE && this.#session.epoch === 0) throw new Error(describeError(errorCode));
-    if (wallMs >= 0) this.#told = { wallMs, atMs: this.#context.clock.monotonicMs() };
+    if (wallMs >= 0) this.#told = { wallMs, askedAtMs: this.#askedAtMs, atMs: this.#context.clock.monotonicMs() };
     const epoch = sessionId === 0 ? 0 : (this.#session.epoch % MAX_SESSION_EPOCH) + 1;
     this.#session = { id: sessionId, epoch };
     for (const { topicId, partitions } of responses) {

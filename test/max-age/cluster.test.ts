@@ -68,6 +68,16 @@ test('a replica that copies a record much later knows when it arrived', () =>
     expect(await two.startOffset('t')).toBe(1);
   }));
 
+test("a follower that gets a response late does not take its leader's clock to be behind", () =>
+  withBrokers({ count: 3, topic }, async (world, one, two) => {
+    await one.append('t', batchOf('a=1', world.nowMs));
+    world.network.delayMs = (from, to) => (from === 'b1' && to === 'b2' ? 2000 : 0);
+    await world.clock.sleep(3000);
+    const { vouchedMs, estimatedMs } = two.broker.replicas.replication.timeOf(1);
+    expect(vouchedMs).toBeLessThan(world.nowMs);
+    expect(estimatedMs).toBeGreaterThanOrEqual(world.nowMs);
+  }));
+
 test('a follower with a slow disk catches a start that keeps moving', () =>
   withBrokers({ count: 3, topic: { [MAX]: 10_000 } }, async (world, one, _two, three) => {
     await three.stop();
