@@ -141,6 +141,12 @@ async function registeredBrokers(cluster: Cluster, reports: ReadonlyMap<number, 
   return [];
 }
 
+/** Without that list, a broker that is down would go unnamed. */
+function expectListed(registered: readonly number[], advice: string): void {
+  if (registered.length > 0) return;
+  throw new KlammError('KLAMM_UNREACHABLE', `No broker responds, so those that are down cannot be listed. ${advice}`);
+}
+
 /** Joins the brokers' reports, and adds what none of them can know: who is absent, and whose store nobody has done. */
 function findingsOf(
   cluster: Cluster,
@@ -215,6 +221,7 @@ export async function findErasable(
   };
   await Promise.all(brokers.map(search));
   const registered = await registeredBrokers(cluster, reports);
+  expectListed(registered, 'Nothing was changed.');
   return { topics, matched, ...findingsOf(cluster, topics, reports, absences, registered) };
 }
 
@@ -272,14 +279,18 @@ export async function awaitErasure(
     });
     const isBusy = awaitedBrokers.length > 0 || present.some(({ isWorking }) => isWorking);
     if (isBusy) workedAtMs = nowMs;
-    else for (const broker of await registeredBrokers(cluster, statuses)) registered.add(broker);
+    if (!isBusy || registered.size === 0)
+      for (const broker of await registeredBrokers(cluster, statuses)) registered.add(broker);
     const findings = findingsOf(cluster, topics, statuses, absences, registered);
     const mayClear =
       present.some(({ obstacles }) => obstacles.some((obstacle) => obstacle.isRetriable)) ||
       findings.unreached.some(({ cause }) => cause === 'no-leader');
     const isCalm = !isBusy && !(mayClear && nowMs - workedAtMs < Math.min(waitMs, RETRY_WAIT_MS));
     // A follower that was done may have fetched from a leader that was not, so a second round must agree.
-    if (isCalm && wasCalm) return findings;
+    if (isCalm && wasCalm) {
+      expectListed([...registered], `The order goes on. Run klamm erase --receipt ${id}.`);
+      return findings;
+    }
     wasCalm = isCalm;
     const removedCount = sumOf(findings.places, ({ records }) => records);
     onProgress({ unreadBytes: sumOf(present, ({ unreadBytes }) => unreadBytes), removedCount, awaitedBrokers });

@@ -246,6 +246,13 @@ test("the receipt covers a deposed leader's upload that came after the store was
   expect(filesWith(store, SECRET, '/store')).toEqual([]);
 });
 
+test('gives no receipt if no broker can say which brokers there are', async () => {
+  const { cluster, one } = await startFilled();
+  const [id, client] = [await order(one), await clientOf(one)];
+  await Promise.all(cluster.nodes.map((node) => node.close()));
+  await expect(awaitErasure(client, { id, topics: ['t'] }, 0, () => {})).rejects.toThrow(`--receipt ${id}`);
+});
+
 test('names a broker of a release that cannot erase', async () => {
   const { one, three } = await startFilled();
   const id = await order(one);
