@@ -8,7 +8,6 @@ import type { Api, RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ReachBackups } from '../protocol/backup-messages.ts';
 import { DescribeErasures, FindErasable, ForgetErasure, OrderErasure } from '../protocol/erasure-messages.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
-import { DescribeCluster } from '../protocol/messages/describe-cluster.ts';
 import { type Cluster, isRetriable, Rejection, type ResponseStatus } from './cluster.ts';
 import { inOrder, nameOf } from './leaders.ts';
 
@@ -20,7 +19,7 @@ const RETRY_WAIT_MS = 5000;
 const SEARCH_HELD_MS = 24 * 3_600_000;
 
 type Status = ResponseBodyOf<typeof DescribeErasures>;
-type Report = Pick<Status, 'places' | 'obstacles' | 'tiered'>;
+type Report = Pick<Status, 'brokerIds' | 'places' | 'obstacles' | 'tiered'>;
 export type OrderSummary = Status['orders'][number];
 export type Place = Status['places'][number] & { readonly broker: number };
 
@@ -132,18 +131,8 @@ export function orderErasure(cluster: Cluster, id: Uuid, wanted: Wanted): Promis
   return askAny(cluster, 'erase', OrderErasure, { id, ...wanted });
 }
 
-/** The metadata leaves out the brokers that are fenced. Any of those that have reported can list them. */
-async function registeredBrokers(cluster: Cluster, reports: ReadonlyMap<number, Report>): Promise<number[]> {
-  for (const broker of reports.keys()) {
-    const response = await ask(cluster, broker, DescribeCluster, { includeFencedBrokers: true });
-    if (typeof response !== 'string') return response.brokers.map(({ brokerId }) => brokerId);
-  }
-  return [];
-}
-
-/** Without that list, a broker that is down would go unnamed. */
-function expectListed(registered: readonly number[], advice: string): void {
-  if (registered.length > 0) return;
+function expectAny(reports: ReadonlyMap<number, Report>, advice: string): void {
+  if (reports.size > 0) return;
   throw new KlammError('KLAMM_UNREACHABLE', `No broker responds, so those that are down cannot be listed. ${advice}`);
 }
 
@@ -153,7 +142,6 @@ function findingsOf(
   topics: readonly string[],
   reports: ReadonlyMap<number, Report>,
   absences: ReadonlyMap<number, Absence>,
-  registered: Iterable<number>,
 ): Findings {
   const absenceOf = (broker: number) => absences.get(broker) ?? (reports.has(broker) ? undefined : 'broker-down');
   const unreached: Unreached[] = [...reports].flatMap(([broker, { obstacles }]) =>
@@ -169,6 +157,7 @@ function findingsOf(
       }
     }
   }
+  const registered = [...reports.values()].flatMap(({ brokerIds }) => brokerIds);
   // A replica may have been moved off a broker while it was down.
   for (const broker of new Set([...registered, ...absences.keys()])) {
     const cause = absenceOf(broker);
@@ -217,12 +206,12 @@ export async function findErasable(
       onProgress(done, count * brokers.length);
     }
     const [places, obstacles] = [parts.flatMap((part) => part.places), parts.flatMap((part) => part.obstacles)];
-    reports.set(broker, { places, obstacles, tiered: parts.flatMap((part) => part.tiered) });
+    const brokerIds = parts.at(-1)?.brokerIds ?? [];
+    reports.set(broker, { brokerIds, places, obstacles, tiered: parts.flatMap((part) => part.tiered) });
   };
   await Promise.all(brokers.map(search));
-  const registered = await registeredBrokers(cluster, reports);
-  expectListed(registered, 'Nothing was changed.');
-  return { topics, matched, ...findingsOf(cluster, topics, reports, absences, registered) };
+  expectAny(reports, 'Nothing was changed.');
+  return { topics, matched, ...findingsOf(cluster, topics, reports, absences) };
 }
 
 export interface ErasureProgress {
@@ -245,7 +234,6 @@ export async function awaitErasure(
   const { clock } = cluster;
   const [statuses, absences] = [new Map<number, Status>(), new Map<number, Absence>()];
   const awaySinceMs = new Map<number, number>();
-  const registered = new Set<number>();
   let [topics, workedAtMs, wasCalm] = [ordered, clock.monotonicMs(), false];
   const relisted = new Set<number>();
   const poll = async (broker: number): Promise<void> => {
@@ -279,16 +267,14 @@ export async function awaitErasure(
     });
     const isBusy = awaitedBrokers.length > 0 || present.some(({ isWorking }) => isWorking);
     if (isBusy) workedAtMs = nowMs;
-    if (!isBusy || registered.size === 0)
-      for (const broker of await registeredBrokers(cluster, statuses)) registered.add(broker);
-    const findings = findingsOf(cluster, topics, statuses, absences, registered);
+    const findings = findingsOf(cluster, topics, statuses, absences);
     const mayClear =
       present.some(({ obstacles }) => obstacles.some((obstacle) => obstacle.isRetriable)) ||
       findings.unreached.some(({ cause }) => cause === 'no-leader');
     const isCalm = !isBusy && !(mayClear && nowMs - workedAtMs < Math.min(waitMs, RETRY_WAIT_MS));
     // A follower that was done may have fetched from a leader that was not, so a second round must agree.
     if (isCalm && wasCalm) {
-      expectListed([...registered], `The order goes on. Run klamm erase --receipt ${id}.`);
+      expectAny(statuses, `The order goes on. Run klamm erase --receipt ${id}.`);
       return findings;
     }
     wasCalm = isCalm;

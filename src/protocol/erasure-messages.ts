@@ -30,6 +30,8 @@ const ORDERS = {
 
 /** What one broker has removed, or would remove. */
 const FINDINGS = {
+  /** All that are registered. Metadata and DescribeCluster leave out one that is still loading its logs. */
+  brokerIds: { array: true, type: 'int32' },
   /** Only those that have any records are listed. */
   places: {
     array: true,

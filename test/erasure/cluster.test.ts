@@ -92,6 +92,10 @@ test('the receipt names a broker that was down while its replica was moved away'
   expect([listing.exitCode, listing.stdout]).toEqual([2, expect.stringContaining('Not reached: broker 3. It has no')]);
   const id = await order(one);
   expect([causesOf(await receiptOf(one, id)), isClean(three)]).toEqual([['3 broker-down'], false]);
+  // A broker has no address from its registration until it has loaded its logs.
+  for (const { broker } of cluster.nodes.slice(0, 2))
+    Object.assign(broker.controller.image.brokers.get(3), { endpoints: [] });
+  expect(causesOf(await receiptOf(one, id))).toEqual(['3 broker-down']);
   await cluster.up(three);
   expect([causesOf(await receiptOf(one, id)), isClean(three)]).toEqual([[], true]);
 });

@@ -144,7 +144,7 @@ export const describeErasures = serve(DescribeErasures, ({ id, listsStore }, cal
     if (id === ZERO_UUID)
       return { orders: [...orders.byId.values()].filter((order) => maySee(order, call, broker)).map(summarise) };
     const order = orderOf(id, call, broker);
-    return { orders: [summarise(order)], ...broker.eraser.statusOf(order, listsStore) };
+    return { orders: [summarise(order)], brokerIds: brokerIdsOf(broker), ...broker.eraser.statusOf(order, listsStore) };
   } catch (error) {
     return rejectionOf(error);
   }
@@ -247,6 +247,9 @@ class Search extends Findings {
   }
 }
 
+const brokerIdsOf = ({ controller, config }: BrokerContext): number[] =>
+  controller.cluster ? [...controller.image.brokers.keys()] : [config.nodeId];
+
 export const findErasable = serve(FindErasable, async (request, call, broker) => {
   const { replicas, machine } = broker;
   try {
@@ -262,7 +265,13 @@ export const findErasable = serve(FindErasable, async (request, call, broker) =>
       nextCursor++;
       if (machine.clock.monotonicMs() > deadlineMs) break;
     }
-    return { ...search, matched: [...search.matched], nextCursor, partitionCount: partitions.length };
+    return {
+      ...search,
+      brokerIds: brokerIdsOf(broker),
+      matched: [...search.matched],
+      nextCursor,
+      partitionCount: partitions.length,
+    };
   } catch (error) {
     return rejectionOf(error);
   }
