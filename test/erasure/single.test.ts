@@ -107,6 +107,17 @@ test("erases a side copy's batch whose leader epoch is damaged", async () => {
   expect(filesWith(disk, SECRET)).toEqual([]);
 });
 
+test('erases a stray log that has only a segment which was waiting for its deletion', async () => {
+  const broker = await startFilled();
+  const { disk } = broker.machine;
+  const stray = `/data/t-0.${'a'.repeat(32)}-stray`;
+  disk.makeDirectory(stray);
+  writeFile(disk, `${stray}/partition.metadata`, readFile(disk, '/data/t-0/partition.metadata'));
+  writeFile(disk, `${stray}/00000000000000000000.log.deleted`, readFile(disk, fileOf(0, '.log')));
+  await erase(broker);
+  expect(filesWith(disk, SECRET)).toEqual([]);
+});
+
 test('after a kill it erases before it serves, and keeps its counts', async () => {
   const broker = await startFilled();
   failWhere(broker.machine.disk, /^write .*00003\.log\.cleaned/, 'ENOSPC');

@@ -94,6 +94,7 @@ export class SideCopyPurger {
       const { owner } = copy;
       const rule = owner && ruleOf(owner);
       if (!owner || !rule) continue;
+      if (!dryRun) await this.#tidyIfEmpty(copy);
       for (const { path } of copy.files) {
         const outcome = await this.#purgeFile(copy, path, rule, dryRun, signal);
         if (outcome) purged.push({ path, owner, ...outcome });
@@ -141,12 +142,17 @@ export class SideCopyPurger {
     });
   }
 
+  /** A stray log may have no records but those of segments that were waiting for their deletion. */
+  async #tidyIfEmpty({ kind, path, files }: SideCopy): Promise<void> {
+    if (kind === 'stray' && files.length === 0) await this.#turns.run(() => this.#tidyStray(path, undefined));
+  }
+
   /** An import of the stray log rebuilds the indexes of a segment that has changed, and must not take it for short. */
   async #tidyStray(dir: string, changedPath: string | undefined): Promise<void> {
     const { disk } = this.#machine;
     const stem = changedPath && dirname(changedPath) === dir ? basename(changedPath, '.log') : undefined;
     const outdated = stem ? [`${stem}.index`, `${stem}.timeindex`, SEGMENT_LIST_FILE] : [];
-    for (const { name } of disk.list(dir)) {
+    for (const { name } of disk.stat(dir) ? disk.list(dir) : []) {
       if (LEFTOVER_NAME.test(name) || outdated.includes(name)) await disk.removeAsync(`${dir}/${name}`);
     }
   }
@@ -199,6 +205,8 @@ export class SideCopyPurger {
     const copies =
       hasLostLog || names.size > 0 ? this.#find((name) => name.isStray || names.has(dirNameOf(name)), signal) : [];
     for await (const copy of copies) {
+      if (copy.owner && this.#topics.hasMaxAge(copy.owner.topic) && !this.#topics.isDeletionHeld())
+        await this.#tidyIfEmpty(copy);
       for (const { path, sizeBytes, modifiedMs } of copy.files) {
         const before = this.#files.get(path)?.copy.files.find((each) => each.path === path);
         if (!copy.owner || (before?.sizeBytes === sizeBytes && before.modifiedMs === modifiedMs)) continue;
