@@ -237,3 +237,22 @@ test.each([
     expect(settleElection(partition as never, rules).partition.leader).toBe(leader);
   },
 );
+
+test.each([
+  [[1, 11], 1],
+  [[1, 12], 2],
+] as const)(
+  'where all records in sync have been deleted, an outsider that ends at %j leaves broker %i to lead',
+  (end, leader) => {
+    const partition = { leader: -1, leaderEpoch: 3, replicas: [2, 1, 3], isr: [], lastKnown: [1, 3] };
+    const logEndOf = (id: number) => (id === 2 ? end : ([-1, 11] as const));
+    const rules = {
+      stateOf: () => 'active' as const,
+      logEndOf,
+      minInsyncReplicas: 2,
+      allowsUnclean: false,
+      isSynced: true,
+    };
+    expect(settleElection(partition as never, rules).partition.leader).toBe(leader);
+  },
+);

@@ -115,6 +115,19 @@ test('a follower stays finished when the start moves past the end of an order', 
   for (const node of cluster.nodes) expect((await node.send(DescribeErasures, 0, { id })).isWorking).toBe(false);
 });
 
+test('the receipt names a replica that has moved away while its files are still there', async () => {
+  const { cluster, one, three } = await startFilled();
+  const resume = stallSwaps(three.disk);
+  const id = await order(one);
+  await soon('the swap', () => three.disk.list('/data/t-0').some(({ name }) => name.endsWith('.swap')));
+  const topics = [{ name: 't', partitions: [{ partitionIndex: 0, replicas: [1, 2] }] }];
+  await one.send(AlterPartitionReassignments, 0, { topics, timeoutMs: 10_000 });
+  await soon('the move', () => !three.broker.replicas.byName.get('t').partitions[0].stored);
+  expect([causesOf(await receiptOf(one, id)), isClean(three)]).toEqual([['3 side-copy'], false]);
+  resume();
+  expect([causesOf(await receiptOf(one, id, 60_000)), cluster.nodes.every(isClean)]).toEqual([[], true]);
+});
+
 test('the receipt waits for a broker that is killed meanwhile', async () => {
   const { cluster, one, three } = await startFilled();
   stallSwaps(three.disk);

@@ -85,7 +85,9 @@ function agreeingReplicas(partition: PartitionImage, rules: ElectionRules): numb
   const [epoch, offset] = rules.logEndOf(mostComplete({ replicas: known }, rules) as number) as LogEnd;
   return partition.replicas.filter((id) => {
     const [ownEpoch, ownOffset = 0] = rules.logEndOf(id) ?? [];
-    return known.includes(id) || epoch === -1 || ownEpoch === epoch || (!rules.isSynced && ownOffset > offset);
+    // A log whose records have all been deleted has no epoch to compare with, and a log as long may have diverged.
+    const mayHaveMore = (!rules.isSynced || epoch === -1) && ownOffset > offset;
+    return known.includes(id) || ownEpoch === epoch || mayHaveMore;
   });
 }
 

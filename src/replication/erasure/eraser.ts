@@ -218,6 +218,7 @@ export class Eraser implements EraserContext {
         unreadBytes += leftBytes ?? 0;
       }
     }
+    for (const replica of this.#replicas.values()) replica.reportIfLeaving(order.id, findings);
     const copies = this.#copies.get(order.id);
     findings.places.push(...(copies?.places ?? []));
     findings.obstacles.push(...(copies?.obstacles.filter(({ path }) => !path || context.disk.stat(path)) ?? []));

@@ -128,6 +128,13 @@ export class ReplicaEraser implements ErasureWatcher {
     return this.#withheld !== undefined;
   }
 
+  /** A log that has left its partition keeps its files until its work has ended and the disk has got to them. */
+  reportIfLeaving(id: string, findings: Findings): void {
+    if (this.#partition.stored === this.#stored || !this.#marks.orders[id]) return;
+    const message = 'Its replica has left this broker, and its files have yet to be deleted.';
+    findings.addObstacle(this.#partition, { cause: 'side-copy', message, isRetriable: true });
+  }
+
   /** A replica that `isReturning` has missed some time, and takes no role until it has erased what it has. */
   setOrders(orders: readonly PartitionOrder[], isReturning: boolean): void {
     const isFirst = this.#orders.length === 0;
