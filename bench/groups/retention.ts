@@ -154,10 +154,10 @@ function eraseLine(name: string, codec: Codec): Line {
 
 const IDLE_TOPICS = ['a', 'b', 'c', 'd', 'e'];
 const PARTITIONS_PER_TOPIC = 1000;
-/** Under this age a new record is read within 9 s, so the settling covers that. */
 const MAX_AGE_MS = 3_600_000;
-const SETTLE_MS = 15_000;
-const IDLE_MS = 30_000;
+/** This covers the reading of the new records, the first run of the log tasks, and the collector's shrinking of the heap. */
+const SETTLE_MS = 40_000;
+const IDLE_MS = 60_000;
 const REMOVAL = { timeoutMs: 120_000, everyMs: 100 };
 
 const idleLine: Line = {
