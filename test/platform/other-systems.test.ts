@@ -74,6 +74,19 @@ describe.runIf(process.platform === 'linux')('on a disk that rejects what Window
     expectNoComplaints();
   });
 
+  it("a log stays online while the cleaner's swaps meet the syncs of its rolls", async () => {
+    const broker = await startKlamm({
+      settings: { 'log.initial.task.delay.ms': 0, 'log.cleaner.backoff.ms': 20 },
+      env,
+    });
+    onTestFinished(() => broker.close());
+    const compacted = { 'internal.segment.bytes': 100, 'cleanup.policy': 'compact', 'min.cleanable.dirty.ratio': 0 };
+    await broker.createTopic('keyed', compacted);
+    for (let count = 0; count < 150; count++) await broker.append('keyed', batchOf(`k=${count}`, Date.now()));
+    await untilCleaned(broker.directory, 'keyed', 149);
+    expect(broker.output().match(/.*("error"|like Windows).*/g)).toBeNull();
+  });
+
   it('a test broker jumps in time, resets and removes its directory', async () => {
     const source = `
       import { existsSync } from 'node:fs';

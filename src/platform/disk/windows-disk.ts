@@ -6,6 +6,8 @@ import type { Disk, File, OpenMode } from './disk.ts';
 
 /** What another thread, or a virus scanner, has open is usually free again in a moment. */
 const RETRY_DELAYS_MS = [1, 2, 5, 10, 20, 50, 100, 200];
+/** A small file, such as the list of segments, may be replaced during its sync, so its handle must not outlive the turn. */
+const MAX_INLINE_SYNC_BYTES = 1 << 20;
 const IN_USE = ['EPERM', 'EACCES', 'EBUSY'];
 
 function retrying(change: () => void): void {
@@ -119,6 +121,10 @@ export function forWindows(disk: Disk): Disk {
       await disk.removeAsync(path).catch(() => retrying(() => disk.remove(path)));
     },
     sync: (path) => (isDir(path) ? undefined : disk.sync(path)),
-    syncAsync: async (path) => (isDir(path) ? undefined : disk.syncAsync(path)),
+    async syncAsync(path) {
+      const status = disk.stat(path);
+      if (status?.isDirectory) return;
+      return status && status.sizeBytes <= MAX_INLINE_SYNC_BYTES ? disk.sync(path) : disk.syncAsync(path);
+    },
   };
 }
