@@ -220,32 +220,15 @@ test('after every broker has lost power, the most complete log leads, whichever 
 });
 
 test.each([
-  ['a later epoch', [1, 60], 1],
-  ['more of the same epoch', [0, 60], 2],
+  ['a later epoch', [1, 60], [0, 8], 1],
+  ['more of the same epoch', [0, 60], [0, 8], 2],
+  ['as many records as the others have deleted', [1, 11], [-1, 11], 1],
+  ['more records than the others have deleted', [1, 12], [-1, 11], 2],
 ] as const)(
-  'after all have crashed, a replica that was out of sync with %s and the end %j leaves broker %i to lead',
-  (_, outsiderEnd, leader) => {
+  'after all have crashed, a replica that was out of sync with %s and the end %j, beside %j, leaves broker %i to lead',
+  (_, outsiderEnd, knownEnd, leader) => {
     const partition = { leader: -1, leaderEpoch: 3, replicas: [2, 1, 3], isr: [], lastKnown: [1, 3] };
-    const logEndOf = (id: number) => (id === 2 ? outsiderEnd : ([0, 8] as const));
-    const rules = {
-      stateOf: () => 'active' as const,
-      logEndOf,
-      minInsyncReplicas: 2,
-      allowsUnclean: false,
-      isSynced: true,
-    };
-    expect(settleElection(partition as never, rules).partition.leader).toBe(leader);
-  },
-);
-
-test.each([
-  [[1, 11], 1],
-  [[1, 12], 2],
-] as const)(
-  'where all records in sync have been deleted, an outsider that ends at %j leaves broker %i to lead',
-  (end, leader) => {
-    const partition = { leader: -1, leaderEpoch: 3, replicas: [2, 1, 3], isr: [], lastKnown: [1, 3] };
-    const logEndOf = (id: number) => (id === 2 ? end : ([-1, 11] as const));
+    const logEndOf = (id: number) => (id === 2 ? outsiderEnd : knownEnd);
     const rules = {
       stateOf: () => 'active' as const,
       logEndOf,
