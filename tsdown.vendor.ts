@@ -12,6 +12,8 @@ const PACKAGES = Object.entries({
   forge: 'node-forge',
   jose: 'jose',
   re2: 're2js',
+  yaml: 'yaml',
+  csv: 'csv-parse/sync',
 });
 
 export const VENDOR_FILES = Object.fromEntries(PACKAGES.map(([file, name]) => [name, `./vendor/${file}.cjs`]));
