@@ -37,6 +37,8 @@ const RETRIABLE: readonly Name[] = [
   'UNSTABLE_OFFSET_COMMIT',
 ];
 const LOST_CONNECTION = ['KLAMM_DISCONNECTED', 'KLAMM_UNREACHABLE', 'KLAMM_TIMED_OUT'];
+/** A broker that dies hangs up only once, and a network that fails seldom picks the same request so often. */
+const HANG_UPS_AS_PROOF = 3;
 
 /** These explain the responses that carry an error code and no message. */
 const MEANINGS: Partial<Record<Name, string>> = {
@@ -50,6 +52,8 @@ const MEANINGS: Partial<Record<Name, string>> = {
   TOPIC_AUTHORIZATION_FAILED: 'this user may not do that to the topic. Ask for an ACL',
   GROUP_AUTHORIZATION_FAILED: 'this user may not do that to the group. Ask for an ACL',
   CLUSTER_AUTHORIZATION_FAILED: 'this user may not do that to the cluster. Ask for an ACL',
+  TRANSACTIONAL_ID_AUTHORIZATION_FAILED: 'this user may not do that to the transactional id. Ask for an ACL',
+  TRANSACTIONAL_ID_NOT_FOUND: 'there is no such transactional id. `klamm transactions list` shows them',
   POLICY_VIOLATION: "the topic's configs forbid it. Check its cleanup.policy",
   NON_EMPTY_GROUP: 'the group has members. Stop them first',
   GROUP_ID_NOT_FOUND: 'there is no such consumer group. `klamm consumer-groups --list` shows them',
@@ -119,6 +123,9 @@ export type Lane = 'control' | 'data' | 'group';
 type ClientMachine = Pick<Machine, 'clock' | 'network' | 'random'>;
 export type TopicMetadata = ResponseBodyOf<typeof Metadata>['topics'][number] & { name: string };
 export type Exchange<T> = (connection: OutboundConnection) => Promise<T>;
+type CoordinatorExchange<T> = (connection: OutboundConnection, nodeId: number) => Promise<T>;
+
+const KeyType = { group: 0, transaction: 1 } as const;
 
 /** Sends one request, and gives the part of its response that `pick` chooses. Throws unless that is a success. */
 export function ask<A extends Api, V extends ResponseStatus = ResponseBodyOf<A> & ResponseStatus>(
@@ -147,6 +154,8 @@ export class Cluster {
   readonly #connections = new Map<string, Promise<OutboundConnection>>();
   #isClosed = false;
   readonly #coordinators = new Map<string, Address & { nodeId: number }>();
+  /** Each broker with each of Klamm's own requests that it has served. */
+  readonly #servedOwn = new Set<string>();
   #controllerId = -1;
   /** A request for any broker goes first to the broker that took the last such request. */
   #preferred: Address | undefined;
@@ -209,6 +218,31 @@ export class Cluster {
     return Promise.reject(new KlammError('KLAMM_UNREACHABLE', `Broker ${nodeId} is not among the live brokers.`));
   }
 
+  /**
+   * Sends one of Klamm's own requests, which ApiVersions does not list. It gives undefined if the broker is Kafka, or of
+   * an earlier release: such a broker hangs up on the request each time, though it has just served another.
+   */
+  async callOwn<A extends Api>(
+    nodeId: number,
+    api: A,
+    body: RequestBodyOf<A>,
+    heldMs = 0,
+  ): Promise<ResponseBodyOf<A> | undefined> {
+    const key = `${nodeId} ${api.name}`;
+    for (let hangUps = 0; hangUps < HANG_UPS_AS_PROOF; hangUps++) {
+      const connection = await this.connectionTo(nodeId);
+      await this.describeOn(connection, []);
+      try {
+        const response = await connection.call(api, body, { heldMs });
+        this.#servedOwn.add(key);
+        return response;
+      } catch (error) {
+        if (codeOf(error) !== 'KLAMM_DISCONNECTED' || this.#servedOwn.has(key)) throw error;
+      }
+    }
+    return undefined;
+  }
+
   onAny<T>(exchange: Exchange<T>): Promise<T> {
     return this.retrying(() => this.#onFirstThatResponds(exchange));
   }
@@ -231,16 +265,26 @@ export class Cluster {
     });
   }
 
-  onCoordinator<T>(
-    groupId: string,
-    exchange: (connection: OutboundConnection, nodeId: number) => Promise<T>,
+  onCoordinator<T>(groupId: string, exchange: CoordinatorExchange<T>, maxRetries?: number): Promise<T> {
+    return this.#onCoordinator('group', groupId, exchange, maxRetries);
+  }
+
+  onTransactionCoordinator<T>(transactionalId: string, exchange: CoordinatorExchange<T>): Promise<T> {
+    return this.#onCoordinator('transaction', transactionalId, exchange);
+  }
+
+  #onCoordinator<T>(
+    kind: keyof typeof KeyType,
+    key: string,
+    exchange: CoordinatorExchange<T>,
     maxRetries?: number,
   ): Promise<T> {
-    const what = `find the coordinator of group ${groupId}`;
+    const name = `${kind} ${key}`;
+    const find = ask(`find the coordinator of ${name}`, FindCoordinator, { key, keyType: KeyType[kind] });
     return this.retrying(async (failures) => {
-      let coordinator = failures === 0 ? this.#coordinators.get(groupId) : undefined;
-      coordinator ??= await this.#onFirstThatResponds(ask(what, FindCoordinator, { key: groupId }));
-      this.#coordinators.set(groupId, coordinator);
+      let coordinator = failures === 0 ? this.#coordinators.get(name) : undefined;
+      coordinator ??= await this.#onFirstThatResponds(find);
+      this.#coordinators.set(name, coordinator);
       return exchange(await this.#connect(coordinator, 'group'), coordinator.nodeId);
     }, maxRetries);
   }

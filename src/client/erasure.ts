@@ -1,6 +1,6 @@
 // Orders an erasure, and asks every broker what it has found or removed. No broker knows that for the others.
 
-import { codeOf, KlammError } from '../platform/errors.ts';
+import { KlammError } from '../platform/errors.ts';
 import { sumOf } from '../platform/lists.ts';
 import { backoffMs } from '../platform/time/clock.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
@@ -55,7 +55,6 @@ const ABSENCES: Readonly<Record<Absence, string>> = {
 const MAY_HAVE_COPIES =
   'It has no replica of these topics, but cannot be asked whether it has kept one from before. Start it on this release, or unregister it if its disk is gone.';
 
-/** A broker closes the connection on a request that it does not know. One that has died takes no second connection. */
 async function ask<A extends Api>(
   cluster: Cluster,
   broker: number,
@@ -63,21 +62,12 @@ async function ask<A extends Api>(
   body: RequestBodyOf<A>,
   heldMs = 0,
 ): Promise<ResponseBodyOf<A> | Absence> {
-  let hangUps = 0;
-  while (hangUps < 2) {
-    let isConnected = false;
-    try {
-      const connection = await cluster.connectionTo(broker);
-      await cluster.describeOn(connection, []);
-      isConnected = true;
-      return await connection.call(api, body, { heldMs });
-    } catch (error) {
-      if (!isRetriable(error)) throw error;
-      if (!isConnected || codeOf(error) !== 'KLAMM_DISCONNECTED') return 'broker-down';
-      hangUps++;
-    }
+  try {
+    return (await cluster.callOwn(broker, api, body, heldMs)) ?? 'old-release';
+  } catch (error) {
+    if (!isRetriable(error)) throw error;
+    return 'broker-down';
   }
-  return 'old-release';
 }
 
 function expectSuccess(what: string, status: ResponseStatus): void {

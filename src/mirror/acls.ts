@@ -1,6 +1,7 @@
 // Makes the source's ACLs hold here too. An ACL's id is a digest of the ACL and the mirror's name, which tells the
 // mirror's own ACLs from all others without any further state.
 
+import { EVERY_ACL } from '../client/acls.ts';
 import { accepted, type Cluster } from '../client/cluster.ts';
 import { aclRejectionOf, keyOfAcl, MAX_ACLS, MAX_CHANGED_ACLS } from '../metadata/decisions/security.ts';
 import type { MetadataImage } from '../metadata/image.ts';
@@ -13,16 +14,6 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import { DescribeAcls } from '../protocol/messages/describe-acls.ts';
 import { type Acl, coversName, Operation, Pattern, Permission, Resource } from '../security/acl.ts';
 import type { MirrorParts } from './parts.ts';
-
-const EVERY_ACL = {
-  resourceTypeFilter: Resource.any,
-  resourceNameFilter: null,
-  patternTypeFilter: Pattern.any,
-  principalFilter: null,
-  hostFilter: null,
-  operation: Operation.any,
-  permissionType: Permission.any,
-};
 
 function idOf(name: string, acl: Acl): Uuid {
   return nodeCrypto()

@@ -1,7 +1,7 @@
 // The cluster that a backup reads. A command reaches it as a client, and a broker from within.
 
 import { accepted, type Cluster, Rejection, type ResponseStatus } from '../../client/cluster.ts';
-import { codeOf, KlammError } from '../../platform/errors.ts';
+import { KlammError } from '../../platform/errors.ts';
 import type { Api, RequestBodyOf, ResponseBodyOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
@@ -54,8 +54,6 @@ export function useFetched(response: ResponseBodyOf<typeof Fetch>, use: (records
 }
 
 export function clientSource(cluster: Cluster): BackupSource {
-  /** A broker closes the connection on a request that it does not know. */
-  const hangUps = new Map<number, number>();
   return {
     patienceMs: cluster.config.apiTimeoutMs,
     async brokerIds() {
@@ -63,18 +61,10 @@ export function clientSource(cluster: Cluster): BackupSource {
       return [...cluster.brokers.keys()];
     },
     async call(brokerId, api, body) {
-      const connection = await cluster.connectionTo(brokerId);
-      try {
-        const response = await connection.call(api, body);
-        hangUps.set(brokerId, -Infinity);
-        return response;
-      } catch (error) {
-        if (codeOf(error) !== 'KLAMM_DISCONNECTED') throw error;
-        hangUps.set(brokerId, (hangUps.get(brokerId) ?? 0) + 1);
-        if ((hangUps.get(brokerId) as number) < 3) throw error;
-        const cause = `broker ${brokerId} is Kafka, or a release of Klamm that takes no backups`;
-        throw new KlammError('KLAMM_UNSUPPORTED', `Cannot back up: ${cause}. Run this release on every broker.`);
-      }
+      const response = await cluster.callOwn(brokerId, api, body);
+      if (response) return response;
+      const cause = `broker ${brokerId} is Kafka, or a release of Klamm that takes no backups`;
+      throw new KlammError('KLAMM_UNSUPPORTED', `Cannot back up: ${cause}. Run this release on every broker.`);
     },
     async fetch(brokerId, read, use) {
       const connection = await cluster.connectionTo(brokerId, 'data');

@@ -3,15 +3,14 @@
 import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
 import { accepted, ask, type Cluster } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
+import { alterQuotas, describeQuotas } from '../../../client/quotas.ts';
 import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { inNameOrder } from '../../../platform/lists.ts';
 import { systemRandom } from '../../../platform/random.ts';
 import { ErrorCode } from '../../../protocol/error-codes.ts';
-import { AlterClientQuotas } from '../../../protocol/messages/alter-client-quotas.ts';
 import { AlterUserScramCredentials } from '../../../protocol/messages/alter-user-scram-credentials.ts';
-import { DescribeClientQuotas } from '../../../protocol/messages/describe-client-quotas.ts';
 import { DescribeUserScramCredentials } from '../../../protocol/messages/describe-user-scram-credentials.ts';
 import { IncrementalAlterConfigs } from '../../../protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../../protocol/messages/list-config-resources.ts';
@@ -219,7 +218,6 @@ export async function alterResource(
   await onOwner(cluster, resourceType, resourceName, alter);
 }
 
-const Match = { exact: 0, default: 1, any: 2 } as const;
 /** Kafka's tool prints in this order. Each row has the type, its name on the wire, and its name in print. */
 const KINDS = [
   ['users', 'user', 'user-principal'],
@@ -232,13 +230,8 @@ function wireTypeOf({ type }: Entity): string {
 }
 
 async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promise<string[]> {
-  const components = entities.map((entity) => ({
-    entityType: wireTypeOf(entity),
-    matchType: entity.name === undefined ? Match.any : entity.name === null ? Match.default : Match.exact,
-    match: entity.name ?? null,
-  }));
-  const { entries } = await cluster.onAny(ask('describe quotas', DescribeClientQuotas, { components, strict: true }));
-  return (entries ?? [])
+  const wanted = entities.map((entity) => ({ entityType: wireTypeOf(entity), entityName: entity.name }));
+  return (await describeQuotas(cluster, wanted))
     .map(({ entity, values }) => {
       const parts = KINDS.flatMap(([, wireType, word]) =>
         entity
@@ -268,16 +261,15 @@ async function alterUsers(cluster: Cluster, entities: readonly [Entity, ...Entit
     return alterPasswords(cluster, name, changes);
   }
   const ops = [
-    ...changes.deleted.map((key) => ({ key, remove: true })),
+    ...changes.deleted.map((key) => [key, null] as const),
     ...[...changes.added].map(([key, text]) => {
       if (text === '' || !Number.isFinite(Number(text)))
         throw mistake(`A quota is a number, and the value of ${key} is not.`);
-      return { key, value: Number(text) };
+      return [key, Number(text)] as const;
     }),
   ];
   const entity = entities.map((each) => ({ entityType: wireTypeOf(each), entityName: each.name ?? null }));
-  const body = { entries: [{ entity, ops }] };
-  await cluster.onAny(ask('change the quotas', AlterClientQuotas, body, ({ entries }) => entries[0]));
+  await alterQuotas(cluster, entity, ops);
 }
 
 type Mechanism = keyof typeof SCRAM;
