@@ -12,7 +12,7 @@ import type { TopicImage } from '../metadata/image.ts';
 import { soleLeaderRecord } from '../metadata/partition.ts';
 import type { MetadataRecord } from '../metadata/records.ts';
 import { groupBy, sumOf } from '../platform/lists.ts';
-import { withTimeout } from '../platform/time/clock.ts';
+import { sleep, withTimeout } from '../platform/time/clock.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { DescribeErasures } from '../protocol/erasure-messages.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
@@ -22,6 +22,9 @@ import type { BrokerContext } from './context.ts';
 const MAX_ORDERS = 1000;
 const MAX_STORED_BYTES = 32 << 20;
 const PEER_TIMEOUT_MS = 3000;
+/** This is time enough to replace a leader that is cut off from etcd, and less than a client waits for a response. */
+const MAX_CUT_WAIT_MS = 15_000;
+const CUT_POLL_MS = 100;
 
 /** Resolves to the ends that the leaders tell, by the partitions' names. */
 async function askLeaders(topics: readonly TopicImage[], broker: BrokerContext): Promise<Map<string, OrderedEnd>> {
@@ -52,6 +55,30 @@ async function askLeaders(topics: readonly TopicImage[], broker: BrokerContext):
   };
   await Promise.all([...groupBy(all, ({ leader }) => leader)].map(ask));
   return ends;
+}
+
+/**
+ * A leader that has yet to hear of an order's new epoch still writes in the old one, which the order covers. So the
+ * order is confirmed only once each such partition's leader has heard of it, or is replaced by one that has.
+ */
+export async function awaitCut({ ends, orderedAtMs }: ErasureOrder, broker: BrokerContext): Promise<void> {
+  const { controller, machine } = broker;
+  const { clock } = machine;
+  const deadlineMs = clock.monotonicMs() + MAX_CUT_WAIT_MS - Math.max(0, clock.wallMs() - orderedAtMs);
+  let waiting = [...ends].flatMap(([id, own]) =>
+    own.flatMap(({ endOffset, leaderEpoch }, index) => (endOffset === 0 && leaderEpoch > 0 ? { id, index } : [])),
+  );
+  while (waiting.length > 0 && clock.monotonicMs() < deadlineMs) {
+    const { topicsById } = controller.image;
+    const topics = [...new Set(waiting.map(({ id }) => id))].flatMap((id) => topicsById.get(id) ?? []);
+    const told = await askLeaders(topics, broker);
+    waiting = waiting.filter(({ id, index }) => {
+      const topic = topicsById.get(id);
+      const toldEpoch = told.get(`${topic?.name}-${index}`)?.leaderEpoch ?? -1;
+      return (topic?.partitions[index]?.leader ?? -1) >= 0 && toldEpoch < (ends.get(id)?.[index]?.leaderEpoch ?? 0);
+    });
+    if (waiting.length > 0) await sleep(clock, CUT_POLL_MS);
+  }
 }
 
 /** Gives the cause unless every replica has carried the order out. */

@@ -1,4 +1,4 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Properties, readClientConfig } from '../../src/client/client-config.ts';
 import { Cluster } from '../../src/client/cluster.ts';
 import { awaitErasure, forgetOrder } from '../../src/client/erasure.ts';
@@ -9,6 +9,7 @@ import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
 import { truncateLog } from '../../src/storage/manager/truncate.ts';
+import { withBrokers } from '../max-age/virtual-brokers.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import { failWhere, fileOf } from '../storage/support.ts';
@@ -156,13 +157,26 @@ test('begins a new epoch where the leader does not tell its end', async () => {
   const { cluster, one, two } = await startFilled();
   const { leaderEpoch } = cluster.partition;
   const { peers } = two.broker.replicas.replication;
-  peers.call = () => Promise.reject(new Error('cut off'));
+  vi.spyOn(peers, 'call').mockRejectedValueOnce(new Error('cut off'));
   const id = await order(two);
-  await soon('the epoch', () => one.partition('t').image.leaderEpoch === leaderEpoch + 1);
+  expect(one.partition('t').image.leaderEpoch).toBe(leaderEpoch + 1);
   await one.append('t', batchOf(`${SECRET}=new`));
   await receiptOf(one, id);
   for (const node of cluster.nodes) expect(await node.records('t')).toBe(`${KEPT} 3:${SECRET}=new`);
 });
+
+test('confirms an order only once a leader that has not heard of it can commit nothing more', () =>
+  withBrokers({ count: 3, topic: { 'retention.ms': -1 } }, async (world, one, two, three) => {
+    await one.append('t', batchOf(`a=1 ${SECRET}=x b=1`));
+    const [storeOfOne] = world.etcd.stores;
+    storeOfOne.isCutOff = true;
+    vi.spyOn(three.broker.replicas.replication.peers, 'call').mockRejectedValueOnce(new Error('cut off'));
+    await order(three);
+    expect(three.partition.image.leader).toBe(2);
+    await two.append('t', batchOf(`${SECRET}=new`));
+    await world.clock.sleep(2000);
+    expect(await two.served()).toBe(`${KEPT} 3:${SECRET}=new`);
+  }));
 
 test('spares later writes that an unclean election has given the same offsets', async () => {
   const { cluster, one, two, three } = await startFilled(

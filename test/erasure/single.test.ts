@@ -261,12 +261,15 @@ describe('says what it cannot reach', () => {
       batch.fill(0, At.producerId, At.recordCount);
     });
     await appendOwn(partition, open);
-    const id = await order(broker, wantedOf({ headers: { customer: SECRET } }));
+    broker.stored('t').log.roll();
+    await broker.append('t', batchOf('behind=1'));
+    const id = await order(broker, wantedOf({ keys: ['behind'], headers: { customer: SECRET } }));
     expect(causesOf(await outcomeOf(broker, id))).toEqual(['open-transaction']);
+    expect(filesWith(broker.machine.disk, 'behind'), 'a key does not wait for it').toEqual([]);
     const marker = { producerId: 0, producerEpoch: 0, coordinatorEpoch: 0, commits: true, timestamp: 1000 };
     await appendOwn(partition, buildMarker(marker));
     const { places, obstacles } = await outcomeOf(broker, id);
-    expect([places, obstacles]).toMatchObject([[{ records: 1, earlierRecords: 1 }], []]);
+    expect([places, obstacles]).toMatchObject([[{ records: 2, earlierRecords: 1 }], []]);
     expect([filesWith(broker.machine.disk, SECRET), filesWith(broker.machine.disk, 'old')]).toEqual([[], []]);
   });
 });

@@ -4,6 +4,7 @@ import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../../src/protocol/messages/offset-for-leader-epoch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import { At } from '../../src/record/header.ts';
+import { failWhere } from '../storage/support.ts';
 import { produceBody, Time } from '../support/broker-requests.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
@@ -106,6 +107,23 @@ test('keeps every committed segment that an empty leader lacks', async () => {
   await soon('all to be back', () => rig.isr('t') === '1,2,3');
   expect(await one.records('t')).toBe('0:c=3');
   expect(setAsideBy(one)).toEqual([bodyOf(batchOf('a=1')), bodyOf(batchOf('b=2'))]);
+});
+
+test.each(['before', 'during'])('stays in service if its disk is full %s setting records aside', async (when) => {
+  const { rig, one, three } = await startRig();
+  await one.append('t', batchOf('a=1'));
+  rig.cutOff(three);
+  await rig.change('t', { isr: [1, 2] });
+  await one.append('t', batchOf('b=2'));
+  if (when === 'before') one.disk.freeBytes = 0;
+  else failWhere(one.disk, /^write .*\.damaged/, 'ENOSPC');
+  await rig.change('t', { leader: 3, isr: [3] });
+  await three.append('t', batchOf('c=3'));
+  await soon('the warning', () => one.messages.includes('There is no room to set aside its records from offset 1'));
+  await soon('its log', () => one.log('t')?.isUsable);
+  Object.assign(one.disk, { freeBytes: Infinity, before: () => {} });
+  await soon('all to be back', () => rig.isr('t') === '1,2,3');
+  expect([await one.records('t'), setAsideBy(one)]).toEqual(['0:a=1 1:c=3', [bodyOf(batchOf('b=2'))]]);
 });
 
 test('recovers from a loss of power at any step of a cut', async () => {

@@ -105,6 +105,8 @@ export class ReplicaEraser implements ErasureWatcher {
   #failure: (Obstacle & { count: number; atMs: number }) | undefined;
   /** A record here has a header that is to be erased, and may yet be aborted or truncated. */
   #undecidedOffset = Infinity;
+  /** For each order, the offset below which nothing is left but such records. */
+  readonly #searchedOffsets = new Map<string, number>();
   #fetchedAtMs = -Infinity;
   /** What the remote store has lost to each order that a leader's term has applied, and what that could not reach. */
   #store: { term: object; doubts: number; counts: Map<string, number>; unreached: readonly string[] } | undefined;
@@ -188,6 +190,7 @@ export class ReplicaEraser implements ErasureWatcher {
     for (const mark of higher) mark.offset = offset;
     marks.damaged = marks.damaged.filter(({ endOffset }) => endOffset <= offset);
     this.#undecidedOffset = Infinity;
+    this.#searchedOffsets.clear();
     if (higher.length > 0) await this.#saveSoon();
   }
 
@@ -218,9 +221,15 @@ export class ReplicaEraser implements ErasureWatcher {
     return tasks.filter(({ erasure, mark }) => Math.max(mark.offset, baseOffset) < erasure.endOffset);
   }
 
-  #isUndecided({ erasure, mark }: Task, log: Log): boolean {
+  #isHeldUp({ erasure, mark }: Task, log: Log): boolean {
     const offset = this.#undecidedOffset;
     return erasure.headers.length > 0 && mark.offset >= offset && log.lastStableOffset <= offset;
+  }
+
+  /** An undecided record holds up the mark, and must not hold up the erasure of the records behind it. */
+  #isUndecided(task: Task, log: Log): boolean {
+    const { id, endOffset } = task.erasure;
+    return this.#isHeldUp(task, log) && (this.#searchedOffsets.get(id) ?? 0) >= endOffset;
   }
 
   #dueTasks(log: Log): Task[] {
@@ -342,7 +351,9 @@ export class ReplicaEraser implements ErasureWatcher {
     const isKeyed = log.config.compacts && needsKeys(rule);
     let [index, sizeBytes] = [segments.indexOf(fromOffset), 0];
     const isInActive = segments.all[index] === segments.active;
-    if (isInActive && clock.monotonicMs() - this.#fetchedAtMs < FETCH_PAUSE_MS) return false;
+    const isHeldUp = tasks.some((task) => this.#isHeldUp(task, log));
+    const needsActive = isInActive || (isHeldUp && segments.active.baseOffset < endOffset);
+    if (needsActive && clock.monotonicMs() - this.#fetchedAtMs < FETCH_PAUSE_MS) return false;
     if (isInActive && segments.active.sizeBytes <= SMALL_BYTES) {
       const found = await turns.small.run(() => purgeLog(this.#stored, { ...purge, dryRun: true }));
       const isMatch = ({ erased, heldOffset }: PurgeTally): boolean => erased.some(Boolean) || heldOffset < Infinity;
@@ -352,7 +363,7 @@ export class ReplicaEraser implements ErasureWatcher {
       }
     }
     log.expectUsable();
-    if (segments.active.baseOffset <= fromOffset) log.roll();
+    if (segments.active.baseOffset < (isHeldUp ? endOffset : fromOffset + 1)) log.roll();
     index = segments.indexOf(fromOffset);
     let limitOffset = fromOffset;
     for (const segment of segments.all.slice(index, -1)) {
@@ -369,6 +380,7 @@ export class ReplicaEraser implements ErasureWatcher {
     const heldOffsets = result.segments.flatMap(talliesOf).map(({ heldOffset }) => heldOffset);
     const heldOffset = heldOffsets.reduce((least, offset) => Math.min(least, offset), Infinity);
     if (heldOffset < Infinity) this.#undecidedOffset = heldOffset;
+    for (const { erasure } of tasks) this.#searchedOffsets.set(erasure.id, limitOffset);
     await this.#raiseMarks(log, tasks, limitOffset, heldOffset);
     return true;
   }

@@ -25,7 +25,7 @@ import type { PurgeRule, PurgeTally } from '../../storage/cleaner/purge-filter.t
 import { purgeLog } from '../../storage/manager/purge.ts';
 import type { CopyOwner } from '../../storage/manager/side-copy-purger.ts';
 import { type BrokerContext, serve } from '../context.ts';
-import { forgetOrder, storeOrder } from '../erasure-ordering.ts';
+import { awaitCut, forgetOrder, storeOrder } from '../erasure-ordering.ts';
 
 /** A search responds after the partition in which this much time has passed, so that the client can show progress. */
 const SEARCH_MS = 2000;
@@ -123,6 +123,7 @@ export const orderErasure = serve(OrderErasure, async (request, call, broker) =>
     if (!order?.keys.equals(digests.keys) || !order.headers.equals(digests.headers)) {
       throw new ApiError(ErrorCode.DUPLICATE_RESOURCE, 'Another order has this id.');
     }
+    await awaitCut(order, broker);
     return {
       orders: [
         summaryOf(

@@ -121,7 +121,7 @@ export class SideCopyPurger {
     const { disk, workers, logger } = this.#machine;
     return this.#turns.run(async () => {
       try {
-        if (this.#storage.logs.some(({ log }) => log?.isClosed && path.startsWith(`${log.dir}/`)))
+        if (this.#storage.logs.some(({ log }) => log?.isClosed && !log.failure && path.startsWith(`${log.dir}/`)))
           return { failure: 'Its log is being truncated, so it may not be whole yet.' };
         const purged = await workers.run(purgeCopyJob, { path, rule, isDryRun }, signal && { signal });
         if (isDryRun) return purged;

@@ -2,7 +2,7 @@
 // epochs are rebuilt by the code that does it after a crash. The recovery point is lowered first, and segments go from
 // the last to the first, so a crash leaves a log that is only longer than it should be.
 
-import { withFile, writeFile } from '../../platform/disk/files.ts';
+import { isDiskFull, withFile, writeFile } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
@@ -26,7 +26,8 @@ export interface AuxiliaryState {
 
 /**
  * Removes every batch that reaches `offset`, to the set-aside directory if it `keepsBytes`. Nothing may be appended
- * meanwhile. Afterwards `stored.log` is a new one.
+ * meanwhile. Afterwards `stored.log` is a new one. If there is no room to keep the bytes, this rejects and the log stays
+ * in service, so that retention goes on and a later try can succeed.
  */
 export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = false } = {}): Promise<void> {
   return runExclusively(stored, async (log) => {
@@ -42,14 +43,24 @@ export function truncateLog(stored: StoredLog, offset: number, { keepsBytes = fa
     });
     const { baseOffset, data } = segment;
     const next = { startOffset: log.localLogStartOffset, sizeBytes, keepsFirst: index === 0 };
+    const noRoom = `There is no room to set aside its records from offset ${offset}, which its leader lacks.`;
+    if (keepsBytes && context.disk.space(dir).usableBytes < segment.sizeBytes - sizeBytes) throw new Error(noRoom);
+    let hasRoom = true;
     await truncateFiles(stored, log, baseOffset, next, async () => {
       await removeSegments(log, index + 1, keepsBytes);
-      for (const _ of keepsBytes ? truncateSegment(context.disk, dir, baseOffset, sizeBytes) : []) {
-        await context.clock.nextTurn();
+      try {
+        for (const _ of keepsBytes ? truncateSegment(context.disk, dir, baseOffset, sizeBytes) : []) {
+          await context.clock.nextTurn();
+        }
+      } catch (error) {
+        if (!isDiskFull(error)) throw error;
+        hasRoom = false;
+        return;
       }
       withFile(context.disk, data.path, 'write', (file) => file.truncate(sizeBytes));
       await context.disk.syncAsync(data.path);
     });
+    if (!hasRoom) throw new Error(noRoom);
   });
 }
 
