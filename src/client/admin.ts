@@ -1,8 +1,9 @@
+import { withNearestName } from '../config/unknown-keys.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
 import { DescribeConfigs } from '../protocol/messages/describe-configs.ts';
-import { accepted, ask, type Cluster, type Exchange, type TopicMetadata } from './cluster.ts';
+import { accepted, ask, type Cluster, type Exchange, isRejection, type TopicMetadata } from './cluster.ts';
 
 export const Resource = { topic: 2, broker: 4, brokerLogger: 8, clientMetrics: 16, group: 32 } as const;
 
@@ -47,9 +48,23 @@ const POLL_MS = 20;
 
 export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>[number] & { name: string };
 
+/** A handler for `catch`, which adds the nearest name if the broker did not know one of these configs. */
+export function suggestName(configs: readonly { name?: string; value?: string | null }[]): (error: unknown) => never {
+  return (error) => {
+    if (isRejection(error, 'INVALID_CONFIG'))
+      error.message = withNearestName(
+        error.message,
+        configs.map(({ name = '', value }) => [name, value]),
+      );
+    throw error;
+  };
+}
+
 export async function createTopic(cluster: Cluster, topic: NewTopic): Promise<void> {
   const body = { topics: [topic], timeoutMs: cluster.config.requestTimeoutMs };
-  await cluster.onController(ask(`create the topic ${topic.name}`, CreateTopics, body, ({ topics }) => topics[0]));
+  await cluster
+    .onController(ask(`create the topic ${topic.name}`, CreateTopics, body, ({ topics }) => topics[0]))
+    .catch(suggestName(topic.configs ?? []));
   await untilSpread(cluster, [topic.name], ({ errorCode }) => errorCode !== ErrorCode.UNKNOWN_TOPIC_OR_PARTITION);
 }
 

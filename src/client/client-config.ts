@@ -1,4 +1,5 @@
 import { DEFAULT_SERVER, MAX_PORT } from '../config/hosts.ts';
+import { plainValue } from '../config/typed-values.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Address } from '../platform/net/network.ts';
 import { clientSecurityOf } from '../security/client-security.ts';
@@ -23,7 +24,8 @@ export class Properties {
   whole(name: string, fallback: number, min = 0, max: number = MAX_INT32): number {
     const text = this.text(name)?.trim();
     if (text === undefined) return fallback;
-    if (/^-?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    const plain = plainValue(name, text);
+    if (/^-?\d+$/.test(plain) && Number(plain) >= min && Number(plain) <= max) return Number(plain);
     throw badProperty(name, text, `a whole number from ${min} to ${max}`);
   }
 

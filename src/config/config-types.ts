@@ -2,13 +2,14 @@
 import type { BrokerConfigRow } from './definitions/broker.ts';
 import type { TopicConfigRow } from './definitions/topic.ts';
 
-type Whole = number | bigint | `${number}`;
+/** A duration or a size may have a unit, as in `30d` or `10GiB`. */
+type Whole = number | bigint | `${number}${string}`;
 
 interface ValueTypes {
   boolean: boolean | 'true' | 'false';
   int: Whole;
   long: Whole;
-  double: number | `${number}`;
+  double: number | `${number}${string}`;
   string: string;
   password: string;
   list: string | readonly string[];

@@ -22,6 +22,7 @@ import {
   unenforceableJvmOptions,
 } from './security-checks.ts';
 import { type Assignment, type ConfigSources, spelling } from './sources.ts';
+import { plainValue } from './typed-values.ts';
 import { explainUnknown, isKafkaOnly } from './unknown-keys.ts';
 
 const ADVERTISED = 'advertised.listeners';
@@ -33,9 +34,19 @@ function correctedLine({ key, source }: Assignment, value: string): string {
   return `${source === 'override' ? '--override ' : ''}${spelling(source, key)}=${value}`;
 }
 
+/** A value whose unit does not fit stays as it is, and so fails the check of its type. */
+function withoutUnit(name: string, text: string): { value: string; unitFault?: string } {
+  try {
+    return { value: plainValue(name, text) };
+  } catch (error) {
+    if (error instanceof ConfigError) return { value: text, unitFault: error.message };
+    throw error;
+  }
+}
+
 function badValue(definition: Definition, assignment: Assignment): string | undefined {
   const { key } = assignment;
-  const value = assignment.value.trim();
+  const { value, unitFault } = withoutUnit(key, assignment.value.trim());
   if (definition.type === 'password') return undefined;
   if (assignment.provided) {
     // A placeholder with the wrong key may have brought a secret here.
@@ -47,7 +58,8 @@ function badValue(definition: Definition, assignment: Assignment): string | unde
   if (SECRET.test(value)) return `The value of ${key} runs on into another config. Give each its own line.`;
   const rejection = PLACEHOLDER.test(value)
     ? invalidValue(key, value, 'Placeholders are not filled in unless they name one of config.providers')
-    : (rejectionOf(definition, value) ??
+    : (unitFault ??
+      rejectionOf(definition, value) ??
       (hasDecoration(value) ? invalidValue(key, value, 'Quotes and comments count as part of a value') : undefined));
   if (rejection === undefined) return undefined;
   const correction = PLACEHOLDER.test(value) ? undefined : correctionOf(definition, value);
@@ -143,7 +155,7 @@ export function loadConfigs(sources: ConfigSources): { settings: ReadonlyMap<str
     const definition = brokerDefinitionOf(key);
     if (!definition) continue;
     const rejection = badValue(definition, assignment);
-    if (rejection === undefined) configs.set(key, given(key));
+    if (rejection === undefined) configs.set(key, plainValue(key, given(key)));
     else errors.push(new ConfigError(key, rejection));
   }
 
@@ -260,14 +272,6 @@ function implyListeners(layers: ConfigLayers): { listeners?: string; warning?: s
 const COMMENT = /(?:^|\s)(?:#|\/\/\s).*$/s;
 // Curly quotes and dashes are escaped: one such character would have V8 keep the whole bundle's text at twice the size.
 const QUOTED = /^["'\u201c\u2018`](.*)["'\u201d\u2019`]$/s;
-const TIME_UNITS_MS: readonly [RegExp, number][] = [
-  [/^(ms|millis|milliseconds?)$/, 1],
-  [/^(s|secs?|seconds?)$/, 1000],
-  [/^(m|mins?|minutes?)$/, 60_000],
-  [/^(h|hrs?|hours?)$/, 3_600_000],
-  [/^(d|days?)$/, 86_400_000],
-  [/^(w|weeks?)$/, 604_800_000],
-];
 
 /** A trailing comment or quotes would silently become part of a path or a name. */
 function hasDecoration(text: string): boolean {
@@ -279,27 +283,17 @@ function undecorated(text: string): string {
   return bare.replace(QUOTED, '$1').replace(/^[\u2212\u2013\u2014]/, '-');
 }
 
-/** Converts one `unit` to the unit that the config's name implies. */
-function factorOf(name: string, unit: string): number {
-  if (unit === '' || unit === 'l') return 1;
-  const own = name.slice(name.lastIndexOf('.') + 1);
-  const inMs = (word: string): number => TIME_UNITS_MS.find(([pattern]) => pattern.test(word))?.[1] ?? NaN;
-  if (!/bytes|size/.test(name)) return inMs(unit) / inMs(own);
-  return /^(b|bytes|[kmgt](i?b)?)$/.test(unit) ? 1024 ** 'bkmgt'.indexOf(unit.charAt(0)) : NaN;
-}
-
 function wholeNumber({ name, type }: Definition, text: string): string {
   if (/^(java\.lang\.)?long\.max_?value$/i.test(text)) return type === 'long' ? LONG_MAX : INT_MAX;
   if (/^(java\.lang\.)?int(eger)?\.max_?value$/i.test(text)) return INT_MAX;
   // One dot and three digits may as well be a fraction, so that form gets no suggestion.
   if (/^\d{1,3}\.\d{3}$/.test(text)) return text;
   if (/^-?\d{1,3}(([,_'\s]\d{3})+|(\.\d{3}){2,})$/.test(text)) return text.replace(/[,_'\s.]/g, '');
+  if (withoutUnit(name, text).value !== text) return text;
   let product = 1;
-  for (const factor of text.toLowerCase().split('*')) {
-    const [, digits, unit = ''] = /^(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)\s*([a-z]*)$/.exec(factor.trim()) ?? [];
-    product *= Number(digits) * factorOf(name, unit);
-  }
-  // Units and exponents leave rounding noise in the last digits.
+  for (const factor of text.toLowerCase().split('*'))
+    product *= Number(/^(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)\s*l?$/.exec(factor.trim())?.[1]);
+  // Exponents leave rounding noise in the last digits.
   const rounded = Math.round(product);
   return Number.isSafeInteger(rounded) && Math.abs(product - rounded) < 1e-6 && rounded !== 0 ? String(rounded) : text;
 }
@@ -331,5 +325,6 @@ function guess(definition: Definition, text: string): string {
 function correctionOf(definition: Definition, text: string): string | undefined {
   const numeric = definition.type !== 'string' && definition.type !== 'list';
   const corrected = guess(definition, undecorated(numeric ? text.replace(/(#|\/\/|\(|;).*$/s, '') : text));
-  return corrected !== '' && rejectionOf(definition, corrected) === undefined ? corrected : undefined;
+  const { value } = withoutUnit(definition.name, corrected);
+  return corrected !== '' && rejectionOf(definition, value) === undefined ? corrected : undefined;
 }

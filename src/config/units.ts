@@ -1,18 +1,25 @@
-// Klamm's own flags and reports give durations, sizes and times as people write them. Kafka's configs are plain
-// numbers.
+// Durations, sizes and times as people write them.
 import { KlammError } from '../platform/errors.ts';
 
 const DURATION_UNITS = { w: 604_800_000, d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 } as const;
 const SIZE_PREFIXES = ['', 'K', 'M', 'G', 'T', 'P'] as const;
 const NUMBER = String.raw`\d+(?:\.\d+)?`;
+/** A capital M is not among these, since it may mean months. */
+const UNIT_WORDS =
+  /^(?:ms|millis(?:econds?)?|s(?:ec(?:ond)?s?)?|min(?:ute)?s?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)$/i;
+
+function shortUnit(word: string): string {
+  if (!UNIT_WORDS.test(word)) return word;
+  return /^(ms|mil)/i.test(word) ? 'ms' : word.charAt(0).toLowerCase();
+}
 
 function badValue(text: string, kind: string, examples: string): KlammError {
   return new KlammError('KLAMM_BAD_VALUE', `"${text}" is not ${kind}. Write it like ${examples}.`);
 }
 
-/** Parses `7d`, `1h30m`, `1.5s` or a bare number into milliseconds. */
+/** Parses `7d`, `1h30m`, `1.5s`, `30 days` or a bare number into milliseconds. */
 export function parseDuration(text: string): number {
-  const compact = text.replaceAll(' ', '');
+  const compact = text.replace(/[a-z]+/gi, shortUnit).replaceAll(' ', '');
   const spelled = /^\d+$/.test(compact) ? `${compact}ms` : compact;
   const parts = [...spelled.matchAll(new RegExp(`(${NUMBER})(ms|[wdhms])`, 'gy'))];
   const sumMs = parts.reduce((sum, [, count, unit]) => sum + Number(count) * DURATION_UNITS[unit as 'ms'], 0);
@@ -21,10 +28,10 @@ export function parseDuration(text: string): number {
   throw badValue(text, 'a duration', '7d, 1h30m, 45s or 250ms');
 }
 
-/** Parses `256MiB`, `1GB` or a bare number. `MB` counts in thousands; `MiB`, and `M` as in Java, count in 1,024s. */
+/** Parses `256MiB`, `1GB` or a bare number. `MB` counts in thousands; `MiB`, `Mi` and `M` count in 1,024s. */
 export function parseSize(text: string): number {
   const [, count, prefix = '', suffix = ''] =
-    new RegExp(`^(${NUMBER}) ?(?:([KMGTP])(IB|B)?|B)?$`).exec(text.trim().toUpperCase()) ?? [];
+    new RegExp(`^(${NUMBER}) ?(?:([KMGTP])(IB?|B)?|B|BYTES)?$`).exec(text.trim().toUpperCase()) ?? [];
   const sizeBytes = Math.round(Number(count) * (suffix === 'B' ? 1000 : 1024) ** SIZE_PREFIXES.indexOf(prefix as ''));
   if (Number.isSafeInteger(sizeBytes)) return sizeBytes;
   throw badValue(text, 'a size', '256MiB, 10GB or 4096');
@@ -41,6 +48,22 @@ export function parseTime(text: string, nowMs: number): number {
   const timeMs = isDay ? Date.parse(`${day}T${time}${zone}`) : Number(/^\d+$/.exec(trimmed)?.[0]);
   if (Number.isSafeInteger(timeMs)) return timeMs;
   throw badValue(text, 'a time', '2026-01-31, 2026-01-31T09:30:00Z, "2h ago" or milliseconds since 1970');
+}
+
+/** Uses the largest unit up to days that divides the duration, and gives undefined if not even seconds do. */
+export function exactDuration(durationMs: number): string | undefined {
+  const unit = (['d', 'h', 'm', 's'] as const).find((each) => durationMs % DURATION_UNITS[each] === 0);
+  return unit && `${durationMs / DURATION_UNITS[unit]}${unit}`;
+}
+
+/** Uses the unit that divides the size into the smallest count, and gives undefined if none divides it. */
+export function exactSize(sizeBytes: number): string | undefined {
+  const units = SIZE_PREFIXES.slice(1).flatMap((prefix, index) => [
+    { name: `${prefix}B`, bytes: 1000 ** (index + 1) },
+    { name: `${prefix}iB`, bytes: 1024 ** (index + 1) },
+  ]);
+  const unit = units.findLast(({ bytes }) => sizeBytes % bytes === 0);
+  return unit && `${sizeBytes / unit.bytes}${unit.name}`;
 }
 
 /** Rounds to three digits, as in `1.50 GiB`. */

@@ -1,4 +1,5 @@
 import { lazy, loadPackage } from '../platform/lazy.ts';
+import { isKlammConfig } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
 import { TOPIC_CONFIGS } from './definitions/topic.ts';
 
@@ -51,6 +52,48 @@ export function explainUnknown(key: string, spell: (name: string) => string = St
   // A stray line may be part of a key or a password, so only what is shaped like a name is repeated.
   const shown = key.length <= MAX_NAME_LENGTH && /^[a-z][a-z\d_-]*(\.[a-z\d_-]+)+$/.test(key) ? key : 'This';
   return `${shown} is not a config, and has no effect.`;
+}
+
+const UNIT_OF_ENDING: Readonly<Record<string, string>> = {
+  ...{ seconds: 's', secs: 's', minutes: 'm', mins: 'm', hours: 'h', days: 'd', weeks: 'w' },
+  ...{ kb: 'KB', mb: 'MB', gb: 'GB', tb: 'TB' },
+};
+
+/** Gives the topic config that was most likely meant, with the value too if the name's own unit must go into it. */
+function meantTopicConfig(key: string, value = ''): string | undefined {
+  if (key.length > MAX_NAME_LENGTH) return undefined;
+  const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
+  const words = key
+    .replace(/(?<=[a-z])(?=[A-Z])/g, '.')
+    .toLowerCase()
+    .split(/[._-]/);
+  const ending = words.at(-1) ?? '';
+  const unit = Object.hasOwn(UNIT_OF_ENDING, ending) ? UNIT_OF_ENDING[ending] : undefined;
+  const plain = (unit ? words.with(-1, unit.endsWith('B') ? 'bytes' : 'ms') : words).join('.');
+  const owners = new Map<string, string>();
+  for (const { name, synonyms } of TOPIC_CONFIGS.values())
+    for (const each of [...synonyms, name]) owners.set(each, name);
+  const nearest = closest(plain, [...owners.keys()]);
+  const meant = distance(plain, nearest) > plain.length * MAX_SLIP_RATIO ? undefined : owners.get(nearest);
+  // Whoever corrected only the name of `retention.hours=24` would keep records for 24 ms.
+  return meant && unit && /^\d+(\.\d+)?$/.test(value.trim()) ? `${meant}=${value.trim()}${unit}` : meant;
+}
+
+/**
+ * Adds the nearest name to a message that rejects one of `configs` as unknown. The broker's own message stays Kafka's,
+ * and only the broker knows its names, so the hint is added afterwards.
+ */
+export function withNearestName(
+  message: string,
+  configs: Iterable<readonly [string, string | null | undefined]>,
+): string {
+  const key = /Unknown topic config name: (\S+?)\.?(?:\s|$)/.exec(message)?.[1];
+  if (key === undefined) return message;
+  const sentence = message.replace(/\.?$/, '.');
+  if (TOPIC_CONFIGS.has(key))
+    return `${sentence} ${isKlammConfig(key) ? 'Only Klamm has' : 'A later broker has'} that config.`;
+  const meant = meantTopicConfig(key, new Map(configs).get(key) ?? undefined);
+  return meant ? `${sentence} Did you mean ${meant}?` : message;
 }
 
 const NAMES = `

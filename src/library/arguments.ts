@@ -1,5 +1,6 @@
 // Checks of what a program passes in. Types do not reach JavaScript callers, nor those that come over HTTP.
 
+import { plainValue } from '../config/typed-values.ts';
 import { parseDuration } from '../config/units.ts';
 import { KlammError } from '../platform/errors.ts';
 
@@ -35,7 +36,7 @@ export function fieldsOf(what: string, value: unknown, names?: readonly string[]
   throw badArgument(`${what} has no field "${unknown}". It takes ${names?.join(', ') || 'none'}.`);
 }
 
-/** Configs as Kafka writes them: each value is text. Those that are undefined are left out. */
+/** Configs as Kafka writes them: each value is text, with no unit. Those that are undefined are left out. */
 export function configTexts(what: string, configs: unknown = {}): Record<string, string> {
   const entries = Object.entries(fieldsOf(what, configs)).filter(([, value]) => value !== undefined);
   for (const [name, value] of entries) {
@@ -43,7 +44,7 @@ export function configTexts(what: string, configs: unknown = {}): Record<string,
     // The value may be a secret.
     throw badArgument(`${name} in ${what} must be text, a number, a boolean or a list.`);
   }
-  return Object.fromEntries(entries.map(([name, value]) => [name, String(value)]));
+  return Object.fromEntries(entries.map(([name, value]) => [name, plainValue(name, String(value))]));
 }
 
 export function textOf(what: string, value: unknown): string {

@@ -1,4 +1,5 @@
 // The configs that decide what stays on disk, where each comes from, and changes that are only proposed.
+
 import { alterBroker, alterTopic } from '../config/alter.ts';
 import { BUDGET, resolveStorageConfig } from '../config/broker-config.ts';
 import { type Configs, printValue, toNumber, type Value } from '../config/definition.ts';
@@ -6,7 +7,9 @@ import { TOPIC_CONFIGS } from '../config/definitions/topic.ts';
 import type { LogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers, DELETION_HOLD, topicValue } from '../config/precedence.ts';
 import { EVERY_GROUP } from '../config/retention-groups.ts';
-import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
+import { plainValue } from '../config/typed-values.ts';
+import { formatBytes, formatDuration } from '../config/units.ts';
+import { withNearestName } from '../config/unknown-keys.ts';
 import { checkInternalTopicConfigs } from '../config/validate.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
 import { KlammError } from '../platform/errors.ts';
@@ -124,10 +127,7 @@ function parseAssignment(assignment: string): { name: string; value: string } {
   if (spelt === undefined) {
     throw new KlammError('KLAMM_BAD_SETTING', `"${assignment}" is not a config. Write it like retention.ms=1d.`);
   }
-  const hasUnit = (TOPIC_CONFIGS.has(name) || isBrokerWide(name)) && !/^-?\d+$/.test(spelt);
-  if (hasUnit && name.endsWith('.ms')) return { name, value: String(parseDuration(spelt)) };
-  if (hasUnit && name.endsWith('.bytes')) return { name, value: String(parseSize(spelt)) };
-  return { name, value: spelt.replace(/^\[(.*)\]$/s, '$1') };
+  return { name, value: plainValue(name, spelt.replace(/^\[(.*)\]$/s, '$1')) };
 }
 
 /** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */
@@ -144,7 +144,9 @@ export function parseProposal(assignments: readonly string[], own: Configs, laye
     if (edits.length > 0) alterTopic(own, { edits, replacesAll: false }, layers);
     return proposal;
   } catch (error) {
-    throw error instanceof ApiError ? new KlammError('KLAMM_BAD_SETTING', error.message) : error;
+    throw error instanceof ApiError
+      ? new KlammError('KLAMM_BAD_SETTING', withNearestName(error.message, proposal))
+      : error;
   }
 }
 

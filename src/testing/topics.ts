@@ -1,4 +1,5 @@
 import { differences } from '../config/alter.ts';
+import { withNearestName } from '../config/unknown-keys.ts';
 import { badArgument, configTexts, fieldsOf, optional, textOf, wholeNumberOf } from '../library/arguments.ts';
 import { decideCreateTopics, decideDeleteTopics, USE_DEFAULT } from '../metadata/decisions/topics.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
@@ -62,7 +63,11 @@ export async function createTopics(broker: BrokerContext, specs: readonly TopicS
   const failure = outcomes.find(({ errorCode }) => errorCode !== ErrorCode.NONE);
   if (failure) {
     const code = failure.errorCode === ErrorCode.TOPIC_ALREADY_EXISTS ? 'KLAMM_TOPIC_EXISTS' : 'KLAMM_BAD_TOPIC';
-    throw new KlammError(code, `The topic "${failure.name}" cannot be made. ${failure.errorMessage}`);
+    const configs = Object.entries(specs.find(({ name }) => name === failure.name)?.config ?? {});
+    throw new KlammError(
+      code,
+      withNearestName(`The topic "${failure.name}" cannot be made. ${failure.errorMessage}`, configs),
+    );
   }
   for (const { name, records = [] } of specs) await appendSeeds(broker, expectTopic(broker, name), records);
 }

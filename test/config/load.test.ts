@@ -124,13 +124,13 @@ describe('warnings', () => {
 describe('bad values', () => {
   test.each([
     ['log.retention.hours=168 # a week', '168'],
-    ['log.retention.hours=7d', '168'],
+    ['log.retention.hours="7d"', '7d'],
     ['log.retention.ms=Long.MAX_VALUE', '9223372036854775807'],
     ['log.retention.ms=2.1e+07', '21000000'],
     ['log.retention.ms=604,800,000', '604800000'],
     ['log.retention.ms=24 * 60 * 60 * 1000L', '86400000'],
     ['log.retention.bytes=–1', '-1'],
-    ['log.segment.bytes=512MB', '536870912'],
+    ['log.segment.bytes=512MB # half', '512MB'],
     ['log.cleaner.min.cleanable.ratio=0,5', '0.5'],
     ['log.cleanup.policy=[Compact, "delete"]', 'compact,delete'],
     ['log.dirs=/data # fast disk', '/data'],

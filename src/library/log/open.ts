@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { alterBroker, differences } from '../../config/alter.ts';
 import { BUDGET } from '../../config/broker-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
+import { withNearestName } from '../../config/unknown-keys.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import { decideCreateTopics } from '../../metadata/decisions/topics.ts';
 import { readMetadataImage } from '../../metadata/read-image.ts';
@@ -52,7 +53,7 @@ function checkedConfigs(config: unknown): { topic: Map<string, string>; node: Ma
     );
     return { topic, node: node.set(BUDGET, budget) };
   } catch (cause) {
-    throw new KlammError('KLAMM_BAD_SETTING', `config: ${messageOf(cause)}`, { cause });
+    throw new KlammError('KLAMM_BAD_SETTING', `config: ${withNearestName(messageOf(cause), entries)}`, { cause });
   }
 }
 

@@ -3,7 +3,8 @@ import { BROKER_CONFIGS } from '../../config/definitions/broker.ts';
 import { loadConfigs } from '../../config/load.ts';
 import { withoutProvided, withProvidedValues } from '../../config/provided-configs.ts';
 import { readAssignments } from '../../config/sources.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { plainValue } from '../../config/typed-values.ts';
+import { KlammError, messageOf } from '../../platform/errors.ts';
 import { propertiesFileAt } from './flags.ts';
 import { remark } from './output.ts';
 
@@ -36,16 +37,23 @@ export function readReportConfigs(flags: { config?: string; override?: string[] 
   // The secrets of a broker's file need not be within this user's reach.
   const unfilled = errors.find(({ configName }) => BEARS_ON_REPORTS.test(configName));
   if (unfilled) throw unfilled;
-  for (const { key, value, source, where, provided } of assignments) {
+  for (const { key, value: typed, source, where, provided } of assignments) {
     const definition = BEARS_ON_REPORTS.test(key) ? BROKER_CONFIGS.get(key) : undefined;
     if (!definition && source === 'file') continue;
+    const reject = (message: string) =>
+      new KlammError('KLAMM_BAD_SETTING', `${where}: ${withoutProvided(message, provided)}`);
+    let value: string;
+    try {
+      value = plainValue(key, typed);
+    } catch (error) {
+      throw reject(messageOf(error));
+    }
     // An older Kafka allowed values that are rejected today, such as small segments.
     const isOldButReadable = definition && source === 'file' && parseValue(definition.type, value.trim()) !== undefined;
     const rejection = definition
       ? rejectionOf(definition, value.trim())
       : `${key} is no broker config that reports use. Those begin with "log." or "klamm.log."; for a topic's config, use --set.`;
-    if (rejection !== undefined && !isOldButReadable)
-      throw new KlammError('KLAMM_BAD_SETTING', `${where}: ${withoutProvided(rejection, provided)}`);
+    if (rejection !== undefined && !isOldButReadable) throw reject(rejection);
     configs.set(key, value.trim());
   }
   return configs;

@@ -1,8 +1,8 @@
-import { parseSize, parseTime } from '../../config/units.ts';
+import { formatBytes, parseSize, parseTime } from '../../config/units.ts';
 import { nodeDisk } from '../../platform/disk/node-disk.ts';
 import { unreadable } from '../../platform/disk/user-file.ts';
 import { KlammError } from '../../platform/errors.ts';
-import { groupBy } from '../../platform/lists.ts';
+import { groupBy, sumOf } from '../../platform/lists.ts';
 import { printable } from '../../platform/logger.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { listPartition } from '../../storage/scan/partition-files.ts';
@@ -10,7 +10,7 @@ import { classDecoder, type Decoder } from '../dump/decoders.ts';
 import { type DumpOptions, dumpFile, type Filter, holdsBatches, type Item } from '../dump/dump.ts';
 import type { WarningItem } from '../dump/items.ts';
 import { batchJson, batchText, jsonText, recordJson, recordText } from '../dump/output.ts';
-import { write } from './output.ts';
+import { showProgress, write } from './output.ts';
 
 /** If several decoders are given, Kafka takes the first in this order. */
 const DECODER_FLAGS = [
@@ -113,6 +113,15 @@ function segmentsIn(path: string): string[] {
   throw new KlammError('KLAMM_BAD_VALUE', `${path} holds no segments. Name files, or a partition's directory.`);
 }
 
+/** A file that cannot be read is reported in its turn, after the files before it. */
+function sizeOf(path: string): number {
+  try {
+    return nodeDisk.stat(path)?.sizeBytes ?? 0;
+  } catch {
+    return 0;
+  }
+}
+
 export async function dumpLog(named: readonly string[], flags: DumpFlags): Promise<void> {
   const paths = [...(flags.files?.split(',').filter(Boolean) ?? []), ...named.flatMap(segmentsIn)].map((path) =>
     path.replace(/(?<=.)\/{2,}/g, '/'),
@@ -126,17 +135,23 @@ export async function dumpLog(named: readonly string[], flags: DumpFlags): Promi
   const spell = spellerFor(flags);
   const warnings: WarningItem[] = [];
   let chunk = '';
+  const progress = showProgress('Reading', formatBytes);
+  const totalBytes = sumOf(paths, sizeOf);
+  let doneBytes = 0;
+  const onBatch = (position: number): void => progress.update(doneBytes + position, totalBytes);
   try {
     for (const path of paths) {
-      for (const item of dumpFile(nodeDisk, path, options)) {
+      for (const item of dumpFile(nodeDisk, path, { ...options, onBatch })) {
         if (item.type !== 'warning') chunk += `${spell(item)}\n`;
         else if (warnings.push(item) >= MAX_HELD_WARNINGS) await printWarnings(warnings);
         if (chunk.length < CHUNK_CHARACTERS) continue;
         await write(chunk);
         chunk = '';
       }
+      doneBytes += sizeOf(path);
     }
   } finally {
+    progress.clear();
     await write(chunk);
     await printWarnings(warnings);
   }

@@ -1,3 +1,4 @@
+import { plainValue } from '../../config/typed-values.ts';
 import { formatBytes } from '../../config/units.ts';
 import { createMachine } from '../../node/machine.ts';
 import { descriptorLimit, realPath } from '../../platform/disk/node-disk.ts';
@@ -35,7 +36,8 @@ const COLUMNS: readonly Column<ImportReport['topics'][number]>[] = [
 function choiceOf(text: string): ConfigChoice {
   const [key, value] = splitPair(text, '--config');
   const at = key.indexOf(':');
-  return { topic: at < 0 ? undefined : key.slice(0, at), name: key.slice(at + 1), value: value.trim() };
+  const name = key.slice(at + 1);
+  return { topic: at < 0 ? undefined : key.slice(0, at), name, value: plainValue(name, value.trim()) };
 }
 
 function closingLines({ target, nodeId, sizeBytes }: ImportReport, isDryRun: boolean): string[] {

@@ -3,6 +3,8 @@ import { maxOf } from '../../platform/lists.ts';
 import { type Logger, printable } from '../../platform/logger.ts';
 
 let isWatching = false;
+/** The terminal's last line is a line of progress, which any other output takes away first. */
+let isProgressDrawn = false;
 let exitWork: (() => Promise<unknown>) | undefined;
 let exiting: Promise<unknown> | undefined;
 
@@ -24,6 +26,7 @@ function onError(error: Error): void {
 export function write(content: string | Uint8Array): Promise<void> {
   if (!isWatching) process.stdout.on('error', onError);
   isWatching = true;
+  if (process.stdout.isTTY) clearProgress();
   return new Promise((resolve) => process.stdout.write(content, (error) => (error ? onError(error) : resolve())));
 }
 
@@ -39,6 +42,7 @@ export function printJson(report: unknown): Promise<void> {
 
 /** Prints a line on standard error, which stays out of a pipe. */
 export function remark(line: string): void {
+  clearProgress();
   process.stderr.write(`${printable(line)}\n`);
 }
 
@@ -69,10 +73,15 @@ export function formatTable<Row>(columns: readonly Column<Row>[], rows: readonly
 const REDRAW_MS = 250;
 const CLEAR_LINE = '\r\u001b[K';
 
+function clearProgress(): void {
+  if (isProgressDrawn) process.stderr.write(CLEAR_LINE);
+  isProgressDrawn = false;
+}
+
 export interface Progress {
   /** An update is cheap enough for every batch. `total` may be an estimate, or unknown. */
   update(done: number, total?: number): void;
-  /** Takes the line away. Call it before printing anything else; a later `update` brings the line back. */
+  /** Takes the line away. Call it when the work ends or fails; a later `update` brings the line back. */
   clear(): void;
 }
 
@@ -80,18 +89,14 @@ export interface Progress {
 export function showProgress(label: string, format: (amount: number) => string = String): Progress {
   const { stderr } = process;
   let drawnAtMs = performance.now();
-  let isDrawn = false;
   return {
     update(done, total) {
       if (!stderr.isTTY || performance.now() - drawnAtMs < REDRAW_MS) return;
       drawnAtMs = performance.now();
       const share = total ? ` of ${format(total)} (${Math.min(100, Math.floor((100 * done) / total))}%)` : '';
       stderr.write(CLEAR_LINE + printable(`${label}: ${format(done)}${share}`).slice(0, (stderr.columns || 80) - 1));
-      isDrawn = true;
+      isProgressDrawn = true;
     },
-    clear() {
-      if (isDrawn) stderr.write(CLEAR_LINE);
-      isDrawn = false;
-    },
+    clear: clearProgress,
   };
 }

@@ -32,6 +32,8 @@ export interface LogOptions {
   decoder: Decoder | undefined;
   maxBytes: number | undefined;
   filter: Filter | undefined;
+  /** This is called for each batch, also for one that the filter passes over. */
+  onBatch?(position: number): void;
 }
 
 const isWithin = (value: Long, from = -Infinity, to = Infinity): boolean => value >= from && value <= to;
@@ -83,6 +85,7 @@ function* dumpLogFile(file: FileWindow, options: LogOptions): Generator<Item> {
       frame;
       position += frame.size, frame = claimedFrameAt(file, position, end)
     ) {
+      options.onBatch?.(position);
       if (frame.lastOffset < (filter?.fromOffset ?? -Infinity)) continue;
       const batch = describeBatch(file, frame);
       if (filter) {

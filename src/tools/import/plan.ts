@@ -2,6 +2,7 @@ import { rejectionOf } from '../../config/definition.ts';
 import { TOPIC_CONFIGS } from '../../config/definitions/topic.ts';
 import { type ConfigLayers, staticLayers } from '../../config/precedence.ts';
 import { REMOTE_GENERATION } from '../../config/remote-marks.ts';
+import { withNearestName } from '../../config/unknown-keys.ts';
 import { validateTopicConfigs } from '../../config/validate.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { ResourceType } from '../../metadata/records.ts';
@@ -174,7 +175,7 @@ class ConfigsPlanner {
       );
     } catch (error) {
       throw cannotImport(
-        `The configs of ${topic} cannot be used: ${messageOf(error).replace(/\.?$/, '.')} Change --config.`,
+        `The configs of ${topic} cannot be used: ${withNearestName(messageOf(error).replace(/\.?$/, '.'), configs)} Change --config.`,
       );
     }
   }

@@ -1,11 +1,12 @@
 // `klamm configs`: the configs of topics, brokers and groups, and the quotas and SCRAM credentials of users.
 
-import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES } from '../../../client/admin.ts';
+import { type ConfigEntry, describeConfigs, onOwner, Resource, SOURCES, suggestName } from '../../../client/admin.ts';
 import { accepted, ask, type Cluster } from '../../../client/cluster.ts';
 import { listGroups } from '../../../client/groups.ts';
 import { alterQuotas, describeQuotas } from '../../../client/quotas.ts';
 import { printValue } from '../../../config/definition.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
+import { plainConfigs } from '../../../config/typed-values.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { inNameOrder } from '../../../platform/lists.ts';
 import { systemRandom } from '../../../platform/random.ts';
@@ -125,7 +126,7 @@ function parseConfigs(text: string): [string, string][] {
 }
 
 function changesOf({ addConfig, addConfigFile, deleteConfig = [] }: ConfigsFlags): Changes {
-  const added = new Map(addConfig === undefined ? readPropertiesFile(addConfigFile) : parseConfigs(addConfig));
+  const added = plainConfigs(addConfig === undefined ? readPropertiesFile(addConfigFile) : parseConfigs(addConfig));
   const deleted = [...new Set(deleteConfig.flatMap((names) => commaList(names)))];
   if (added.size + deleted.length === 0)
     throw mistake('--alter needs --add-config, --add-config-file or --delete-config.');
@@ -215,7 +216,7 @@ export async function alterResource(
   const what = `change the configs of ${resourceName || 'the cluster'}`;
   const body = { resources: [{ resourceType, resourceName, configs }] };
   const alter = ask(what, IncrementalAlterConfigs, body, ({ responses }) => responses[0]);
-  await onOwner(cluster, resourceType, resourceName, alter);
+  await onOwner(cluster, resourceType, resourceName, alter).catch(suggestName(configs));
 }
 
 /** Kafka's tool prints in this order. Each row has the type, its name on the wire, and its name in print. */

@@ -10,6 +10,7 @@ import {
 import { accepted, ask, type Cluster, isRejection, type TopicMetadata } from '../../../client/cluster.ts';
 import { flatten, nameOf } from '../../../client/leaders.ts';
 import { inJavaOrder } from '../../../config/java-order.ts';
+import { plainConfigs } from '../../../config/typed-values.ts';
 import type { OutboundConnection } from '../../../network/outbound-connection.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { ZERO_UUID } from '../../../platform/uuid.ts';
@@ -107,7 +108,7 @@ function newTopicOf({ topic = '', partitions, replicationFactor, replicaAssignme
   if (lists && (partitions ?? replicationFactor) !== undefined) {
     throw mistake('--replica-assignment sets the partitions and the replication factor. Leave those flags out.');
   }
-  const given = new Map(config?.map((pair) => splitPair(pair, '--config')));
+  const given = plainConfigs(config?.map((pair) => splitPair(pair, '--config')) ?? []);
   return {
     name: topic,
     numPartitions: partitions ?? -1,

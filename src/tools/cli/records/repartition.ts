@@ -1,5 +1,6 @@
 import { type Cluster, isRejection } from '../../../client/cluster.ts';
 import { mustRejoin } from '../../../client/membership.ts';
+import { plainConfigs } from '../../../config/typed-values.ts';
 import { parseDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { counted } from '../../../reports/words.ts';
@@ -54,7 +55,7 @@ export async function repartition(source: string, target: string, flags: Reparti
   if (source === target) throw mistake('The source and the target are the same topic. Give the copy a new name.');
   const idleLimitMs = flags.untilIdle === undefined ? Infinity : parseDuration(flags.untilIdle);
   const isFollowing = flags.follow || flags.untilIdle !== undefined;
-  const configs = new Map(flags.config?.map((pair) => splitPair(pair, '--config')));
+  const configs = plainConfigs(flags.config?.map((pair) => splitPair(pair, '--config')) ?? []);
   const progress = showProgress('Offsets copied');
   let copiedRecords = 0;
   const events: CopyEvents = {
