@@ -49,7 +49,9 @@ const POLL_MS = 20;
 export type NewTopic = NonNullable<RequestBodyOf<typeof CreateTopics>['topics']>[number] & { name: string };
 
 /** A handler for `catch`, which adds the nearest name if the broker did not know one of these configs. */
-export function suggestName(configs: readonly { name?: string; value?: string | null }[]): (error: unknown) => never {
+export function suggestName(
+  configs: readonly { name?: string | undefined; value?: string | null | undefined }[],
+): (error: unknown) => never {
   return (error) => {
     if (isRejection(error, 'INVALID_CONFIG'))
       error.message = withNearestName(

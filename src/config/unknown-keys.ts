@@ -54,10 +54,9 @@ export function explainUnknown(key: string, spell: (name: string) => string = St
   return `${shown} is not a config, and has no effect.`;
 }
 
-const UNIT_OF_ENDING: Readonly<Record<string, string>> = {
-  ...{ seconds: 's', secs: 's', minutes: 'm', mins: 'm', hours: 'h', days: 'd', weeks: 'w' },
-  ...{ kb: 'KB', mb: 'MB', gb: 'GB', tb: 'TB' },
-};
+const UNIT_OF_ENDING = new Map(
+  Object.entries({ second: 's', sec: 's', minute: 'm', min: 'm', hour: 'h', day: 'd', week: 'w', mb: 'MB', gb: 'GB' }),
+);
 
 /** Gives the topic config that was most likely meant, with the value too if the name's own unit must go into it. */
 function meantTopicConfig(key: string, value = ''): string | undefined {
@@ -67,8 +66,7 @@ function meantTopicConfig(key: string, value = ''): string | undefined {
     .replace(/(?<=[a-z])(?=[A-Z])/g, '.')
     .toLowerCase()
     .split(/[._-]/);
-  const ending = words.at(-1) ?? '';
-  const unit = Object.hasOwn(UNIT_OF_ENDING, ending) ? UNIT_OF_ENDING[ending] : undefined;
+  const unit = UNIT_OF_ENDING.get(words.at(-1)?.replace(/s$/, '') ?? '');
   const plain = (unit ? words.with(-1, unit.endsWith('B') ? 'bytes' : 'ms') : words).join('.');
   const owners = new Map<string, string>();
   for (const { name, synonyms } of TOPIC_CONFIGS.values())
@@ -76,7 +74,8 @@ function meantTopicConfig(key: string, value = ''): string | undefined {
   const nearest = closest(plain, [...owners.keys()]);
   const meant = distance(plain, nearest) > plain.length * MAX_SLIP_RATIO ? undefined : owners.get(nearest);
   // Whoever corrected only the name of `retention.hours=24` would keep records for 24 ms.
-  return meant && unit && /^\d+(\.\d+)?$/.test(value.trim()) ? `${meant}=${value.trim()}${unit}` : meant;
+  if (meant && unit && /^\d+(\.\d+)?$/.test(value.trim())) return `${meant}=${value.trim()}${unit}`;
+  return meant?.endsWith('.ms') && words.at(-1) !== 'ms' ? `${meant}, in milliseconds or like 7d` : meant;
 }
 
 /**

@@ -8,7 +8,7 @@ import type { LogConfig } from '../config/log-config.ts';
 import { brokerValue, type ConfigLayers, DELETION_HOLD, topicValue } from '../config/precedence.ts';
 import { EVERY_GROUP } from '../config/retention-groups.ts';
 import { plainValue } from '../config/typed-values.ts';
-import { formatBytes, formatDuration } from '../config/units.ts';
+import { formatBytes, formatDuration, parseDuration, parseSize } from '../config/units.ts';
 import { withNearestName } from '../config/unknown-keys.ts';
 import { checkInternalTopicConfigs } from '../config/validate.ts';
 import { isInternalTopic } from '../metadata/topic-names.ts';
@@ -127,7 +127,12 @@ function parseAssignment(assignment: string): { name: string; value: string } {
   if (spelt === undefined) {
     throw new KlammError('KLAMM_BAD_SETTING', `"${assignment}" is not a config. Write it like retention.ms=1d.`);
   }
-  return { name, value: plainValue(name, spelt.replace(/^\[(.*)\]$/s, '$1')) };
+  const value = plainValue(name, spelt.replace(/^\[(.*)\]$/s, '$1'));
+  // The parsers reject what is left, in words that show which units there are.
+  const isUnread = (TOPIC_CONFIGS.has(name) || isBrokerWide(name)) && !/^-?\d+$/.test(value);
+  if (isUnread && name.endsWith('.ms')) return { name, value: String(parseDuration(value)) };
+  if (isUnread && name.endsWith('.bytes')) return { name, value: String(parseSize(value)) };
+  return { name, value };
 }
 
 /** Reads assignments such as `retention.ms=1d`, and rejects those that a broker would reject on top of `own`. */

@@ -76,6 +76,7 @@ describe('durations and sizes in configs', () => {
 test.each([
   ['retention.hours', '24', '. Did you mean retention.ms=24h?'],
   ['log.retention.hours', '24', '. Did you mean retention.ms=24h?'],
+  ['retention.tme', '24', '. Did you mean retention.ms, in milliseconds or like 7d?'],
   ['retention.gb', '5', '. Did you mean retention.bytes=5GB?'],
   ['retentionMs', '5', '. Did you mean retention.ms?'],
   ['cleanup.polcy', 'compact', '. Did you mean cleanup.policy?'],

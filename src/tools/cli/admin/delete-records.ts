@@ -1,10 +1,10 @@
 import { MAX_INT32 } from '../../../client/client-config.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../../../client/leaders.ts';
-import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
+import { readJsonFile } from '../user-files.ts';
 import { printExact, reportFailure } from './print.ts';
 
 interface DeleteRecordsFlags extends ConnectFlags {
@@ -13,8 +13,6 @@ interface DeleteRecordsFlags extends ConnectFlags {
   partition?: number;
   offset?: number;
 }
-
-export const MAX_PLAN_BYTES = 16 * 1024 * 1024;
 
 type Deletion = TopicPartition & { offset: number };
 
@@ -32,13 +30,7 @@ function isDeletion(entry: Partial<Record<keyof Deletion, unknown>> | null): ent
 function readDeletions(path: string): Deletion[] {
   const bad = (fault: string): KlammError =>
     new KlammError('KLAMM_BAD_VALUE', `${path} ${fault}. \`klamm delete-records --help\` has an example.`);
-  const text = readUserFile(path, MAX_PLAN_BYTES).toString().trim();
-  let plan: { version?: unknown; partitions?: unknown } | null;
-  try {
-    plan = JSON.parse(text);
-  } catch (error) {
-    throw bad(`is not JSON (${messageOf(error).replaceAll('\n', ' ')})`);
-  }
+  const plan = readJsonFile(path) as { version?: unknown; partitions?: unknown } | null;
   if ((plan?.version ?? 1) !== 1) throw bad('has a version other than 1');
   if (!Array.isArray(plan?.partitions)) throw bad('has no list of "partitions"');
   const seen = new Set<string>();

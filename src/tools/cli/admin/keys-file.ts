@@ -1,12 +1,9 @@
 // A file of keys has one on each line, or is a table with one in each row. Erasing the wrong keys cannot be undone, so
 // whatever could be read in two ways is rejected.
 
-import { readUserFile } from '../../../platform/disk/user-file.ts';
-import { KlammError } from '../../../platform/errors.ts';
+import { DELIMITERS, fileFault, LINE_BREAK, parseRows, parseTable, readTextFile } from '../user-files.ts';
 
 const MAX_FILE_BYTES = 64 << 20;
-const DELIMITERS = [',', ';', '\t'];
-const LINE_BREAK = /\r\n|\r|\n/;
 const LIKE_A_TITLE =
   /^(user|customer|account|record|message|[a-z _]{1,30}[ _])?(id|key|e-?mail|name|number)s?$|^(user|customer)s?$/i;
 /** This is how a spreadsheet saves a long number, without its last digits. */
@@ -17,86 +14,52 @@ export interface FileKey {
   readonly text: string;
 }
 
-interface Row {
-  readonly line: number;
-  readonly cells: string[];
-}
-
-function fault(path: string, line: number | undefined, cause: string): KlammError {
-  return new KlammError('KLAMM_BAD_KEYS_FILE', `${path}${line === undefined ? '' : `, line ${line}`}: ${cause}`);
-}
-
-function textOf(path: string): string {
-  const bytes = readUserFile(path, MAX_FILE_BYTES);
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
-  const text = new TextDecoder(encoding).decode(bytes);
-  const at = text.search(/[\0\ufffd]/);
-  // Files that have been joined keep their byte order marks, and DOS ends a file with Ctrl-Z.
-  if (at < 0) return text.replaceAll('\ufeff', '').replaceAll('\u001a', '');
-  const line = text.slice(0, at).split(LINE_BREAK).length;
-  throw fault(path, line, 'this is not UTF-8 text. Save the file as UTF-8, or give binary keys with --key-hex.');
-}
-
-/** Splits text as RFC 4180 does. Blanks around a cell do not count, and rows with nothing in them are left out. */
-function rowsOf(text: string, delimiters: string): Row[] {
-  const cell = new RegExp(
-    `(?: *"((?:[^"]|"")*)" *|([^${delimiters}\\r\\n]*))(?:([${delimiters}])|\\r\\n?|\\n|$)`,
-    'gy',
-  );
-  const rows: Row[] = [];
-  let [line, row] = [1, { line: 1, cells: [] as string[] }];
-  for (const [whole, quoted, plain = '', delimiter] of text.matchAll(cell)) {
-    row.cells.push(quoted?.replaceAll('""', '"') ?? plain.trim());
-    line += whole.split(LINE_BREAK).length - 1;
-    if (delimiter) continue;
-    if (row.cells.some(Boolean)) rows.push(row);
-    row = { line, cells: [] };
-  }
-  return rows;
-}
-
 function keysOfLines(path: string, text: string): FileKey[] {
   const keys = text.split(LINE_BREAK).flatMap((content, index): FileKey | [] => {
     const line = index + 1;
     // A key in JSON has commas and quotes of its own.
     if (/^\s*[{[]/.test(content)) return { line, text: content.trim() };
-    const cells = rowsOf(content, DELIMITERS.join(''))[0]?.cells ?? [];
+    const isPlain = !/[",;\t]/.test(content);
+    const cells = isPlain ? [content.trim()] : (parseRows(path, content, DELIMITERS, { line })[0]?.cells ?? []);
     const [key, ...others] = cells.filter(Boolean);
     if (others.length === 0) return key === undefined ? [] : { line, text: key };
     const advice = 'Choose one with --keys-column, or put a key that has a comma, semicolon or tab in double quotes.';
-    throw fault(path, line, `it has several columns. ${advice}`);
+    throw fileFault(path, line, `it has several columns. ${advice}`);
   });
   const [first, second] = keys;
   if (first && second && LIKE_A_TITLE.test(first.text)) {
     const advice = `If it is, add --keys-column '${first.text}'. If it is a key, add --keys-column 1.`;
-    throw fault(path, first.line, `"${first.text}" looks like the title of a column. ${advice}`);
+    throw fileFault(path, first.line, `"${first.text}" looks like the title of a column. ${advice}`);
   }
   return keys;
 }
 
 function keysOfColumn(path: string, text: string, column: string): FileKey[] {
-  const widthOf = (rows: readonly Row[]): number => rows.slice(0, 20).reduce((sum, row) => sum + row.cells.length, 0);
-  const [rows = []] = DELIMITERS.map((each) => rowsOf(text, each)).sort((a, b) => widthOf(b) - widthOf(a));
+  const rows = parseTable(path, text);
   const isTitle = (cell: string): boolean => cell.toLowerCase() === column.trim().toLowerCase();
   const isNumber = /^[1-9]\d*$/.test(column);
   const titlesAt = isNumber ? -1 : rows.findIndex(({ cells }) => cells.some(isTitle));
   const titles = rows[titlesAt]?.cells;
   if (!isNumber && titles?.filter(isTitle).length !== 1) {
     const cause = `${titles ? 'several columns have' : 'no column has'} the title "${column}".`;
-    throw fault(path, undefined, `${cause} Give --keys-column a title or, if the file has none, a number from 1 on.`);
+    throw fileFault(
+      path,
+      undefined,
+      `${cause} Give --keys-column a title or, if the file has none, a number from 1 on.`,
+    );
   }
   const index = titles?.findIndex(isTitle) ?? Number(column) - 1;
   const width = (titles ?? rows[0]?.cells ?? []).length;
   return rows.slice(titlesAt + 1).flatMap(({ line, cells }) => {
     if (cells.slice(width).some(Boolean)) {
-      throw fault(
+      throw fileFault(
         path,
         line,
         'it has more columns than the first row. Put a cell that has a delimiter in double quotes.',
       );
     }
     const key = cells[index];
-    if (!key) throw fault(path, line, `it has no key in column ${column}. Add the key, or remove the row.`);
+    if (!key) throw fileFault(path, line, `it has no key in column ${column}. Add the key, or remove the row.`);
     // Files that have been joined repeat their titles.
     return titles && isTitle(key) ? [] : { line, text: key };
   });
@@ -104,11 +67,11 @@ function keysOfColumn(path: string, text: string, column: string): FileKey[] {
 
 /** `column` is a title, or a number if the table has no titles. Without it each line is a key. */
 export function readKeysFile(path: string, column: string | undefined): FileKey[] {
-  const content = textOf(path);
+  const content = readTextFile(path, MAX_FILE_BYTES, 'Save the file as UTF-8, or give binary keys with --key-hex.');
   const keys = column === undefined ? keysOfLines(path, content) : keysOfColumn(path, content, column);
-  if (keys.length === 0) throw fault(path, undefined, 'it has no keys. Put one on each line.');
+  if (keys.length === 0) throw fileFault(path, undefined, 'it has no keys. Put one on each line.');
   const rounded = keys.find(({ text }) => ROUNDED_NUMBER.test(text));
   if (!rounded) return keys;
   const advice = 'Export the column as text or, if that is the key, give it with --key.';
-  throw fault(path, rounded.line, `${rounded.text} looks like a number that a spreadsheet has rounded. ${advice}`);
+  throw fileFault(path, rounded.line, `${rounded.text} looks like a number that a spreadsheet has rounded. ${advice}`);
 }

@@ -1,5 +1,5 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { commitOffsets, committedOffsets, describeGroup, type GroupOffset } from '../../../client/groups.ts';
+import { commitOffsets, committedOffsets, describeGroup } from '../../../client/groups.ts';
 import {
   describeTopic,
   inOrder,
@@ -10,11 +10,10 @@ import {
   type TopicPartition,
 } from '../../../client/leaders.ts';
 import { parseDuration, parseTime } from '../../../config/units.ts';
-import { readUserFile } from '../../../platform/disk/user-file.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { exactlyOne, mistake } from '../flags.ts';
 import { remark } from '../output.ts';
-import { MAX_PLAN_BYTES } from './delete-records.ts';
+import { csvLine, type PlannedOffset, readOffsetsFile } from './offsets-file.ts';
 import { eachOrReport, PARTITION_COLUMNS, type PaddedColumn, paddedTable, printExact } from './print.ts';
 
 export interface ResetFlags {
@@ -118,7 +117,7 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
     flags,
     timeMs: timeOf(flags),
     named: flags.topic && (await partitionsNamed(cluster, flags.topic)),
-    fromFile: flags.fromFile === undefined ? undefined : readPlan(flags.fromFile, soleGroupId),
+    fromFile: flags.fromFile === undefined ? undefined : readOffsetsFile(flags.fromFile, soleGroupId),
   };
   const plans: PlannedOffset[][] = [];
   await eachOrReport(groupIds, async (groupId) => {
@@ -137,33 +136,4 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
   if (flags.export) await printExact([...plans.flat().map((row) => csvLine(row, soleGroupId === undefined)), '']);
   else await printExact(['', ...paddedTable(COLUMNS, plans.flat())]);
   if (!flags.execute && !flags.dryRun) remark('Nothing was changed. Add --execute to store these offsets.');
-}
-
-/** Each line of the CSV is topic,partition,offset. Unless one --group was named, the group comes first. */
-const LINE = /^(?:("(?:[^"]|"")*"|[^",]*),)?"?([\w.-]+)"?,(\d{1,9}),(-?\d{1,15})$/;
-
-export interface PlannedOffset extends GroupOffset {
-  readonly groupId: string;
-}
-
-function csvLine({ groupId, topic, partition, offset }: PlannedOffset, namesGroup: boolean): string {
-  const group = /^[\w.-]+$/.test(groupId) ? groupId : `"${groupId.replaceAll('"', '""')}"`;
-  return `${namesGroup ? `${group},` : ''}${topic},${partition},${offset}`;
-}
-
-function readPlan(path: string, soleGroupId: string | undefined): PlannedOffset[] {
-  const lines = readUserFile(path, MAX_PLAN_BYTES).toString().split('\n');
-  return lines.flatMap((line, index) => {
-    if (line.trim() === '') return [];
-    const [, group, topic, partition, offset] = LINE.exec(line.trim()) ?? [];
-    const groupId = group?.replace(/^"|"$/g, '').replaceAll('""', '"') ?? soleGroupId;
-    if (topic === undefined || groupId === undefined) {
-      const form = `${soleGroupId === undefined ? 'group,' : ''}topic,partition,offset`;
-      throw new KlammError(
-        'KLAMM_BAD_VALUE',
-        `Line ${index + 1} of ${path} is not ${form}. Write it as --export does.`,
-      );
-    }
-    return [{ groupId, topic, partition: Number(partition), offset: Number(offset) }];
-  });
 }
