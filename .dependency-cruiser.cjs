@@ -26,6 +26,7 @@ const LAYERS = [
   ['storage/policy'],
   ['storage/scan'],
   ['storage/format'],
+  ['schemas'],
   ['client'],
   ['network'],
   ['security'],

@@ -1,14 +1,13 @@
 // Reads from an identity provider, or from a file in its place. What comes back may be a token, so no error repeats it.
 
-import type * as Http from 'node:http';
 import { fileURLToPath } from 'node:url';
 import type * as Jose from 'jose';
 import { decodeText } from '../../config/properties.ts';
 import { readRegularFile } from '../../platform/disk/user-file.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { lazy, loadPackage } from '../../platform/lazy.ts';
-import { connectSecurely } from '../../platform/net/tls.ts';
 import { clientTlsOf } from '../tls/client.ts';
+import { requestUrl } from '../tls/http.ts';
 
 export const jose = lazy(() => loadPackage<typeof Jose>('jose'));
 
@@ -34,42 +33,22 @@ export function fieldOf(text: string, name: string): unknown {
   }
 }
 
-function send(url: URL, options: ReadonlyMap<string, string>, form: Form | undefined): Promise<Http.IncomingMessage> {
-  const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 443) };
-  const tls = url.protocol === 'https:' ? clientTlsOf(options) : undefined;
-  const formHeaders = form && {
-    authorization: form.authorization,
-    'content-type': 'application/x-www-form-urlencoded',
-  };
-  return new Promise((resolve, reject) => {
-    loadPackage<typeof Http>('node:http')
-      .request(url, {
-        protocol: 'http:',
-        method: form ? 'POST' : 'GET',
-        headers: { host: url.host, accept: 'application/json', 'user-agent': 'klamm', ...formHeaders },
-        signal: AbortSignal.timeout(TIMEOUT_MS),
-        ...(tls ? { createConnection: () => connectSecurely(address, tls) } : { agent: false }),
-      })
-      .on('response', resolve)
-      .on('error', reject)
-      .end(form && new URLSearchParams(form.fields).toString());
+function send(url: URL, options: ReadonlyMap<string, string>, form: Form | undefined): ReturnType<typeof requestUrl> {
+  return requestUrl(url, {
+    tls: url.protocol === 'https:' ? clientTlsOf(options) : undefined,
+    headers: form ? { authorization: form.authorization, 'content-type': 'application/x-www-form-urlencoded' } : {},
+    body: form && new URLSearchParams(form.fields).toString(),
+    timeoutMs: TIMEOUT_MS,
+    maxBytes: MAX_BODY_BYTES,
   });
 }
 
-/** A form makes the request a POST. A redirect is not followed, since it could take a secret elsewhere. */
+/** A form makes the request a POST. */
 export async function readEndpoint(url: URL, options: ReadonlyMap<string, string>, form?: Form): Promise<string> {
   if (url.protocol === 'file:') return decodeText(readRegularFile(fileURLToPath(url), MAX_BODY_BYTES)).trim();
-  const chunks: Buffer[] = [];
-  let status: number | undefined;
+  let [status, text]: [number | undefined, string | undefined] = [undefined, undefined];
   try {
-    const response = await send(url, options, form);
-    status = response.statusCode;
-    let sizeBytes = 0;
-    for await (const chunk of response) {
-      sizeBytes += chunk.length;
-      if (sizeBytes > MAX_BODY_BYTES) throw endpointFault(url, `sent more than ${MAX_BODY_BYTES} bytes`);
-      chunks.push(chunk);
-    }
+    ({ status, text } = await send(url, options, form));
   } catch (error) {
     if (error instanceof KlammError) throw error;
     const code = codeOf(error) ?? '';
@@ -77,8 +56,8 @@ export async function readEndpoint(url: URL, options: ReadonlyMap<string, string
     const advice = /CERT|SIGNATURE/.test(code) ? '. Check the option ssl.truststore.location in sasl.jaas.config' : '';
     throw endpointFault(url, `cannot be reached: ${messageOf(error) || code}${advice}`);
   }
-  const text = Buffer.concat(chunks).toString().trim();
-  if (status === 200 || status === 201) return text;
+  if (text === undefined) throw endpointFault(url, `sent more than ${MAX_BODY_BYTES} bytes`);
+  if (status === 200 || status === 201) return text.trim();
   const code = String(fieldOf(text, 'error'));
   const isStandard = /^(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type)$/.test(code);
   throw endpointFault(url, `responded with status ${status}${isStandard ? ` (${code})` : ''}`);

@@ -6,6 +6,7 @@ import { printable } from '../../../platform/logger.ts';
 import { type RecordCursor, recordAt, timestampAt } from '../../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../../record/header.ts';
 import type { Sink } from '../../../record/sink.ts';
+import { shortestFloat } from '../../../schemas/json-text.ts';
 import { mistake } from '../flags.ts';
 import { recordFields } from './record-json.ts';
 
@@ -80,15 +81,6 @@ export function createFormatter(properties: Properties, isTerminal: boolean): Fo
 
 export type Deserializer = (bytes: Buffer) => string;
 
-const MAX_FLOAT_DIGITS = 9;
-
-/** Prints the fewest digits that still give the same float. */
-function floatText(value: number): string {
-  let digits = 1;
-  while (digits < MAX_FLOAT_DIGITS && Math.fround(Number(value.toPrecision(digits))) !== value) digits++;
-  return printValue(Number(value.toPrecision(digits)));
-}
-
 function fixed(sizeBytes: number, read: Deserializer): Deserializer {
   return (bytes) => {
     if (bytes.length === sizeBytes) return read(bytes);
@@ -103,7 +95,7 @@ const DESERIALIZERS = new Map<string, Deserializer>([
   ['Short', fixed(2, (bytes) => `${bytes.readInt16BE()}`)],
   ['Integer', fixed(4, (bytes) => `${bytes.readInt32BE()}`)],
   ['Long', fixed(8, (bytes) => `${bytes.readBigInt64BE()}`)],
-  ['Float', fixed(4, (bytes) => floatText(bytes.readFloatBE()))],
+  ['Float', fixed(4, (bytes) => printValue(shortestFloat(bytes.readFloatBE())))],
   ['Double', fixed(8, (bytes) => printValue(bytes.readDoubleBE()))],
 ]);
 
