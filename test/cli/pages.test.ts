@@ -1,30 +1,19 @@
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
+import { brokenLinksIn, linksIn, pagesIn } from '../support/page-links.ts';
 import { ROOT } from '../support/user-project.ts';
-
-const DOCS = readdirSync(`${ROOT}docs`).flatMap((name) => (name.endsWith('.md') ? [`docs/${name}`] : []));
 
 const textOf = (page: string) => readFileSync(ROOT + page, 'utf8');
 const found = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map(([, match]) => match);
-const linksIn = (page: string) => found(textOf(page), /\]\((?!https?:)([^)]+)\)/g);
 
-/** As GitHub makes them. */
-const anchorsIn = (page: string) =>
-  found(textOf(page).toLowerCase(), /^#+ (.*)/gm).map((title) => title.replace(/[^\w -]/g, '').replaceAll(' ', '-'));
-
-test.each(['README.md', ...DOCS])('every link of %s leads somewhere', (page) => {
-  const broken = linksIn(page).filter((link) => {
-    const [path, anchor] = link.split('#');
-    const target = path ? join(dirname(page), path) : page;
-    return !existsSync(ROOT + target) || (anchor !== undefined && !anchorsIn(target).includes(anchor));
-  });
-  expect(broken).toEqual([]);
+test.each(pagesIn(ROOT))('every link of %s leads somewhere', (page) => {
+  expect(brokenLinksIn(ROOT, page)).toEqual([]);
 });
 
 test('the README leads to every page', () => {
-  expect(linksIn('README.md')).toEqual(expect.arrayContaining(DOCS));
+  const docs = pagesIn(ROOT).filter((page) => page.startsWith('docs/'));
+  expect(linksIn(ROOT, 'README.md')).toEqual(expect.arrayContaining(docs));
 });
 
 test('the architecture page has the layers that are enforced, in their order', () => {

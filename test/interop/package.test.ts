@@ -1,12 +1,22 @@
 // Klamm as its users get it: installed by npm, in an empty directory outside the checkout.
 import { hash } from 'node:crypto';
-import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { serveConsole } from '../console/serve.ts';
 import { launchBrowser, openTab } from '../support/browser.ts';
 import { startCluster } from '../support/cluster.ts';
 import { removeDir, spawnChild, temporaryDir } from '../support/leftovers.ts';
+import { brokenLinksIn, pagesIn } from '../support/page-links.ts';
 import { outputOf, runCommand } from '../support/run-command.ts';
 import { startMinio } from '../support/stores.ts';
 import { until } from '../support/until.ts';
@@ -177,7 +187,9 @@ it('passes publint with nothing to suggest', async () => {
 
 function filesOfKlammIn(dir: string) {
   const root = join(dir, 'node_modules/klamm');
-  const names = readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) => name.includes('.'));
+  const names = readdirSync(root, { recursive: true, encoding: 'utf8' }).filter((name) =>
+    statSync(join(root, name)).isFile(),
+  );
   return Object.fromEntries(names.map((name) => [name, hash('sha1', readFileSync(join(root, name)))]));
 }
 
@@ -194,6 +206,11 @@ describe('once installed', () => {
   it('takes less than 25 MB on disk, with all that it depends on', async () => {
     const kibibytes = Number.parseInt(await outputOf(runCommand(['du', '-sk', join(packed, 'node_modules')])), 10);
     expect(kibibytes * 1024).toBeLessThan(25_000_000);
+  });
+  it('holds the manual, and all that its links lead to', () => {
+    const root = join(packed, 'node_modules/klamm');
+    expect(pagesIn(root)).toEqual(pagesIn(ROOT));
+    expect(pagesIn(root).flatMap((page) => brokenLinksIn(root, page))).toEqual([]);
   });
   it('reaches etcd and S3 with nothing more installed', () => expectToReachEtcdAndS3(packed));
   it('holds the licences of the packages that it bundles', () => {
