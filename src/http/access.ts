@@ -4,8 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import { isLoopback } from '../config/hosts.ts';
 import { addressOf } from '../platform/net/network.ts';
 import { sleep } from '../platform/time/clock.ts';
-import type { NodeSource } from '../reports/source/source.ts';
-import type { Commit, PartitionView } from '../reports/source/view.ts';
+import { TO_REPORT } from '../reports/source/visible.ts';
 import type { Rights } from '../security/authorizer.ts';
 import { isSamePassword } from '../security/sasl/server.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -35,8 +34,8 @@ export function rejectForeign({ headers, socket }: IncomingMessage, names: Reado
 }
 
 const CHALLENGE = { 'www-authenticate': 'Basic realm="Klamm", charset="UTF-8"' };
-/** A report on a topic shows what Metadata and DescribeConfigs would, and a change does what its configs can. */
-const ON_TOPIC = { nothing: [], describe: ['Describe', 'DescribeConfigs'], alter: ['AlterConfigs'] } as const;
+/** A change of a topic does what its configs can. */
+const ON_TOPIC = { nothing: [], describe: TO_REPORT, alter: ['AlterConfigs'] } as const;
 
 /** An unsigned token proves nothing, and HTTP may reach further than the listener that takes it. */
 async function bearerOf(token: string, { config, security, machine }: BrokerContext): Promise<string> {
@@ -99,11 +98,6 @@ export function authorizeTopics({ needs }: Route, rights: Rights | undefined, to
   }
 }
 
-/** Whether a report on all topics may show this one. */
-function mayReportOn(rights: Rights | undefined, topic: string): boolean {
-  return !rights || ON_TOPIC.describe.every((operation) => rights.has(operation, 'Topic', topic));
-}
-
 /** A topic's records and the broker's configs show more than a report does, so they need further rights. */
 export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: string } | 'broker-configs'): void {
   if (!rights) return;
@@ -112,40 +106,4 @@ export function authorizeAlso(rights: Rights | undefined, wanted: { readTopic: s
   } else if (!rights.allows('Read', 'Topic', wanted.readTopic)) {
     throw denial(rights, 'Read', `the topic ${wanted.readTopic}`);
   }
-}
-
-/**
- * Leaves out of a report the topics, groups and transactions that the caller could not see through Kafka's protocol.
- */
-export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeSource {
-  if (!rights) return source;
-  const isVisible = ({ group, topic }: Commit): boolean =>
-    rights.has('Describe', 'Group', group) && mayReportOn(rights, topic);
-  const withoutHiddenGroup = (view: PartitionView): PartitionView => {
-    const { groupHold } = view.log;
-    if (!groupHold || !('group' in groupHold) || rights.has('Describe', 'Group', groupHold.group)) return view;
-    return { ...view, log: { ...view.log, groupHold: { ...groupHold, group: '(hidden)' } } };
-  };
-  return {
-    ...source,
-    topicNames: source.topicNames.filter((topic) => mayReportOn(rights, topic)),
-    readTopic: async (topic) => {
-      const view = mayReportOn(rights, topic) ? await source.readTopic(topic) : undefined;
-      return view?.config.retentionGroups ? { ...view, partitions: view.partitions.map(withoutHiddenGroup) } : view;
-    },
-    readCommits: async () => (await source.readCommits()).filter(isVisible),
-    readCommitsIn: async (topic) => (await source.readCommitsIn(topic)).filter(isVisible),
-    readErasures: async () =>
-      (await source.readErasures()).map((erasure) => ({
-        ...erasure,
-        topics: erasure.topics.filter((topic) => mayReportOn(rights, topic)),
-        obstacles: erasure.obstacles.filter(({ topic }) => topic === null || mayReportOn(rights, topic)),
-      })),
-    readGroupStates: async () =>
-      new Map([...(await source.readGroupStates())].filter(([group]) => rights.has('Describe', 'Group', group))),
-    readSideCopies: async (only) =>
-      (await source.readSideCopies(only)).filter(({ topic }) => topic === null || mayReportOn(rights, topic)),
-    readTransactions: async () =>
-      (await source.readTransactions()).filter(([id]) => rights.has('Describe', 'TransactionalId', id)),
-  };
 }

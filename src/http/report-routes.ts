@@ -1,8 +1,8 @@
 // The reports of `klamm explain`, `doctor`, `plan` and `compact`. `docs/explain.md` lists their arguments.
 
 import type { NodeSource } from '../reports/source/source.ts';
-import { visibleTo } from './access.ts';
-import { badArgument, positive, type Route, topicIn, whole } from './route.ts';
+import { visibleTo } from '../reports/source/visible.ts';
+import { badArgument, type HttpCall, positive, type Route, topicIn, whole } from './route.ts';
 
 const DEFAULT_LIMIT = 100;
 const DEFAULT_SEGMENTS_LIMIT = 200;
@@ -69,14 +69,19 @@ export function makeReport<Name extends keyof Reports>(
   return REPORTS[name](source, query) as Promise<Reports[Name]>;
 }
 
+async function sourceFor({ broker, rights, query, signal }: HttpCall): Promise<NodeSource> {
+  if (query.get('local') === 'true' || query.get('onlyLed') === 'true')
+    return visibleTo(rights, (await import('../reports/source/broker.ts')).brokerSource(broker));
+  return (await import('../reports/cluster/source.ts')).clusterSource(broker, { rights, signal });
+}
+
 export const REPORT_ROUTES: readonly Route[] = [
   ...Object.entries(REPORTS).map(
     ([name, make]): Route => ({
       method: 'GET',
       path: `/api/${name}`,
       needs: 'describe',
-      respond: async ({ broker, rights, query }) =>
-        make(visibleTo(rights, (await import('../reports/source/broker.ts')).brokerSource(broker)), query),
+      respond: async (call) => make(await sourceFor(call), call.query),
     }),
   ),
   {
@@ -85,8 +90,9 @@ export const REPORT_ROUTES: readonly Route[] = [
     needs: 'alter',
     async respond({ broker, body: { topic, partition }, signal }) {
       if (partition !== undefined && typeof partition !== 'number') throw badArgument('partition', 'a number');
-      const { compactTopic } = await import('../reports/compact.ts');
-      return compactTopic(broker, { topic: topicIn(topic), partition }, signal);
+      const { compactEverywhere } = await import('../reports/compact.ts');
+      const source = (await import('../reports/cluster/source.ts')).clusterSource(broker, { signal });
+      return compactEverywhere(broker, source, { topic: topicIn(topic), partition }, signal);
     },
   },
 ];

@@ -185,6 +185,12 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       security: createSecurity(config, image.access, machine),
       config,
       layers,
+      answer: (async (request, signal) =>
+        (await import('../reports/cluster/questions.ts')).answerBroker(
+          broker,
+          request,
+          signal,
+        )) as BrokerContext['answer'],
     };
     closers.push(() => closeShares(broker));
     const report = logHoldChanges(machine.logger);

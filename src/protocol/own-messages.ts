@@ -125,3 +125,32 @@ export const TrimLogs = {
     },
   },
 } as const satisfies Api;
+
+/** A broker that makes a report on the whole cluster sends this. `reports/cluster/questions.ts` has the questions. */
+export const AskBroker = {
+  ...OWN,
+  key: 20_110,
+  name: 'AskBroker',
+  request: {
+    name: 'AskBrokerRequest',
+    flexibleFrom: 0,
+    fields: {
+      question: { type: 'string' },
+      /** The answer has only what this user may see from this host. The user is null if the sender has no ACLs. */
+      user: { type: 'string', nullableFrom: 0 },
+      host: { type: 'string' },
+      /** This and the reply are JSON. */
+      letter: { type: 'bytes' },
+    },
+  },
+  response: {
+    name: 'AskBrokerResponse',
+    flexibleFrom: 0,
+    fields: {
+      errorCode: { type: 'int16' },
+      faultCode: { type: 'string' },
+      faultMessage: { type: 'string' },
+      reply: { type: 'bytes' },
+    },
+  },
+} as const satisfies Api;

@@ -60,11 +60,12 @@ export class Peers {
     api: A,
     version: number,
     body: RequestBodyOf<A>,
+    heldMs = 0,
   ): Promise<ResponseBodyOf<A>> {
     const pooled = this.#connectionTo(brokerId, api);
     pooled.callCount++;
     try {
-      return await pooled.connection.send(api, version, body);
+      return await pooled.connection.send(api, version, body, heldMs);
     } finally {
       pooled.callCount--;
     }

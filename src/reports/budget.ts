@@ -15,11 +15,13 @@ import {
 } from '../storage/policy/budget.ts';
 import { type NodeSource, readTopics } from './source/source.ts';
 import { asLeader, dirOf, type PartitionView, type TopicView, type Usage } from './source/view.ts';
-import { formatShare } from './words.ts';
+import { formatShare, placeOf } from './words.ts';
 
 const MAX_ROUNDS = 5;
 
 export interface BudgetUse extends Usage {
+  /** This is set in a cluster. */
+  readonly brokerId?: number | undefined;
   readonly path: string;
   readonly maxBytes: number;
 }
@@ -28,8 +30,9 @@ export interface BudgetUse extends Usage {
 export async function readBudgets(source: NodeSource, layers = source.layers): Promise<BudgetUse[]> {
   const { maxDirectoryBytes: maxBytes } = resolveStorageConfig(layers);
   const uses: BudgetUse[] = [];
-  for (const { path, failure } of maxBytes < Infinity ? source.readDirectories() : []) {
-    if (failure === undefined) uses.push({ path, maxBytes, ...(await source.readUsage(path)) });
+  for (const { path, failure, brokerId } of maxBytes < Infinity ? source.readDirectories() : []) {
+    if (failure === undefined)
+      uses.push({ ...(brokerId !== undefined && { brokerId }), path, maxBytes, ...(await source.readUsage(path)) });
   }
   return uses;
 }
@@ -104,7 +107,7 @@ export async function trimmed(
   return withTrims([topic], plans)[0] as TopicView;
 }
 
-export function describeUse({ path, usedBytes, maxBytes, shortage }: BudgetUse): string {
-  const use = `${path} uses ${formatBytes(usedBytes)} (${formatShare(usedBytes / maxBytes)}) of ${BUDGET}, which is ${formatBytes(maxBytes)}.`;
+export function describeUse({ usedBytes, maxBytes, shortage, ...place }: BudgetUse): string {
+  const use = `${placeOf(place)} uses ${formatBytes(usedBytes)} (${formatShare(usedBytes / maxBytes)}) of ${BUDGET}, which is ${formatBytes(maxBytes)}.`;
   return shortage === null ? use : `${use} Records are being rejected. ${shortage}`;
 }

@@ -6,10 +6,12 @@ import type { Compaction } from '../storage/manager/clean-pass.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { acrossTiers } from '../storage/policy/summary.ts';
 import { brokerSource, viewPartition } from './source/broker.ts';
-import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from './source/source.ts';
-import { activeOf, type OfflinePartition } from './source/view.ts';
+import { countAcrossTiers, expectTopic, type NodeSource, narrowed, type Question } from './source/source.ts';
+import { activeOf, type OfflinePartition, type TopicView } from './source/view.ts';
 
 export interface PartitionCompaction extends Omit<Compaction, 'topic' | 'heldBy' | 'tombstonesDueAtMs'> {
+  /** A report on a cluster has a row for each replica. */
+  readonly brokerId?: number;
   /** Both counts cover only the offsets that the partition had when the request came. */
   readonly recordsBefore: number;
   readonly recordsAfter: number;
@@ -25,26 +27,85 @@ export interface CompactReport {
   readonly topic: string;
   readonly nowMs: number;
   readonly freedBytes: number;
-  /** In a cluster, the report covers the replicas on this broker. */
+  /** This is set if the report covers the replicas of one broker of a cluster. */
   readonly nodeId?: number;
   /** The old files stay this much longer. */
   readonly fileDeleteDelayMs: number;
   readonly partitions: readonly PartitionCompaction[];
-  readonly failures: readonly Pick<OfflinePartition, 'partition' | 'cause'>[];
+  /** A replica on a broker that is absent counts as failed. */
+  readonly failures: readonly (Pick<OfflinePartition, 'partition' | 'cause'> & { readonly brokerId?: number })[];
 }
 
-/** Rolls and cleans a topic's partitions in turn. A partition that fails does not stop the rest. */
-export async function compactTopic(
-  broker: BrokerContext,
-  { topic: name, partition: only }: { topic: string; partition?: number | undefined },
-  signal?: AbortSignal,
-): Promise<CompactReport> {
-  const source = brokerSource(broker);
-  const topic = narrowed(await expectTopic(source, name), only);
+interface CompactRequest {
+  readonly topic: string;
+  readonly partition?: number | undefined;
+}
+
+async function expectCompacted(source: NodeSource, { topic: name, partition }: CompactRequest): Promise<TopicView> {
+  const topic = narrowed(await expectTopic(source, name), partition);
   if (!topic.config.compacts) {
     const message = `${name} is not a compacted topic, so the cleaner has nothing to do. \`klamm explain ${name}\` shows when its segments are deleted.`;
     throw new KlammError('KLAMM_NOT_COMPACTED', message);
   }
+  return topic;
+}
+
+export const COMPACT: Question<CompactRequest, CompactReport> = {
+  name: 'compact',
+  isLong: true,
+  async answer({ broker, signal }, { topic, partition }) {
+    const source = brokerSource(broker, { onlyPartition: partition });
+    return compactReplicas(broker, source, await expectCompacted(source, { topic }), signal);
+  },
+};
+
+/** Rolls and cleans the replicas on this broker in turn. One that fails does not stop the rest. */
+export async function compactTopic(
+  broker: BrokerContext,
+  request: CompactRequest,
+  signal?: AbortSignal,
+): Promise<CompactReport> {
+  const source = brokerSource(broker);
+  return compactReplicas(broker, source, await expectCompacted(source, request), signal);
+}
+
+/** Compacts every replica, on all brokers at once. The caller has checked its user's right, so `source` hides nothing. */
+export async function compactEverywhere(
+  broker: BrokerContext,
+  source: NodeSource,
+  request: CompactRequest,
+  signal?: AbortSignal,
+): Promise<CompactReport> {
+  const { brokers } = source;
+  if (!brokers) return compactTopic(broker, request, signal);
+  const { name, config, placements = [] } = await expectCompacted(source, request);
+  const answers = await brokers.askAll(COMPACT, request);
+  const unreached = placements.flatMap(({ partition, replicas }) =>
+    replicas
+      .filter((id) => !answers.some(({ brokerId }) => brokerId === id))
+      .map((brokerId) => ({ partition, brokerId, cause: `Broker ${brokerId} ${brokers.absent.get(brokerId)}.` })),
+  );
+  const partitions = answers.flatMap(({ brokerId, answer }) =>
+    answer.partitions.map((each) => ({ ...each, brokerId })),
+  );
+  const failures = answers.flatMap(({ brokerId, answer }) => answer.failures.map((each) => ({ ...each, brokerId })));
+  return {
+    topic: name,
+    nowMs: source.nowMs(),
+    freedBytes: sumOf(answers, ({ answer }) => answer.freedBytes),
+    fileDeleteDelayMs: config.fileDeleteDelayMs,
+    partitions: partitions.sort((a, b) => a.partition - b.partition),
+    failures: [...failures, ...unreached].sort((a, b) => a.partition - b.partition),
+  };
+}
+
+async function compactReplicas(
+  broker: BrokerContext,
+  source: NodeSource,
+  topic: TopicView,
+  signal: AbortSignal | undefined,
+): Promise<CompactReport> {
+  const { name } = topic;
   const partitions: PartitionCompaction[] = [];
   const failures = topic.offline.map(({ partition, cause }) => ({ partition, cause }));
   for (const { partition } of topic.partitions) {

@@ -155,10 +155,14 @@ export function parseProposal(assignments: readonly string[], own: Configs, laye
   }
 }
 
-/** Gives the layers as they would be with these dynamic configs, and rejects what a broker would reject. */
+/**
+ * Gives the layers as they would be with these dynamic configs, and rejects what a broker would reject. They are set
+ * for the cluster, or for this broker if it has its own value, unless `target` names the cluster or another broker.
+ */
 export function parseBrokerProposal(
   assignments: readonly string[],
   current: ConfigLayers,
+  target?: 'cluster' | number,
 ): { proposal: Configs; layers: ConfigLayers; isForBroker: boolean } {
   const edits = assignments.map(parseAssignment);
   const narrow = edits.find(({ name }) => !isBrokerWide(name));
@@ -168,10 +172,10 @@ export function parseBrokerProposal(
       : `is no config that decides what topics keep. Give a topic's default, such as log.retention.ms, or ${BUDGET}`;
     throw new KlammError('KLAMM_BAD_SETTING', `${narrow.name} ${advice}.`);
   }
-  const isForBroker = edits.some(({ name }) => current.broker.has(name));
+  const isForBroker = target === undefined ? edits.some(({ name }) => current.broker.has(name)) : target !== 'cluster';
   const layer = isForBroker ? 'broker' : 'cluster';
   try {
-    if (edits.length > 0) alterBroker(layer, { edits, replacesAll: false }, current);
+    if (edits.length > 0 && target === undefined) alterBroker(layer, { edits, replacesAll: false }, current);
   } catch (error) {
     throw error instanceof ApiError ? new KlammError('KLAMM_BAD_SETTING', error.message) : error;
   }
@@ -180,8 +184,11 @@ export function parseBrokerProposal(
     ...layers,
     [layer]: new Map([...layers[layer], ...proposal]),
   });
-  const peers = [...(current.peers ?? [])].map(([id, peer]) => [id, isForBroker ? peer : change(peer)] as const);
-  return { proposal, layers: { ...change(current), peers: new Map(peers) }, isForBroker };
+  const peers = [...(current.peers ?? [])].map(
+    ([id, peer]) => [id, isForBroker && id !== target ? peer : change(peer)] as const,
+  );
+  const own = typeof target === 'number' ? current : change(current);
+  return { proposal, layers: { ...own, peers: new Map(peers) }, isForBroker };
 }
 
 function limitsOf(retentionMs: number, retentionBytes: number): string {

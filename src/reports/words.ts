@@ -20,3 +20,7 @@ export function listed(names: readonly string[], limit = 3): string {
   if (names.length > limit) return `${names.slice(0, limit).join(', ')} and ${formatCount(names.length - limit)} more`;
   return names.length > 1 ? `${names.slice(0, -1).join(', ')} and ${names.at(-1)}` : names.join('');
 }
+
+/** The brokers of a cluster may all use the same path. */
+export const placeOf = ({ path, brokerId }: { path: string; brokerId?: number | undefined }): string =>
+  brokerId === undefined ? path : `${path} on broker ${brokerId}`;

@@ -100,8 +100,8 @@ function coversHost(acl: Acl, address: string): boolean {
 /** What one user may do from one address. It follows changes to the ACLs at once. */
 export class Rights {
   readonly principal: string;
+  readonly host: string;
   readonly #authorizer: Authorizer;
-  readonly #host: string;
   readonly #isSuper: boolean;
   /** The allowed operations are cached for topics, since every produce and fetch request checks them. */
   readonly #remembered = new Map<string, number>();
@@ -110,8 +110,12 @@ export class Rights {
   constructor(authorizer: Authorizer, principal: string, host: string) {
     this.#authorizer = authorizer;
     this.principal = principal;
-    this.#host = host;
+    this.host = host;
     this.#isSuper = authorizer.config.superUsers.has(principal);
+  }
+
+  get user(): string {
+    return this.principal.slice('User:'.length);
   }
 
   /** The version rises whenever these rights may have changed. */
@@ -128,7 +132,7 @@ export class Rights {
   allows(operation: OperationName, type: ResourceName, name = CLUSTER_NAME): boolean {
     if (this.has(operation, type, name)) return true;
     const resource = `${type}:${name.slice(0, MAX_REMEMBERED_NAME_LENGTH)}`;
-    this.#authorizer.reportDenial(`${this.principal} from ${this.#host} is denied ${operation} on ${resource}`);
+    this.#authorizer.reportDenial(`${this.principal} from ${this.host} is denied ${operation} on ${resource}`);
     return false;
   }
 
@@ -163,7 +167,7 @@ export class Rights {
   }
 
   #isOwn(acl: Acl): boolean {
-    return (acl.principal === this.principal || acl.principal === EVERYONE) && coversHost(acl, this.#host);
+    return (acl.principal === this.principal || acl.principal === EVERYONE) && coversHost(acl, this.host);
   }
 
   #decide(type: ResourceName, name: string): number {

@@ -21,6 +21,7 @@ import { metadata } from './apis/metadata.ts';
 import * as mirrors from './apis/mirrors.ts';
 import { positions } from './apis/positions.ts';
 import { REPAIR_HANDLERS as repair } from './apis/repair.ts';
+import { askBroker } from './apis/reports.ts';
 import * as security from './apis/security.ts';
 import * as share from './apis/share.ts';
 import * as topics from './apis/topics.ts';
@@ -123,6 +124,7 @@ const HANDLERS = [
   repair,
   { trimLogs },
   { positions },
+  { askBroker },
 ]
   .flatMap((module) => Object.values(module))
   .filter((each): each is ApiHandler => 'api' in each);

@@ -10,6 +10,7 @@ import type { Machine } from '../platform/machine.ts';
 import { type Uuid, ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, RequestOf, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import type { AskBroker } from '../protocol/own-messages.ts';
 import type { BackupHolds } from '../replication/backup-holds.ts';
 import type { BudgetEnforcer } from '../replication/budget-enforcer.ts';
 import type { Eraser } from '../replication/erasure/eraser.ts';
@@ -59,6 +60,8 @@ export interface BrokerContext {
   readonly security: Security;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;
+  /** Answers another broker's question. Reports lie above the server, so the node supplies this. */
+  answer(request: RequestOf<typeof AskBroker>, signal: AbortSignal): Promise<ResponseOf<typeof AskBroker>>;
 }
 
 /** Newer versions of a request name a topic by its id, and leave the name empty. */

@@ -96,12 +96,28 @@ function underMinIsr(partitions: readonly Placed[], cluster: ClusterView): Findi
   });
 }
 
-function outOfTouch({ nodeId, isInTouch }: ClusterView): Finding | undefined {
-  if (isInTouch) return undefined;
+/** A doctor that has not seen every broker must not say that all is well. */
+export function absentBrokers(absent: ReadonlyMap<number, string> = new Map()): Finding[] {
+  return [...absent].map(([brokerId, cause]) => ({
+    kind: 'broker-absent',
+    severity: 'warning',
+    brokerId,
+    title: `Broker ${brokerId} was not examined`,
+    evidence: [`It ${cause}.`],
+    fixes: [
+      fix(
+        'Start it, upgrade it, or check the way to its advertised.listeners. Meanwhile `klamm doctor` on its log directory examines its files',
+      ),
+    ],
+  }));
+}
+
+export function outOfTouch(cluster: ClusterView | undefined): Finding | undefined {
+  if (!cluster || cluster.isInTouch) return undefined;
   return {
     kind: 'etcd-unreachable',
     severity: 'critical',
-    title: `Broker ${nodeId} cannot reach etcd`,
+    title: `Broker ${cluster.nodeId} cannot reach etcd`,
     evidence: [
       'What it knows of leaders and replicas may be out of date.',
       'If no broker can, leaders go on serving, but nothing fails over and a dead follower stalls acks=all.',
@@ -125,7 +141,6 @@ export function clusterTroubles(cluster: ClusterView | undefined, topics: readon
   const alone = cluster.brokerCount > 1 ? led.filter(({ replicas }) => replicas.length === 1) : [];
   const factor = cluster.brokerCount - cluster.downBrokerIds.length > 2 ? '3' : '2';
   return [
-    outOfTouch(cluster) ?? [],
     leaderless(unled, cluster),
     underMinIsr(led.filter(isShort), cluster),
     findingOf('under-replicated', thin, {

@@ -13,7 +13,7 @@ import { atCheck } from '../sentences.ts';
 import type { Leftovers } from '../source/shared.ts';
 import type { NodeSource } from '../source/source.ts';
 import { type Commit, localConfigOf, type PartitionView, type TopicView } from '../source/view.ts';
-import { counted, formatShare, listed } from '../words.ts';
+import { counted, formatShare, listed, placeOf } from '../words.ts';
 import {
   type CheckContext,
   configure,
@@ -158,14 +158,18 @@ async function budgetFix(
 
 /** Warns if the disk has no room for a fix that doubles what a topic keeps. */
 export function lackOfRoom(
-  { name, config, partitions }: TopicView,
+  { name, config, partitions, placements = [] }: TopicView,
   directories: CheckContext['directories'],
 ): Pick<Fix, 'effect'> {
-  for (const { path, usableBytes } of config.tiering ? [] : directories) {
-    const sizeBytes = sumOf(partitions, ({ directory, log }) => (directory === path ? bytesOf(log.segments) : 0));
+  const replicasOf = new Map(placements.map(({ partition, replicas }) => [partition, replicas]));
+  for (const { path, brokerId, usableBytes } of config.tiering ? [] : directories) {
+    // A follower's replica may be in any directory of its broker.
+    const isThere = (view: PartitionView): boolean =>
+      view.brokerId === brokerId ? view.directory === path : !!replicasOf.get(view.partition)?.includes(brokerId ?? -1);
+    const sizeBytes = sumOf(partitions.filter(isThere), ({ log }) => bytesOf(log.segments));
     if (sizeBytes > usableBytes)
       return {
-        effect: `Take care: ${name} can then grow by ${formatBytes(sizeBytes)}, and ${path} has only ${formatBytes(usableBytes)} free.`,
+        effect: `Take care: ${name} can then grow by ${formatBytes(sizeBytes)}, and ${placeOf({ path, brokerId })} has only ${formatBytes(usableBytes)} free.`,
       };
   }
   return {};

@@ -2,10 +2,18 @@ import { resolveStorageConfig } from '../../config/broker-config.ts';
 import { sumOf } from '../../platform/lists.ts';
 import { readBudgets } from '../budget.ts';
 import { forecastDisks, type Growth, growthOf, lastActivityOf } from '../growth.ts';
-import { expectTopic, type NodeSource, narrowed, readTopics } from '../source/source.ts';
-import type { TopicView } from '../source/view.ts';
+import { expectTopic, type NodeSource, narrowed, type Question, readTopics } from '../source/source.ts';
+import type { DirectoryView, TopicView } from '../source/view.ts';
 import { budgetTroubles } from './budget-checks.ts';
-import { clusterTroubles, knownDamage, offlineDirectory, offlinePartitions, unknownEnds } from './cluster-checks.ts';
+import {
+  absentBrokers,
+  clusterTroubles,
+  knownDamage,
+  offlineDirectory,
+  offlinePartitions,
+  outOfTouch,
+  unknownEnds,
+} from './cluster-checks.ts';
 import { diskFills } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';
 import { hangingTransactions, laggingGroups } from './group-checks.ts';
@@ -26,11 +34,12 @@ import {
 /** One bad default can bring the same finding for every topic. */
 const MAX_FINDINGS_OF_A_KIND = 50;
 
-const TOPIC_CHECKS: readonly ((topic: TopicView, context: CheckContext) => Finding | Finding[] | undefined)[] = [
-  unknownEnds,
-  knownDamage,
-  uncleanable,
-  remoteStorageOff,
+type Check = (topic: TopicView, context: CheckContext) => Finding | Finding[] | undefined;
+
+/** In a cluster, each broker runs these on its own replicas. */
+const REPLICA_CHECKS: readonly Check[] = [unknownEnds, knownDamage, uncleanable, remoteStorageOff];
+/** These look at each partition once, as its leader has it. */
+const TOPIC_CHECKS: readonly Check[] = [
   remoteDamage,
   uploadsBehind,
   futureTimestamps,
@@ -57,36 +66,32 @@ export interface DoctorReport {
 const DIRECTORY_CAVEAT =
   'A directory does not show whether the cleaner has failed, and the doctor checks no checksums. `klamm verify` finds damage.';
 
-/** With `only`, the checks cover that topic or partition, and not the disks. */
-export async function examine(
-  source: NodeSource,
-  only?: { topic: string; partition?: number | undefined },
-): Promise<DoctorReport> {
-  const topics = only ? [narrowed(await expectTopic(source, only.topic), only.partition)] : await readTopics(source);
+type Only = { topic: string; partition?: number | undefined } | undefined;
+type Found = (Finding | Finding[] | undefined)[];
+
+function contextOf(source: NodeSource, topics: readonly TopicView[], directories: DirectoryView[]): CheckContext {
   const { layers, origin } = source;
   const nowMs = source.nowMs();
   const activeUntilMs = origin === 'broker' ? nowMs : lastActivityOf(topics, nowMs);
-  const context = {
-    origin,
-    layers,
-    storage: resolveStorageConfig(layers),
-    directories: source.readDirectories(),
-    nowMs,
-    activeUntilMs,
-  };
+  return { origin, layers, storage: resolveStorageConfig(layers), directories, nowMs, activeUntilMs };
+}
+
+const run = (checks: readonly Check[], topic: TopicView, context: CheckContext): Finding[] =>
+  checks.flatMap((check) => check(topic, context) ?? []).map((finding) => ({ ...finding, topic: topic.name }));
+
+/** Checks what one node holds: its replicas and its disks. */
+async function examineReplicas(source: NodeSource, topics: readonly TopicView[], only: Only) {
+  const context = contextOf(source, topics, source.readDirectories());
   const directories = only ? [] : context.directories;
   const offlinePaths = new Set(directories.flatMap(({ path, failure }) => (failure === undefined ? [] : [path])));
-
-  const found: (Finding | Finding[] | undefined)[] = directories.map((each) => offlineDirectory(each, topics));
+  const found: Found = directories.map((each) => offlineDirectory(each, topics));
+  const checks = [(topic: TopicView) => offlinePartitions(topic, offlinePaths), ...REPLICA_CHECKS];
   const growths: Growth[][] = [];
   for (const topic of topics) {
-    const own = [
-      ...offlinePartitions(topic, offlinePaths),
-      ...TOPIC_CHECKS.flatMap((check) => check(topic, context) ?? []),
-    ];
-    found.push(await waitingGroups(source, topic, context), await maxAgeOverdue(source, topic, context));
-    found.push(own.map((finding) => ({ ...finding, topic: topic.name })));
-    growths.push(topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, nowMs)));
+    found.push(await maxAgeOverdue(source, topic, context), run(checks, topic, context));
+    growths.push(
+      topic.partitions.map((view) => growthOf(view, context.storage.retentionCheckIntervalMs, context.nowMs)),
+    );
     await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
   }
   const budgets = only ? [] : await readBudgets(source);
@@ -94,11 +99,49 @@ export async function examine(
     found.push(await diskFills(source, forecast, topics, context));
   for (const use of budgets)
     found.push(await budgetTroubles(source, use, { topics, growths: growths.flat() }, context));
-  found.push(await unfinishedErasures(source, only?.topic, context));
-  found.push(clusterTroubles(source.cluster, topics), deletionHeld(context), brokersDisagree(context));
-  found.push(await hangingTransactions(source, topics, context), await laggingGroups(source, topics, context));
+  found.push(await unfinishedErasures(source, only?.topic, context), outOfTouch(source.cluster));
+  return { findings: found.flatMap((each) => each ?? []), directories: [...context.directories] };
+}
 
+export const EXAMINE_REPLICAS: Question<Only, Awaited<ReturnType<typeof examineReplicas>>> = {
+  name: 'examine-replicas',
+  async answer({ source }, only) {
+    const { nodeId: brokerId } = source;
+    const examined = await examineReplicas(source, await readTopics(source, only && [only.topic]), only);
+    const findings = examined.findings.map((finding) => {
+      const title = finding.kind === 'etcd-unreachable' ? finding.title : `Broker ${brokerId}: ${finding.title}`;
+      return { ...finding, brokerId, title };
+    });
+    return { ...examined, findings };
+  },
+};
+
+/** With `only`, the checks cover that topic or partition, and not the disks. */
+export async function examine(source: NodeSource, only?: Only): Promise<DoctorReport> {
+  const { brokers, origin } = source;
+  // Commits are read first, so that none lies beyond the end of a log merely because that has grown.
   const commits = await source.readCommits();
+  const topics = only ? [narrowed(await expectTopic(source, only.topic), only.partition)] : await readTopics(source);
+  const nodes = brokers
+    ? (await brokers.askAll(EXAMINE_REPLICAS, only, { commits, onlyPartition: only?.partition })).map(
+        ({ answer }) => answer,
+      )
+    : [await examineReplicas(source, topics, only)];
+  const context = contextOf(
+    source,
+    topics,
+    nodes.flatMap(({ directories }) => directories),
+  );
+  const { nowMs } = context;
+  const found: Found = nodes.map(({ findings }) => findings);
+  for (const topic of topics) {
+    found.push(await waitingGroups(source, topic, context), run(TOPIC_CHECKS, topic, context));
+    await source.pause(sumOf(topic.partitions, ({ log }) => log.segments.length));
+  }
+  found.push(clusterTroubles(source.cluster, topics), deletionHeld(context), brokersDisagree(context));
+  found.push(await hangingTransactions(source, topics, context), await laggingGroups(source, topics, commits, context));
+  found.push(absentBrokers(brokers?.absent));
+
   const shareGroups = new Set(
     commits.flatMap(({ group, finishedCount }) => (finishedCount === undefined ? [] : group)),
   );

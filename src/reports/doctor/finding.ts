@@ -10,12 +10,14 @@ export type FindingKind =
   | 'offline-partition'
   | 'unknown-end'
   | 'etcd-unreachable'
+  | 'broker-absent'
   | 'leaderless-partitions'
   | 'under-min-isr'
   | 'under-replicated'
   | 'unreplicated'
   | 'damage'
   | 'disk-fills'
+  | 'retention-exceeds-disk'
   | 'budget-rejects'
   | 'budget-trims'
   | 'erasure-unfinished'
@@ -24,6 +26,7 @@ export type FindingKind =
   | 'uncleanable-partition'
   | 'hanging-transaction'
   | 'group-lost-records'
+  | 'group-beyond-end'
   | 'group-near-retention'
   | 'group-beyond-tombstones'
   | 'group-holds-back'
@@ -62,6 +65,8 @@ export interface Finding {
   readonly topic?: string;
   readonly group?: string;
   readonly directory?: string;
+  /** In a report on a cluster, the finding is of this broker, and a fix that names a path is run there. */
+  readonly brokerId?: number;
   /** The harm comes at this time, if that is known. */
   readonly dueAtMs?: number;
   readonly title: string;

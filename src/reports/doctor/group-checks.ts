@@ -15,7 +15,15 @@ import {
 } from '../../storage/policy/summary.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import type { NodeSource } from '../source/source.ts';
-import { type OpenTransaction, type PartitionView, segmentIndexOf, type TopicView, waitsFor } from '../source/view.ts';
+import {
+  activeOf,
+  type Commit,
+  type OpenTransaction,
+  type PartitionView,
+  segmentIndexOf,
+  type TopicView,
+  waitsFor,
+} from '../source/view.ts';
 import { checkFrom } from '../timetable.ts';
 import { counted, formatCount, formatMoment } from '../words.ts';
 import { lackOfRoom } from './disk-checks.ts';
@@ -54,9 +62,10 @@ type NextTime = (position: GroupPosition) => Promise<number | undefined>;
 export async function laggingGroups(
   source: NodeSource,
   topics: readonly TopicView[],
+  commits: readonly Commit[],
   context: CheckContext,
 ): Promise<Finding[]> {
-  const commitsFor = indexCommits(await source.readCommits());
+  const commitsFor = indexCommits(commits);
   let lookups = 0;
   const nextTimeOf: NextTime = async ({ view, log, lag, segment }) => {
     const offset = Math.max(lag.committedOffset, log.logStartOffset);
@@ -80,6 +89,7 @@ export async function laggingGroups(
       const behind = positions.filter(({ lag }) => lag.lagRecords > 0);
       const found = [
         lostRecords(group, topic, positions),
+        beyondTheEnd(group, topic, positions),
         remoteReplay(group, topic, behind, context),
         await nearRetention(group, topic, behind, nextTimeOf, context),
         await nearMaxAge(group, topic, behind, nextTimeOf, context),
@@ -120,6 +130,30 @@ function lostRecords(group: string, topic: TopicView, positions: readonly GroupP
       worst.lag.isShareGroup
         ? fix('Start its consumers')
         : fix('Stop its consumers, and reset its offsets to the log start offset', resetCommand(group, target)),
+    ],
+  };
+}
+
+function beyondTheEnd(group: string, { name }: TopicView, positions: readonly GroupPosition[]): Finding | undefined {
+  const excessOf = ({ lag, log }: GroupPosition): number => lag.committedOffset - activeOf(log).endOffset;
+  // A follower may merely be behind.
+  const ahead = positions.filter((position) => !position.view.isFollower && excessOf(position) > 0);
+  const worst = worstOf(ahead, excessOf);
+  if (!worst) return undefined;
+  const target = `${name}:${ahead.map(({ view }) => view.partition).join(',')}`;
+  const toEnd = words`klamm consumer-groups --reset-offsets --group ${group} --topic ${target} --to-latest --execute`;
+  return {
+    kind: 'group-beyond-end',
+    severity: 'critical',
+    title: `Group ${group} is beyond the end of ${name}`,
+    evidence: [
+      `It is at offset ${worst.lag.committedOffset} of ${dirNameOf(worst.view)}, which ends at ${activeOf(worst.log).endOffset}. The log was truncated or restored, or the offset was set by mistake.`,
+      `A consumer that starts now goes by auto.offset.reset. One that starts after the log has grown that far skips ${counted(sumOf(ahead, excessOf), 'record')} with no error.`,
+      ...alsoIn(ahead),
+    ],
+    fixes: [
+      fix('Stop its consumers, and have them read again all that is kept', resetCommand(group, target)),
+      losing(fix('If it has read all that is there, stop its consumers, and move it to the end', toEnd)),
     ],
   };
 }
@@ -333,13 +367,13 @@ function overdue(
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
-function orphaned(each: Open, { origin, cluster }: NodeSource, { nowMs, layers }: CheckContext): Finding[] {
+function orphaned(each: Open, { origin, cluster, brokers }: NodeSource, { nowMs, layers }: CheckContext): Finding[] {
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
   if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_OPEN_MS)) return [];
   const abort = words`${TOOL} abort --topic ${view.topic} --partition ${view.partition} --start-offset ${open.firstOffset}`;
   const cause =
-    origin === 'broker' && !cluster
+    origin === 'broker' && (!cluster || brokers?.absent.size === 0)
       ? 'No coordinator here knows of it, so no timeout will end it.'
       : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `kafka-transactions.sh find-hanging`.';
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it', abort))])];

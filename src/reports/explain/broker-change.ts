@@ -7,12 +7,22 @@ import { formatBytes } from '../../config/units.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
 import { KlammError } from '../../platform/errors.ts';
 import { groupBy, maxOf, sumOf } from '../../platform/lists.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { BudgetPlan } from '../../storage/policy/budget.ts';
 import { type BudgetUse, isOver, planFor, readBudgets, reallyFreedBy, type ViewedLog, withTrims } from '../budget.ts';
-import { parseBrokerProposal, reportBrokerConfig } from '../configs.ts';
-import { type NodeSource, readTopics } from '../source/source.ts';
-import type { TopicView } from '../source/view.ts';
-import { type ChangeReport, type Effect, effectOf, type Proposal, propose } from './change.ts';
+import { budgetOf, parseBrokerProposal, reportBrokerConfig } from '../configs.ts';
+import { type Brokers, type NodeSource, type Question, readTopics } from '../source/source.ts';
+import type { PartitionView, TopicView } from '../source/view.ts';
+import { placeOf } from '../words.ts';
+import {
+  type ChangeReport,
+  type Effect,
+  effectOf,
+  type Proposal,
+  propose,
+  sumEffects,
+  unseenCaveats,
+} from './change.ts';
 
 interface BudgetOutlook extends BudgetUse {
   /** The directory would be this much over its budget, with nothing that may go. Producers are then rejected. */
@@ -42,10 +52,10 @@ export interface BrokerChangeRequest {
 
 function outlookOf(use: BudgetUse, { verdicts, waitingBytes }: BudgetPlan<ViewedLog>): BudgetOutlook {
   const freedBytes = sumOf(verdicts, (verdict) => reallyFreedBy(verdict, use));
-  const { path, usedBytes, maxBytes } = use;
+  const { usedBytes, maxBytes } = use;
   const shortBytes = Math.max(0, usedBytes - freedBytes - waitingBytes - maxBytes);
   const sentences = [
-    `${path} uses ${formatBytes(usedBytes)}, and ${isOver(use) ? `would give up ${formatBytes(freedBytes)} at once for` : 'is within'} a budget of ${formatBytes(maxBytes)}.`,
+    `${placeOf(use)} uses ${formatBytes(usedBytes)}, and ${isOver(use) ? `would give up ${formatBytes(freedBytes)} at once for` : 'is within'} a budget of ${formatBytes(maxBytes)}.`,
     ...(waitingBytes > 0
       ? [
           `${formatBytes(waitingBytes)} more wait for an upload, a commit or the cleaner. What that does not free, the largest topics give up.`,
@@ -63,11 +73,71 @@ function outlookOf(use: BudgetUse, { verdicts, waitingBytes }: BudgetPlan<Viewed
 const hasEffect = ({ freedBytes, deletedSegments, savedBytes, uncountedBytes, startsCompacting }: Effect): boolean =>
   startsCompacting || freedBytes + deletedSegments + savedBytes + uncountedBytes > 0;
 
-export async function explainBrokerChange(
+/** What one broker is told of a change that another previews for the whole cluster. */
+interface SharedChange extends BrokerChangeRequest {
+  readonly askerId?: number;
+  readonly forBrokerId?: number | null;
+  /** This names the broker that reports on each partition. */
+  readonly speakers?: ReadonlyMap<string, number | undefined>;
+  /** Followers that are over their budgets would have each partition's start moved this far. */
+  readonly startOffsets?: ReadonlyMap<string, number>;
+}
+
+export function explainBrokerChange(source: NodeSource, request: BrokerChangeRequest): Promise<BrokerChangeReport> {
+  return source.brokers ? previewAcross(source, source.brokers, request) : previewHere(source, request);
+}
+
+const TRIMS: Question<SharedChange, (readonly [partition: string, startOffset: number])[]> = {
+  name: 'trims',
+  answer: async ({ source }, request) =>
+    (await planChange(source, request)).plans.flatMap(({ verdicts }) =>
+      verdicts.map(({ log, startOffset }) => [dirNameOf(log.view), startOffset] as const),
+    ),
+};
+const CHANGE_SHARE: Question<SharedChange, BrokerChangeReport> = {
+  name: 'change-share',
+  answer: ({ source }, request) => previewHere(source, request),
+};
+export const CHANGE_QUESTIONS = [TRIMS, CHANGE_SHARE];
+
+async function previewAcross(
   source: NodeSource,
+  brokers: Brokers,
   request: BrokerChangeRequest,
 ): Promise<BrokerChangeReport> {
-  const { proposal, layers, isForBroker } = parseBrokerProposal(request.set, source.layers);
+  const { layers, isForBroker } = parseBrokerProposal(request.set, source.layers);
+  const shared = { ...request, askerId: source.nodeId, forBrokerId: isForBroker ? source.nodeId : null };
+  const topics = await readTopics(source);
+  const speakers = new Map(
+    topics.flatMap(({ partitions }) => partitions.map((view) => [dirNameOf(view), view.brokerId])),
+  );
+  const startOffsets = new Map<string, number>();
+  if ([layers, ...(layers.peers?.values() ?? [])].some((each) => budgetOf(each) !== undefined)) {
+    for (const [name, offset] of (await brokers.askAll(TRIMS, shared)).flatMap(({ answer }) => answer))
+      startOffsets.set(name, Math.max(offset, startOffsets.get(name) ?? 0));
+  }
+  const answers = await brokers.askAll(CHANGE_SHARE, { ...shared, speakers, startOffsets });
+  const reports = answers.map(({ answer }) => answer);
+  const effects = groupBy(
+    reports.flatMap((report) => report.topics),
+    ({ topic }) => topic,
+  );
+  const unseen = [
+    ...topics.flatMap(({ name: topic, offline }) => offline.map(({ partition }) => dirNameOf({ topic, partition }))),
+    ...[...speakers].flatMap(([name, id]) => (answers.some(({ brokerId }) => brokerId === id) ? [] : name)),
+  ];
+  return {
+    ...(answers.find(({ brokerId }) => brokerId === source.nodeId)?.answer as BrokerChangeReport),
+    topics: [...effects.keys()].sort().map((topic) => ({ topic, ...sumEffects(effects.get(topic) ?? []) })),
+    budgets: reports.flatMap(({ budgets }) => budgets),
+    uncountedBytes: sumOf(reports, ({ uncountedBytes }) => uncountedBytes),
+    caveats: [...source.caveats, ...unseenCaveats(unseen)],
+  };
+}
+
+async function planChange(source: NodeSource, { set, askerId = source.nodeId, forBrokerId }: SharedChange) {
+  const target = askerId === source.nodeId ? undefined : (forBrokerId ?? 'cluster');
+  const { proposal, layers, isForBroker } = parseBrokerProposal(set, source.layers, target);
   const topics = await readTopics(source);
   const byDirectory = groupBy(
     topics.flatMap(({ partitions }) => partitions),
@@ -91,11 +161,28 @@ export async function explainBrokerChange(
   }
   const changed = proposals.map(({ after }) => after);
   const plans = uses.map((use) => planFor(use, changed, { layers, nowMs }));
-  const effects = withTrims(changed, plans).map(async (after, index) => {
+  return { proposal, layers, isForBroker, uses, nowMs, proposals, plans, changed: withTrims(changed, plans) };
+}
+
+const NO_TRIM = { dueBytes: 0, evictOffset: 0, uploadOffset: 0, cutPosition: undefined };
+
+async function previewHere(source: NodeSource, request: SharedChange): Promise<BrokerChangeReport> {
+  const { proposal, layers, isForBroker, uses, nowMs, proposals, plans, changed } = await planChange(source, request);
+  const { speakers, startOffsets, onlyLed } = request;
+  const isOwn = (view: PartitionView): boolean =>
+    speakers ? speakers.get(dirNameOf(view)) === source.nodeId : !(onlyLed && view.isFollower);
+  const forFollowers = (view: PartitionView): PartitionView => {
+    const startOffset = startOffsets?.get(dirNameOf(view)) ?? 0;
+    return startOffset > (view.trim?.startOffset ?? 0)
+      ? { ...view, trim: { ...NO_TRIM, ...view.trim, startOffset } }
+      : view;
+  };
+  const effects = changed.map(async (planned, index) => {
+    const after = { ...planned, partitions: planned.partitions.map(forFollowers) };
     const { before, ...rest } = proposals[index] as Proposal;
     // A topic with its own value is beyond the reach of a default.
     if (!proposal.has(BUDGET) && isDeepStrictEqual(before.config, after.config)) return [];
-    const counts = (_: unknown, place: number): boolean => !(request.onlyLed && before.partitions[place]?.isFollower);
+    const counts = (_: unknown, place: number): boolean => isOwn(before.partitions[place] as PartitionView);
     const only = (topic: TopicView): TopicView => ({ ...topic, partitions: topic.partitions.filter(counts) });
     const effect = await effectOf(
       source,

@@ -18,6 +18,7 @@ import {
   withHold,
 } from '../source/view.ts';
 import { checkFrom, checksAfterChange, localCheckFrom, timetableOf } from '../timetable.ts';
+import { listed } from '../words.ts';
 import { findExpired } from './expiry.ts';
 import { reportWaiting } from './segments.ts';
 
@@ -263,4 +264,36 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     waiting: longest?.why ?? null,
     losses: parts.flatMap(({ losses }) => losses),
   };
+}
+
+/** Adds up the effects of one change on different partitions. There is at least one. */
+export function sumEffects(parts: readonly Effect[]): Effect {
+  const total = (name: { [Name in keyof Effect]: Effect[Name] extends number ? Name : never }[keyof Effect]): number =>
+    sumOf(parts, (part) => part[name]);
+  const isCounted = parts.every(({ deletedRecords }) => deletedRecords !== null);
+  return {
+    checkAtMs: maxOf(parts, ({ checkAtMs }) => checkAtMs),
+    isLatestTime: parts.some(({ isLatestTime }) => isLatestTime),
+    freedBytes: total('freedBytes'),
+    localCheckAtMs: maxOf(parts, ({ localCheckAtMs }) => localCheckAtMs),
+    freedRemoteBytes: total('freedRemoteBytes'),
+    deletedSegments: total('deletedSegments'),
+    deletedRecords: isCounted ? sumOf(parts, ({ deletedRecords }) => deletedRecords ?? 0) : null,
+    uncountedBytes: total('uncountedBytes'),
+    isEstimate: parts.some(({ isEstimate }) => isEstimate),
+    dueAnywayBytes: total('dueAnywayBytes'),
+    savedBytes: total('savedBytes'),
+    growsWithWrites: parts.some(({ growsWithWrites }) => growsWithWrites),
+    startsCompacting: parts.some(({ startsCompacting }) => startsCompacting),
+    maxAge: parts.find(({ maxAge }) => maxAge)?.maxAge ?? null,
+    waiting: parts.find(({ waiting }) => waiting)?.waiting ?? null,
+    losses: parts.flatMap(({ losses }) => losses).sort((a, b) => a.partition - b.partition),
+  };
+}
+
+/** A preview must say what it has not seen, since the change applies there too. */
+export function unseenCaveats(names: readonly string[]): string[] {
+  return names.length > 0
+    ? [`The change would also apply to ${listed(names)}, which could not be read. More may go.`]
+    : [];
 }

@@ -8,7 +8,7 @@ import { type BudgetUse, readBudgets } from '../budget.ts';
 import { forecastDisks, type Growth, growthOf } from '../growth.ts';
 import { finiteOrNull } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
-import { type NodeSource, readTopics } from '../source/source.ts';
+import { type NodeSource, type Question, readTopics } from '../source/source.ts';
 import { type DirectoryView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Fate, timetableOf } from '../timetable.ts';
 
@@ -77,20 +77,42 @@ export async function overview(source: NodeSource, { from = 0, limit = Infinity 
     lines.push(line);
     await source.pause(line.segmentCount);
   }
+  const directories = source.brokers
+    ? (await source.brokers.askAll(DISKS, undefined)).flatMap(({ answer }) => answer)
+    : await directoryLines(source, growths.flat(), nowMs);
   return {
     origin: source.origin,
     nowMs,
     topicCount: lines.length,
     topics: lines.sort((a, b) => b.sizeBytes - a.sizeBytes).slice(from, from + limit),
-    directories: forecastDisks(source.readDirectories(), growths.flat(), await readBudgets(source)).map((forecast) => ({
-      ...forecast.directory,
-      sizeBytes: bytesOf(forecast.growths),
-      budget: forecast.budget ?? null,
-      fillsAtMs: finiteOrNull(nowMs + forecast.fillMs),
-    })),
+    directories,
     caveats: [...source.caveats],
   };
 }
+
+async function directoryLines(source: NodeSource, growths: readonly Growth[], nowMs: number): Promise<DirectoryLine[]> {
+  return forecastDisks(source.readDirectories(), growths, await readBudgets(source)).map((forecast) => ({
+    ...forecast.directory,
+    sizeBytes: bytesOf(forecast.growths),
+    budget: forecast.budget ?? null,
+    fillsAtMs: finiteOrNull(nowMs + forecast.fillMs),
+  }));
+}
+
+/** A disk holds followers' replicas too, which only its own broker sees. */
+export const DISKS: Question<undefined, DirectoryLine[]> = {
+  name: 'disks',
+  async answer({ source }) {
+    const { retentionCheckIntervalMs } = resolveStorageConfig(source.layers);
+    const views = (await readTopics(source)).flatMap(({ partitions }) => partitions);
+    const nowMs = source.nowMs();
+    return directoryLines(
+      source,
+      views.map((view) => growthOf(view, retentionCheckIntervalMs, nowMs)),
+      nowMs,
+    );
+  },
+};
 
 function lineOf(
   { name, config, partitions, offline }: TopicView,

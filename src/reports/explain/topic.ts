@@ -1,13 +1,21 @@
 import { type CleanerConfig, resolveStorageConfig } from '../../config/broker-config.ts';
 import { type LogConfig, resolveLogConfig } from '../../config/log-config.ts';
 import { layersOfTopic } from '../../metadata/layers.ts';
-import { bytesOf, sumOf } from '../../platform/lists.ts';
+import { bytesOf, groupBy, sumOf } from '../../platform/lists.ts';
+import { dirNameOf } from '../../storage/format/file-names.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { type BudgetUse, readBudgets, trimmed } from '../budget.ts';
 import { type ConfigReport, describePolicy, parseProposal, reportConfigs, reportTopicConfig } from '../configs.ts';
 import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
 import { type SideCopies, summariseSideCopies } from '../source/side-copies.ts';
-import { countAcrossTiers, expectTopic, type NodeSource, narrowed } from '../source/source.ts';
+import {
+  type Brokers,
+  countAcrossTiers,
+  expectTopic,
+  type NodeSource,
+  narrowed,
+  type Question,
+} from '../source/source.ts';
 import {
   activeOf,
   type Commit,
@@ -16,9 +24,10 @@ import {
   type PartitionView,
   remoteOnlyCount,
   type TopicTotals,
+  type TopicView,
   totalsOf,
 } from '../source/view.ts';
-import { type ChangeReport, effectOf, propose } from './change.ts';
+import { type ChangeReport, effectOf, propose, sumEffects, unseenCaveats } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import { withTimes } from './expiry.ts';
 import {
@@ -50,8 +59,19 @@ export interface ExplainRequest {
   readonly waitMs?: number | undefined;
 }
 
+export interface ReplicaReport {
+  readonly brokerId: number;
+  readonly role: 'leader' | 'in-sync' | 'out-of-sync';
+  /** This is null if the broker is absent, or cannot read its replica. */
+  readonly log: { readonly endOffset: number; readonly sizeBytes: number; readonly damage: readonly string[] } | null;
+}
+
 export interface PartitionReport {
   readonly partition: number;
+  /** In a cluster, the rest of the report is of this broker's replica. */
+  readonly brokerId?: number;
+  /** Only a report on a whole cluster has these. */
+  readonly replicas?: readonly ReplicaReport[];
   readonly directory: string;
   readonly logStartOffset: number;
   readonly lastStableOffset: number;
@@ -96,11 +116,124 @@ export interface TopicReport extends TopicTotals {
 }
 
 export async function explainTopic(source: NodeSource, request: ExplainRequest): Promise<TopicReport> {
+  const topic = narrowed(await expectTopic(source, request.topic), request.partition);
+  const report = await (source.brokers
+    ? explainAcross(source, source.brokers, topic, request)
+    : explainHere(source, topic, request));
+  const sideCopies = (await source.readSideCopies(topic.name)).filter(({ partition }) => {
+    return partition === null || partition === (request.partition ?? partition);
+  });
+  const unseen = report.change
+    ? report.offline.map(({ partition }) => dirNameOf({ topic: topic.name, partition }))
+    : [];
+  return {
+    ...report,
+    erasures: (await source.readErasures()).filter(({ topics }) => topics.includes(topic.name)),
+    sideCopies: summariseSideCopies(sideCopies),
+    caveats: [...source.caveats, ...unseenCaveats(unseen), ...report.caveats],
+  };
+}
+
+type LogsReport = Omit<TopicReport, 'erasures' | 'sideCopies'>;
+
+/** The partitions that one broker explains, and the page among them. */
+interface Share {
+  readonly partitions: readonly number[];
+  readonly from: number;
+  readonly limit: number;
+}
+
+/** Only a leader knows its configs, its checks and its budget, so a preview is made where the deletion would be. */
+export const EXPLAIN_SHARE: Question<
+  { request: ExplainRequest; shares: Map<number, Share> },
+  { report: LogsReport; logs: Map<number, ReplicaReport['log']> }
+> = {
+  name: 'explain-share',
+  async answer({ source }, { request, shares }) {
+    const { partitions, ...page } = shares.get(source.nodeId) ?? { partitions: [] };
+    const topic = await expectTopic(source, request.topic);
+    const chosen = new Set(partitions);
+    const isChosen = ({ partition }: { partition: number }): boolean => chosen.has(partition);
+    const share = { ...topic, partitions: topic.partitions.filter(isChosen) };
+    const logs = topic.partitions.map(({ partition, log, damage }) => {
+      return [partition, { endOffset: activeOf(log).endOffset, sizeBytes: bytesOf(log.segments), damage }] as const;
+    });
+    const report = await explainHere(source, share, { ...request, ...page }, topic);
+    return { report: { ...report, offline: topic.offline.filter(isChosen) }, logs: new Map(logs) };
+  },
+};
+
+async function explainAcross(
+  source: NodeSource,
+  brokers: Brokers,
+  topic: TopicView,
+  request: ExplainRequest,
+): Promise<LogsReport> {
+  const { from = 0, limit = Infinity } = request;
+  const ranked = topic.partitions.map(({ partition, brokerId = -1 }, rank) => ({ partition, brokerId, rank }));
+  const shares = new Map<number, Share>();
+  for (const [brokerId, own] of groupBy(ranked, (each) => each.brokerId)) {
+    const below = (end: number): number => own.filter(({ rank }) => rank < end).length;
+    const partitions = own.map(({ partition }) => partition);
+    shares.set(brokerId, { partitions, from: below(from), limit: below(from + limit) - below(from) });
+  }
+  const commits = (await source.readCommits()).filter((commit) => commit.topic === topic.name);
+  const answers = await brokers.askAll(EXPLAIN_SHARE, { request, shares }, { commits });
+  const byBroker = new Map(answers.map(({ brokerId, answer }) => [brokerId, answer]));
+  const own = byBroker.get(source.nodeId)?.report as LogsReport;
+  const reports = answers.map(({ answer }) => answer.report);
+  const lost = ranked.flatMap(({ partition, brokerId }) => {
+    const cause = `Broker ${brokerId} ${brokers.absent.get(brokerId)}.`;
+    return byBroker.has(brokerId) ? [] : { partition, directory: undefined, cause };
+  });
+  const placements = new Map(topic.placements?.map((placement) => [placement.partition, placement]));
+  const replicasOf = (partition: number): ReplicaReport[] => {
+    const { replicas = [], isr = [], leader } = placements.get(partition) ?? {};
+    return replicas.map((brokerId) => ({
+      brokerId,
+      role: brokerId === leader ? 'leader' : isr.includes(brokerId) ? 'in-sync' : 'out-of-sync',
+      log: byBroker.get(brokerId)?.logs.get(partition) ?? null,
+    }));
+  };
+  const byNumber = (a: { partition: number }, b: { partition: number }): number => a.partition - b.partition;
+  let rowsLeft = MAX_SEGMENT_ROWS;
+  const partitions = reports
+    .flatMap((report) => report.partitions)
+    .sort(byNumber)
+    .map((each) => {
+      const segments = each.segments.slice(0, rowsLeft);
+      rowsLeft -= segments.length;
+      return { ...each, segments, replicas: replicasOf(each.partition) };
+    });
+  const total = (
+    name: 'partitionCount' | 'segmentCount' | 'sizeBytes' | 'remoteBytes' | 'records' | 'uncountedBytes',
+  ) => sumOf(reports, (report) => report[name] ?? 0);
+  return {
+    ...own,
+    partitionCount: total('partitionCount'),
+    segmentCount: total('segmentCount'),
+    sizeBytes: total('sizeBytes'),
+    remoteBytes: reports.some(({ remoteBytes }) => remoteBytes !== null) ? total('remoteBytes') : null,
+    records: reports.some(({ records }) => records === null) ? null : total('records'),
+    uncountedBytes: total('uncountedBytes'),
+    change: own.change && { ...own.change, ...sumEffects(reports.flatMap(({ change }) => change ?? [])) },
+    partitions,
+    offline: [...topic.offline, ...lost, ...reports.flatMap(({ offline }) => offline)].sort(byNumber),
+    budgets: reports.flatMap(({ budgets }) => budgets),
+  };
+}
+
+/** `held` is the topic with all the replicas that are here. */
+async function explainHere(
+  source: NodeSource,
+  topic: TopicView,
+  request: ExplainRequest,
+  held = topic,
+): Promise<LogsReport> {
   const { from = 0, limit = Infinity, segmentsFrom = 0, segmentsLimit = Infinity, waitMs = Infinity } = request;
   const { origin } = source;
   const layers = layersOfTopic(request.topic, source.layers);
   const commitsFor = indexCommits(await source.readCommits());
-  const topic = narrowed(await expectTopic(source, request.topic), request.partition);
   const nowMs = source.nowMs();
   // A directory may hold configs that only an older Kafka allowed, and they must not make the proposal fail.
   const proposal = parseProposal(
@@ -149,9 +282,6 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     await source.pause(view.log.segments.length);
   }
 
-  const sideCopies = (await source.readSideCopies(topic.name)).filter(({ partition }) => {
-    return partition === null || partition === (request.partition ?? partition);
-  });
   const isCounted = page.length === topic.partitions.length && partitions.every(({ records }) => records !== null);
   const changed = [...proposal.keys()].map((name) => ({
     before: reportTopicConfig(name, topic.settings, layers),
@@ -170,10 +300,8 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     change: effects ? { settings: changed, ...effects } : null,
     partitions,
     offline: topic.offline,
-    budgets: budgets.filter(({ path }) => topic.partitions.some(({ directory }) => directory === path)),
-    erasures: (await source.readErasures()).filter(({ topics }) => topics.includes(topic.name)),
-    sideCopies: summariseSideCopies(sideCopies),
-    caveats: [...source.caveats, ...(origin === 'directory' ? directoryCaveats(config) : [])],
+    budgets: budgets.filter(({ path }) => held.partitions.some(({ directory }) => directory === path)),
+    caveats: origin === 'directory' ? directoryCaveats(config) : [],
   };
 }
 
@@ -186,6 +314,7 @@ function reportPartition(
   const cleaning = reportCleaning(view, cleaner, nowMs);
   return {
     partition: view.partition,
+    ...(view.brokerId !== undefined && { brokerId: view.brokerId }),
     directory: view.directory,
     logStartOffset: log.logStartOffset,
     lastStableOffset: log.lastStableOffset,

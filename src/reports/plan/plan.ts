@@ -42,6 +42,7 @@ const BLOCK_BYTES = 4096;
 /** These figures are Klamm's resident memory, measured as `docs/explain.md` says. */
 const MEMORY_PER_PARTITION_BYTES = 14_000;
 const MEMORY_PER_SEGMENT_BYTES = 2000;
+const MAX_UNREAD_NAMED = 10;
 const SHORT_MEASUREMENT_MS = 3_600_000;
 
 /** With a topic, each field that is given takes the place of what was measured. */
@@ -118,8 +119,12 @@ export async function planTopic(source: NodeSource, name: string, request: PlanR
   const view = await expectTopic(source, name);
   const measured = await measureTopic(source, view);
   const topic = { name, settings: view.settings, partitions: view.partitions.length, measured };
-  const report = planDisk(request, { layers: source.layers, topic });
-  return { ...report, caveats: [...report.caveats, ...source.caveats] };
+  const placed = view.placements?.[0];
+  const replicationFactor =
+    request.replicationFactor ?? (placed && placed.replicas.length - (placed.adding?.length ?? 0));
+  const report = planDisk({ ...request, replicationFactor }, { layers: source.layers, topic });
+  const unread = view.offline.map(({ partition, cause }) => `${name}-${partition} is left out. ${cause}`);
+  return { ...report, caveats: [...report.caveats, ...source.caveats, ...unread.slice(0, MAX_UNREAD_NAMED)] };
 }
 
 export function planDisk(request: PlanRequest, basis: PlanBasis): PlanReport {

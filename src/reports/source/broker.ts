@@ -131,19 +131,26 @@ const counters = new WeakMap<BrokerContext, RecordCounter>();
 export interface SourceOptions {
   /** Topics show only this partition, so that a report on it costs the same in a topic of thousands. */
   readonly onlyPartition?: number | undefined;
-  readonly segmentsPerTurn?: number;
+  readonly segmentsPerTurn?: number | undefined;
+}
+
+interface PartOptions {
+  /** The report covers the other brokers too, so it need not say that they are missing. */
+  readonly isPartOfWhole?: boolean;
+  readonly caveats?: Set<string>;
 }
 
 /** A running broker, as reports see it. Make one for each report: it lists the topics when it is made. */
-export function brokerSource(broker: BrokerContext, options: SourceOptions = {}): NodeSource {
-  const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN } = options;
+export function brokerSource(broker: BrokerContext, options: SourceOptions & PartOptions = {}): NodeSource {
+  const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN, caveats = new Set<string>() } = options;
   const { machine, replicas, tiers } = broker;
   const counter = counters.get(broker) ?? new RecordCounter();
   counters.set(broker, counter);
   const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
     replicas.byName.get(topic)?.partitions[partition]?.stored?.servedLog;
   const cluster = viewCluster(broker);
-  const caveats = new Set<string>(cluster && cluster.brokerCount > 1 ? [clusterCaveat(cluster)] : []);
+  const where = cluster && { brokerId: cluster.nodeId };
+  if (cluster && cluster.brokerCount > 1 && !options.isPartOfWhole) caveats.add(clusterCaveat(cluster));
 
   let segmentsThisTurn = 0;
   const pause = async (segmentCount: number): Promise<void> => {
@@ -161,6 +168,8 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
     });
   const readCommits = async (): Promise<Commit[]> => {
     const groups = await broker.groups.list();
+    if (cluster && !broker.groups.runtime.isComplete)
+      caveats.add('Some groups are left out, since their coordinator is loading or has failed.');
     const shares = groups.flatMap(({ membership }) => (membership.type === 'share' ? readShareGroup(membership) : []));
     return [...groups.flatMap(({ id, offsets }) => commitsOf(id, offsets)), ...(await Promise.all(shares)).flat()];
   };
@@ -175,7 +184,13 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
         if (stored.log?.config.retentionGroups) await refreshGroups();
         const view = await whenReady(() => viewPartition(stored));
         const tier = stored.log && tiers?.roundsOf(stored.log);
-        partitions.push({ ...view, checks: { ...broker.storage.checks, tier }, budgetBytes, isFollower: !isLeader });
+        partitions.push({
+          ...view,
+          ...where,
+          checks: { ...broker.storage.checks, tier },
+          budgetBytes,
+          isFollower: !isLeader,
+        });
         await pause(view.log.segments.length);
       } catch (error) {
         offline.push({
@@ -224,7 +239,10 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions = {})
       }
     },
     readDirectories: () =>
-      broker.storage.directories.map(({ path, health }) => viewDirectory(machine.disk, path, health)),
+      broker.storage.directories.map(({ path, health }) => ({
+        ...where,
+        ...viewDirectory(machine.disk, path, health),
+      })),
     async readUsage(path) {
       const { directories } = broker.storage;
       const budget = directories.find((each) => each.path === path)?.health.budget;
@@ -316,7 +334,7 @@ function viewCluster({ controller: { cluster, image }, config }: BrokerContext):
 }
 
 const clusterCaveat = ({ nodeId, brokerCount }: ClusterView): string =>
-  `This is broker ${nodeId} of ${brokerCount}. Segments, sizes and disks are those of its own replicas, and groups and transactions those that it coordinates. Ask the others for theirs.`;
+  `This is broker ${nodeId} of ${brokerCount}. Segments, sizes and disks are those of its own replicas, and groups and transactions those that it coordinates.`;
 
 /** This throws NotReady if a segment must first be inspected. */
 export function viewPartition(stored: StoredLog): PartitionView {

@@ -15,6 +15,8 @@ export interface SideCopyReport {
   /** The topic is null if the copy belongs to no single topic. */
   readonly topic: string | null;
   readonly partition: number | null;
+  /** A report on a cluster sets this for a copy on a disk. */
+  readonly brokerId?: number;
   /** The location is a path, or a prefix in the remote store. */
   readonly location: string;
   /** The size is null if it is not known. */

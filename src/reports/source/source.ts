@@ -1,11 +1,14 @@
-// The one interface that says "a running broker or a directory". `broker.ts` and `directory.ts` implement it, and
-// `explain`, `doctor`, `plan`, the group metrics and the console read through it.
+// The one interface that says "a running broker or a directory". `broker.ts`, `directory.ts` and `../cluster/` implement
+// it, and `explain`, `doctor`, `plan`, the group metrics and the console read through it.
+
 import type { Fetched } from '../../client/fetch.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import type { Transaction } from '../../coordinator/transaction/transaction.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
 import { KlammError } from '../../platform/errors.ts';
 import type { JobRunner } from '../../platform/threads/jobs.ts';
+import type { Rights } from '../../security/authorizer.ts';
+import type { BrokerContext } from '../../server/context.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import type { Leftovers } from './shared.ts';
@@ -22,6 +25,47 @@ import type {
   Usage,
 } from './view.ts';
 
+/** What a broker has at hand for an answer. The source has its own replicas, as far as the caller may see them. */
+interface Asked {
+  readonly source: NodeSource;
+  readonly broker: BrokerContext;
+  readonly rights: Rights | undefined;
+  readonly signal: AbortSignal;
+}
+
+/**
+ * Work that one broker has another do, listed in `../cluster/questions.ts`. Arguments and answers are plain data. An
+ * answer asks no question of its own, which could wait for the connection that the first one holds.
+ */
+export interface Question<Args, Answer> {
+  readonly name: string;
+  /** It has no time limit, and a connection of its own, which closes when the caller goes away. */
+  readonly isLong?: boolean;
+  answer(asked: Asked, args: Args): Answer | Promise<Answer>;
+}
+
+/** These shape the source that a question is answered from. */
+export interface Given {
+  /** The source has these commits, and not those of the groups that its broker coordinates. */
+  readonly commits?: readonly Commit[] | undefined;
+  readonly onlyPartition?: number | undefined;
+}
+
+export interface Brokers {
+  readonly ids: readonly number[];
+  /** These have not answered. Each cause ends a sentence that begins with the broker, as "is down" does. */
+  readonly absent: ReadonlyMap<number, string>;
+  /** These name the absent brokers, and what the others could not tell. */
+  readonly caveats: Set<string>;
+  askOne<Args, Answer>(id: number, question: Question<Args, Answer>, args: Args, given?: Given): Promise<Answer>;
+  /** Gives the answers by rising id. This broker's is always among them, and any other that is not is absent. */
+  askAll<Args, Answer>(
+    question: Question<Args, Answer>,
+    args: Args,
+    given?: Given,
+  ): Promise<{ brokerId: number; answer: Answer }[]>;
+}
+
 /** A source is a plain object whose methods need no `this`, so a caller may copy it and replace some of them. */
 export interface NodeSource {
   readonly origin: 'broker' | 'directory';
@@ -30,6 +74,8 @@ export interface NodeSource {
   /** A directory without a metadata log has no image. */
   readonly image: MetadataImage | undefined;
   readonly cluster?: ClusterView | undefined;
+  /** Only the source of a whole cluster has these. */
+  readonly brokers?: Brokers | undefined;
   /** The names are sorted. */
   readonly topicNames: readonly string[];
   /** What this source cannot tell, or has had to assume. The set grows as the source is read. */
@@ -40,6 +86,8 @@ export interface NodeSource {
   /** A report awaits this after its work on so many segments, so that a broker's clients get their turns. */
   pause(segmentCount: number): Promise<void>;
 
+  /** Says which topics are about to be read, so that other brokers are asked for many at once. */
+  readAhead?(names: readonly string[]): void;
   readTopic(name: string): Promise<TopicView | undefined>;
   readCommits(): Promise<Commit[]>;
   /** Gives the commits in one topic. In a cluster, that includes the groups that other brokers coordinate. */
@@ -105,7 +153,9 @@ export async function readTopics(
   names: Iterable<string> = source.topicNames,
 ): Promise<TopicView[]> {
   const topics: TopicView[] = [];
-  for (const name of names) {
+  const all = [...names];
+  source.readAhead?.(all);
+  for (const name of all) {
     const topic = await source.readTopic(name);
     if (topic) topics.push(topic);
   }

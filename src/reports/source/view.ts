@@ -36,6 +36,8 @@ export interface Checks {
 export interface PartitionView {
   readonly topic: string;
   readonly partition: number;
+  /** In a cluster, the replica is on this broker. */
+  readonly brokerId?: number | undefined;
   /** This is the log directory, which holds the partition's directory. */
   readonly directory: string;
   readonly config: LogConfig;
@@ -45,7 +47,9 @@ export interface PartitionView {
   /** This is `klamm.log.dir.max.bytes`, if it is set. */
   readonly budgetBytes?: number | undefined;
   /** What a budget that is exceeded takes at once. A running broker has done that, so only its previews have this. */
-  readonly trim?: Omit<BudgetVerdict, 'log'> | undefined;
+  readonly trim?:
+    | Pick<BudgetVerdict, 'dueBytes' | 'evictOffset' | 'uploadOffset' | 'startOffset' | 'cutPosition'>
+    | undefined;
   /** Another broker leads the partition. */
   readonly isFollower?: boolean;
   /** Set by a directory, in which a stop may have interrupted a swap. */
@@ -103,6 +107,8 @@ export interface Commit extends GroupPosition {
 }
 
 export interface DirectoryView {
+  /** This is set in a cluster. */
+  readonly brokerId?: number | undefined;
   readonly path: string;
   readonly totalBytes: number;
   readonly usableBytes: number;

@@ -8,6 +8,7 @@ import type { Resource } from '../apis/configs.ts';
 import type * as mirrorsApis from '../apis/mirrors.ts';
 import type * as positionsApis from '../apis/positions.ts';
 import type { REPAIR_HANDLERS } from '../apis/repair.ts';
+import type * as reportsApis from '../apis/reports.ts';
 import type * as securityApis from '../apis/security.ts';
 import { ANYONE, DENIED, IN_HANDLER, onCluster, type RulesFor, split } from './rule.ts';
 
@@ -40,6 +41,7 @@ export const CLUSTER_RULES: RulesFor<
     typeof positionsApis &
     typeof mirrorsApis &
     typeof budgetApis &
+    typeof reportsApis &
     typeof backupApis
 > = {
   SaslHandshake: ANYONE,
@@ -65,6 +67,7 @@ export const CLUSTER_RULES: RulesFor<
 
   DescribeQuorum: onCluster('Describe', () => DENIED.Cluster),
   ReadPositions: onCluster('ClusterAction', () => DENIED.Cluster),
+  AskBroker: onCluster('ClusterAction', () => DENIED.Cluster),
   FetchSpan: onCluster('ClusterAction', () => DENIED.Cluster),
   TrimLogs: onCluster('ClusterAction', () => DENIED.Cluster),
   DescribeMirroredLogs: onCluster('ClusterAction', () => DENIED.Cluster),

@@ -48,6 +48,7 @@ function aboveZero(text: string): number {
 function withScopeFlags(command: Command): Command {
   command
     .option('--json', 'print JSON')
+    .option('--local', 'in a cluster, only the replicas and groups of the broker that is asked')
     .option('--topic <name>', 'only this topic of a log directory')
     .option('--config <server.properties>', "the broker's configs, which no directory holds")
     .option('--override <key=value>', "one of the broker's configs, over --config; can be repeated", repeated);
@@ -90,7 +91,7 @@ export function defineReports(program: Command): void {
     .option('--partitions <count>', "the number of partitions (default: 1, or the topic's)", whole(1, MAX_INT))
     .option(
       '--replication-factor <count>',
-      "the replicas of each partition (default: the broker's, or 1)",
+      "the replicas of each partition (default: the topic's in a cluster, the broker's, or 1)",
       whole(1, 32_767),
     )
     .option('--keys <count>', 'the distinct keys of a compacted topic', whole(1))

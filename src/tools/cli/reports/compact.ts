@@ -1,5 +1,5 @@
 import { formatBytes, formatDuration } from '../../../config/units.ts';
-import { sumOf } from '../../../platform/lists.ts';
+import { groupBy, maxOf, sumOf } from '../../../platform/lists.ts';
 import { systemRandom } from '../../../platform/random.ts';
 import { systemClock } from '../../../platform/time/clock.ts';
 import { ScheduledTask } from '../../../platform/time/scheduler.ts';
@@ -20,6 +20,7 @@ const HOLDS = { 'min-lag': 'min.compaction.lag.ms', 'unstable-offsets': 'an open
 
 function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }: CompactReport): string[] {
   if (partitions.length === 0) return [];
+  const isOfCluster = partitions.some(({ brokerId }) => brokerId !== undefined);
   const leftOf = ({
     heldBy,
     cleanedUpToOffset,
@@ -39,20 +40,23 @@ function compactText({ topic, partitions, freedBytes, fileDeleteDelayMs, nowMs }
     ].join('; ');
   const columns: Column<PartitionCompaction>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },
+    ...(isOfCluster ? [{ title: 'BROKER', cell: ({ brokerId }: PartitionCompaction) => `${brokerId}` }] : []),
     numeric('RECORDS BEFORE', ({ recordsBefore }) => formatCount(recordsBefore)),
     numeric('AFTER', ({ recordsAfter }) => formatCount(recordsAfter)),
     numeric('SIZE BEFORE', ({ bytesBefore }) => formatBytes(bytesBefore)),
     numeric('AFTER', ({ bytesAfter }) => formatBytes(bytesAfter)),
     ...(partitions.some(leftOf) ? [{ title: 'RETAINED', cell: leftOf }] : []),
   ];
-  const dropped = sumOf(partitions, ({ recordsBefore, recordsAfter }) => recordsBefore - recordsAfter);
+  const dropped = sumOf([...groupBy(partitions, ({ partition }) => partition).values()], (replicas) =>
+    maxOf(replicas, ({ recordsBefore, recordsAfter }) => recordsBefore - recordsAfter),
+  );
   const delay =
     fileDeleteDelayMs > 0
       ? ` The old files leave the disk in ${formatDuration(fileDeleteDelayMs)} (file.delete.delay.ms).`
       : '';
   const outcome =
     freedBytes > 0
-      ? `dropped ${counted(dropped, 'record')} and freed ${formatBytes(freedBytes)}.${delay}`
+      ? `dropped ${counted(dropped, 'record')} and freed ${formatBytes(freedBytes)}${isOfCluster ? ' over all replicas' : ''}.${delay}`
       : 'freed nothing.';
   return paragraphs(formatTable(columns, partitions), wrap(`Compacting ${topic} ${outcome}`));
 }
@@ -76,9 +80,13 @@ export async function compact(topic: string, flags: CompactFlags): Promise<void>
   });
   if (report.failures.length > 0) process.exitCode = 1;
   await (flags.json ? printJson(report) : printLines(compactText(report)));
+  // A broker of an earlier release compacts only its own replicas.
   if (report.nodeId !== undefined && !flags.json) {
     const held = `${counted(report.partitions.length, 'replica')} of ${topic}`;
     remark(`This covers the ${held} on broker ${report.nodeId}. Run it on the other brokers for theirs.`);
   }
-  for (const { partition, cause } of report.failures) remark(`${topic}-${partition} was not compacted. ${cause}`);
+  for (const { partition, brokerId, cause } of report.failures)
+    remark(
+      `${topic}-${partition} was not compacted${brokerId === undefined ? '' : ` on broker ${brokerId}`}. ${cause}`,
+    );
 }

@@ -7,7 +7,12 @@ import type { BrokerChangeReport } from '../../../reports/explain/broker-change.
 import type { ChangeReport } from '../../../reports/explain/change.ts';
 import type { DirectoryLine, Overview, TopicLine } from '../../../reports/explain/overview.ts';
 import type { SegmentReport } from '../../../reports/explain/segments.ts';
-import { MAX_SEGMENT_ROWS, type PartitionReport, type TopicReport } from '../../../reports/explain/topic.ts';
+import {
+  MAX_SEGMENT_ROWS,
+  type PartitionReport,
+  type ReplicaReport,
+  type TopicReport,
+} from '../../../reports/explain/topic.ts';
 import {
   addressed,
   deletionTimeOf,
@@ -21,7 +26,7 @@ import {
   sizesOf,
 } from '../../../reports/sentences.ts';
 import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
-import { counted, formatCount, formatMoment, formatShare } from '../../../reports/words.ts';
+import { counted, formatCount, formatMoment, formatShare, placeOf } from '../../../reports/words.ts';
 import { mistake } from '../flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
@@ -170,6 +175,19 @@ function segmentTable({ segments, cleaning }: PartitionReport, nowMs: number, sh
   return [...formatTable(columns, showsAll ? segments : foldRuns(segments)), ...star];
 }
 
+function replicaText({ brokerId, role, log }: ReplicaReport): string {
+  const state = log ? `${formatBytes(log.sizeBytes)}, ends at ${log.endOffset}` : 'not seen';
+  return `broker ${brokerId} (${role.replaceAll('-', ' ')}, ${state})`;
+}
+
+/** A follower's damage does not show in its leader's segments. */
+function damageOf({ damage, brokerId, replicas = [] }: PartitionReport): string[] {
+  const others = replicas.flatMap(({ brokerId: id, log }) =>
+    id === brokerId ? [] : (log?.damage ?? []).map((each) => `Broker ${id}: ${each}`),
+  );
+  return [...damage.map((each) => (replicas.length > 0 ? `Broker ${brokerId}: ${each}` : each)), ...others];
+}
+
 function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, showsAll: boolean): string[] {
   const { logStartOffset, lastStableOffset, endOffset, segments, segmentCount, rolling, cleaning, groups } = report;
   const range =
@@ -177,7 +195,8 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
   const shown = showsAll ? groups : groups.toSorted((a, b) => b.lagRecords - a.lagRecords).slice(0, MAX_GROUPS);
   const open = `One is open since offset ${lastStableOffset}, where read_committed consumers stop.`;
   return [
-    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${sizesOf(report.sizeBytes, report.remote?.sizeBytes ?? null)}, ${range}`,
+    `${topic}-${report.partition}: ${recordsOf(report.records)}, ${sizesOf(report.sizeBytes, report.remote?.sizeBytes ?? null)}, ${range}${report.replicas ? `, on broker ${report.brokerId}` : ''}`,
+    ...(report.replicas ? wrap(report.replicas.map(replicaText).join(', '), '  Replicas: ') : []),
     ...(segments.length > 0 ? indented(segmentTable(report, nowMs, showsAll)) : []),
     ...(segments.length < segmentCount
       ? [`  ${counted(segmentCount - segments.length, 'more segment')} did not fit. Ask with --partition.`]
@@ -193,7 +212,7 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
     ...(shown.length < groups.length
       ? [`  ${counted(groups.length - shown.length, 'more group')}, which --all lists`]
       : []),
-    ...report.damage.flatMap((damage) => wrap(damage, '  Damage: ')),
+    ...damageOf(report).flatMap((damage) => wrap(damage, '  Damage: ')),
   ];
 }
 
@@ -224,9 +243,11 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
       numeric('DIRTY', ({ cleaning }) => formatShare(cleaning?.dirtyRatio ?? 0)),
     );
   }
+  if (partitions.some(({ replicas }) => replicas))
+    columns.splice(1, 0, { title: 'BROKER', cell: ({ brokerId = '' }) => brokerId });
   return [
     ...formatTable(columns, partitions),
-    ...partitions.flatMap(({ damage }) => damage.flatMap((each) => wrap(each, 'Damage: '))),
+    ...partitions.flatMap(damageOf).flatMap((each) => wrap(each, 'Damage: ')),
     'For their segments, add --partition or --all.',
   ];
 }
@@ -261,9 +282,10 @@ function topicText(report: TopicReport, showsAll: boolean): string[] {
 }
 
 function directoryText(
-  { path, sizeBytes, usableBytes, totalBytes, fillsAtMs, failure, budget }: DirectoryLine,
+  { sizeBytes, usableBytes, totalBytes, fillsAtMs, failure, budget, ...place }: DirectoryLine,
   nowMs: number,
 ): string[] {
+  const path = placeOf(place);
   if (failure !== undefined) return wrap(`${path} is offline. ${failure}`);
   const fills = fillsAtMs === null ? '' : ` At today's rates it fills at ${formatMoment(fillsAtMs, nowMs)}.`;
   return wrap(
@@ -321,7 +343,10 @@ export function sideCopiesText(copies: SideCopies | undefined, showsAll: boolean
   const more = counted(copies.count - shown.length, 'smaller one');
   return [
     `${counted(copies.count, 'copy', 'copies')} outside the logs, ${formatBytes(copies.sizeBytes)}`,
-    ...shown.flatMap((copy) => [`  ${copy.location}: ${extentOf(copy)}`, ...wrap(copy.why, '    ')]),
+    ...shown.flatMap((copy) => [
+      `  ${placeOf({ ...copy, path: copy.location })}: ${extentOf(copy)}`,
+      ...wrap(copy.why, '    '),
+    ]),
     ...(shown.length < copies.count ? [`  ${more}${showsAll ? ' did not fit' : ', which --all lists'}`] : []),
   ];
 }

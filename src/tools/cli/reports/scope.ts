@@ -20,6 +20,7 @@ export interface ScopeFlags extends ConnectFlags {
   config?: string;
   override?: string[];
   json?: boolean;
+  local?: boolean;
 }
 
 type Query = Readonly<Record<string, string | number | readonly string[] | undefined>>;
@@ -30,6 +31,8 @@ export interface ReportScope {
   readonly topic: string | undefined;
   readonly partition: number | undefined;
   readonly progress: Progress;
+  /** The report leaves out the other brokers, as one on a path always does. */
+  readonly isLocal?: boolean;
   /** These flags reach the broker. They are undefined for a directory whose broker is not known. */
   readonly broker: ConnectFlags | undefined;
   /** A directory is read in this process. A running broker reads its own source, and is reached at this address. */
@@ -65,7 +68,13 @@ export async function resolveScope(argument: string | undefined, flags: ScopeFla
   if ((flags.partition ?? partition) !== partition)
     throw mistake(`${argument} is one partition. Leave --partition out.`);
   const progress = showProgress('Reading', formatBytes);
-  const scope = { directory: listing?.directory, topic: named ?? flags.topic, partition, progress };
+  const scope = {
+    directory: listing?.directory,
+    topic: named ?? flags.topic,
+    partition,
+    progress,
+    isLocal: !!(listing ?? flags.local),
+  };
   const settings = readReportConfigs(flags);
 
   if (argument === undefined || !listing) {
@@ -91,7 +100,7 @@ export async function resolveScope(argument: string | undefined, flags: ScopeFla
 
 /** The same route makes the report in both cases: on the broker, or here on the directory. */
 export function askReport<Name extends keyof Reports>(
-  { source, progress }: Pick<ReportScope, 'source' | 'progress'>,
+  { source, progress, isLocal }: Pick<ReportScope, 'source' | 'progress' | 'isLocal'>,
   name: Name,
   args: Query,
 ): Promise<Reports[Name]> {
@@ -100,7 +109,10 @@ export function askReport<Name extends keyof Reports>(
   );
   if ('origin' in source) return makeReport(name, source, searchParamsOf(query)).finally(progress.clear);
   // The first report after a start may wait for every segment to be inspected.
-  return callForJson(source, `/api/${name}`, { query, timeoutMs: 600_000 });
+  return callForJson(source, `/api/${name}`, {
+    query: { ...query, local: isLocal ? 'true' : undefined },
+    timeoutMs: 600_000,
+  });
 }
 
 /** A broker counts on in the background, and is asked again this often for the progress line. */
@@ -109,7 +121,7 @@ const POLL_MS = 2000;
 const MAX_IDLE_POLLS = 60;
 
 export async function askUntilCounted<Name extends 'explain' | 'change'>(
-  scope: Pick<ReportScope, 'source' | 'progress'>,
+  scope: Pick<ReportScope, 'source' | 'progress' | 'isLocal'>,
   name: Name,
   args: Query,
 ): Promise<Reports[Name]> {
