@@ -118,11 +118,12 @@ it('runs a local cluster, whose doctor and metrics show each broker that is kill
     ]).toEqual(counts);
   };
   await untilShown(['unreplicated'], [0, 0, 0, 3, 1]);
-  expect(await outputOf(runKlamm('explain', 'narrow', ...server))).toContain('This is broker 1 of 3');
+  expect(await outputOf(runKlamm('explain', 'narrow', ...server))).toContain('Replicas: broker 3 (leader');
+  expect(await outputOf(runKlamm('explain', 'narrow', '--local', ...server))).toContain('This is broker 1 of 3');
   process.kill(pids[2], 'SIGKILL');
-  await untilShown(['leaderless-partitions', 'under-replicated'], [1, 0, 1, 2, 1]);
+  await untilShown(['broker-absent', 'leaderless-partitions', 'under-replicated'], [1, 0, 1, 2, 1]);
   process.kill(pids[1], 'SIGKILL');
-  await untilShown(['leaderless-partitions', 'under-min-isr'], [1, 1, 1, 1, 1]);
+  await untilShown(['broker-absent', 'broker-absent', 'leaderless-partitions', 'under-min-isr'], [1, 1, 1, 1, 1]);
   expect((await runKlamm('doctor', ...server)).stdout).toContain('Start brokers 2 and 3');
   expect(output).toContain(`Broker 2 has ended (SIGKILL). Start it again with: klamm start ${dir}/broker-2.properties`);
 
