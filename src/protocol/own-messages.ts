@@ -30,6 +30,8 @@ export const FetchSpan = {
       errorCode: { type: 'int16' },
       /** Whole batches. There are none if compaction has removed the rest of the span. */
       batches: { type: 'bytes' },
+      /** Below this offset, this replica may have removed a key's latest record along with its earlier ones. */
+      purgedOffset: { type: 'int64', tag: 0, default: -1 },
     },
   },
 } as const satisfies Api;

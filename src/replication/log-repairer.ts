@@ -1,5 +1,6 @@
 import { isTrusted } from '../metadata/decisions/election.ts';
 import { messageOf } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { backoffMs, type Timer } from '../platform/time/clock.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
@@ -136,7 +137,7 @@ export class LogRepairer {
     } else if (!isTrusted(partition.image, this.#context.nodeId)) {
       const offset = verdict.divergingOffset;
       await partition.replaceLog(() => truncateLog(stored, offset, { keepsBytes: true }));
-      const cause = 'it is damaged there, and its leader has other records or none';
+      const cause = 'it is damaged from there on, and its leader has other records or none';
       this.#context.logger.warn(`${partition.name} is truncated to offset ${offset}, since ${cause}.`);
     }
   }
@@ -150,11 +151,15 @@ export class LogRepairer {
       // The epoch history may have been rebuilt from the very batch that is damaged.
       const hasAgreed = (partition.leaderState?.isr.follower(id)?.logEndOffset ?? -1) >= span.endOffset;
       const response = await this.#peers?.call(id, FetchSpan, 0, { ...request, hasAgreed }).catch(() => undefined);
-      if (response?.errorCode === ErrorCode.NONE) return pieceOf(response.batches, span, log);
       if (id === image.leader) leaderErrorCode = response?.errorCode;
+      if (response?.errorCode !== ErrorCode.NONE) continue;
+      if (!mayReviveValues(partition, span, response)) return pieceOf(response.batches, span, log);
     }
     if (partition.isLeader) return undefined;
-    if (leaderErrorCode === ErrorCode.FENCED_LEADER_EPOCH) {
+    if (leaderErrorCode === ErrorCode.NONE) {
+      // Only a whole new copy is without those values.
+      verdict.divergingOffset = log.localLogStartOffset;
+    } else if (leaderErrorCode === ErrorCode.FENCED_LEADER_EPOCH) {
       verdict.divergingOffset = Math.min(verdict.divergingOffset, span.baseOffset);
     } else if (leaderErrorCode === ErrorCode.OFFSET_OUT_OF_RANGE) {
       await this.#followLeaderStart(partition, log, span, verdict);
@@ -184,6 +189,22 @@ export class LogRepairer {
     const isOfThisLog = first && first.header.leaderEpoch === log.epochs.epochAt(span.baseOffset);
     return bytes && isOfThisLog ? pieceOf(bytes, span, log) : undefined;
   }
+}
+
+/**
+ * An erasure or a maximum age takes a key's earlier values along with its record. A log that gets the span without that
+ * record cannot tell the key, and would keep them, unless it has been compacted that far.
+ */
+function mayReviveValues(
+  { stored }: Partition,
+  { baseOffset, endOffset }: OffsetSpan,
+  { batches, purgedOffset }: { batches: Buffer; purgedOffset: number },
+): boolean {
+  const fromOffset = Math.max(baseOffset, stored?.cleanedOffset ?? 0);
+  if (!stored?.log?.config.compacts || Math.min(purgedOffset, endOffset) <= fromOffset) return false;
+  const headers = checkedFollowerBatches(batches, baseOffset, Infinity).map(({ header }) => header);
+  const offsetCount = (headers.at(-1)?.lastOffset ?? endOffset) + 1 - baseOffset;
+  return sumOf(headers, ({ recordCount }) => recordCount) < offsetCount;
 }
 
 /** The batches within the span, or undefined if the first lies outside it and so would overlap the log's own. */

@@ -13,11 +13,11 @@ import { withBrokers } from '../max-age/virtual-brokers.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import { failWhere, fileOf } from '../storage/support.ts';
-import { filesWith } from '../support/purging.ts';
+import { filesWith, taggedBatch } from '../support/purging.ts';
 import { seededRandom } from '../support/random.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { BROKER, TIERED } from '../tiering/rig.ts';
-import { cannotErase, countsOf, order, SECRET, stallSwaps } from './support.ts';
+import { cannotErase, countsOf, order, SECRET, stallSwaps, wantedOf } from './support.ts';
 
 const KEPT = '0:a=1 2:b=1';
 const isClean = ({ disk }: Node) => filesWith(disk, SECRET).length === 0;
@@ -240,6 +240,26 @@ test.each(['a truncation', 'a repair', 'a move'])(
     expect(await readShorthand(one, 't')).toBe(KEPT);
   },
 );
+
+test('a repair does not keep the earlier value of a record that the leader has erased for its header', async () => {
+  const { cluster, one, two } = await WholeCluster.start(
+    { 'min.insync.replicas': 1, 'cleanup.policy': 'compact' },
+    { replicas: [1, 2] },
+  );
+  await one.append('t', batchOf('k=old other=1'));
+  await one.append('t', taggedBatch('k=new', { customer: SECRET }));
+  await one.append('t', batchOf('last=1'));
+  await two.close();
+  const [path, { modifiedMs }] = [fileOf(0, '.log'), two.disk.stat(fileOf(0, '.log'))];
+  const position = readFile(two.disk, path).indexOf(SECRET);
+  withFile(two.disk, path, 'write', (file) => file.write([Buffer.from('!')], position));
+  two.disk.setModified(path, modifiedMs + 1000);
+  const id = await order(one, wantedOf({ headers: { customer: SECRET } }));
+  await receiptOf(one, id);
+  await cluster.up(two);
+  await cluster.inSync('1,2');
+  for (const node of [one, two]) expect(await node.records('t')).toBe('1:other=1 3:last=1');
+});
 
 test('a new leader erases from the store what the old one could not', async () => {
   const settings = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };

@@ -64,7 +64,7 @@ const fetchSpan = serve(FetchSpan, async (request, _call, { replicas }) => {
   }
   if (!batches || baseOffset < log.localLogStartOffset) return { errorCode: ErrorCode.CORRUPT_MESSAGE };
   partition.traffic.replicationBytesOut += batches.length;
-  return { batches };
+  return { batches, purgedOffset: partition.stored?.purgedOffset ?? -1 };
 });
 
 function isConcerned({ stored, image }: Partition): boolean {
