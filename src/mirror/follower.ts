@@ -17,7 +17,6 @@ import type { Partition } from '../replication/partition.ts';
 import { checkedFollowerBatches } from '../storage/log/append-as-follower.ts';
 import type { Log } from '../storage/log/log.ts';
 import { readLog } from '../storage/log/read.ts';
-import { restartLog } from '../storage/manager/truncate.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { MirrorParts, PartitionStatus } from './parts.ts';
 
@@ -309,8 +308,7 @@ export class MirrorFollower {
       const message = `The source deleted offsets ${logEndOffset} to ${offset - 1} of ${partition.name} before the mirror ${this.#name} had copied them.`;
       this.#parts.machine.logger.warn(message, { event: 'mirror-gap', partition: partition.name });
     }
-    const { stored } = partition;
-    if (stored) await partition.replaceLog(() => restartLog(stored, { offset }));
+    if (partition.stored) await partition.replaceLog(() => partition.restartAfterDeletion(offset));
   }
 
   /** The halt is stored, since a source that has written on could later pass for the same log. */

@@ -301,14 +301,12 @@ export class FollowerFetchState {
   }
 
   #handleError(log: Log, { errorCode, localOffset: offset, highWatermark }: FetchedPartition): void {
-    const stored = this.#stored;
     const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
     if (errorCode === ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
       void this.#pauseFor(this.#skipRemotePart(log, offset));
     } else if (isOutside && log.logEndOffset < offset) {
-      void this.#pauseFor(
-        this.#truncate(log, `its leader's log starts at offset ${offset}`, () => restartLog(stored, { offset })),
-      );
+      const restart = (): Promise<void> => this.partition.restartAfterDeletion(offset);
+      void this.#pauseFor(this.#truncate(log, `its leader's log starts at offset ${offset}`, restart));
     } else if (isOutside && log.logEndOffset > highWatermark && highWatermark >= 0) {
       this.#truncateTo(log, highWatermark, "it ends beyond its leader's log");
     } else if (isOutside && log.epochs.latestEpoch > this.leaderEpoch && log.logEndOffset > log.localLogStartOffset) {

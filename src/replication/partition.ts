@@ -148,11 +148,27 @@ export class Partition {
     this.#replacementCount++;
     if (!keepsFetchState) this.#updateRole();
     try {
+      // The new log takes its start from the saved catalog, and a maximum age moves the start without saving it.
+      const log = this.#stored?.servedLog;
+      if (log?.remote) await log.remote.saveIfThereIsRoom().catch((error: unknown) => log.warn(messageOf(error)));
       await step().finally(() => this.#context.tiers?.refresh());
     } finally {
       this.#replacementCount--;
       this.#updateRole();
     }
+  }
+
+  /**
+   * This step of `replaceLog` empties the log and has it begin at `offset`, below which all has been deleted. A tiered
+   * log must know that first, or it would take what was never uploaded for lost by the store.
+   */
+  async restartAfterDeletion(offset: number): Promise<void> {
+    const [stored, { tiers }] = [this.#stored as StoredLog, this.#context];
+    const log = stored.expectLog();
+    await tiers?.deleteBefore(log, offset).catch((error: unknown) => log.warn(messageOf(error)));
+    await restartLog(stored, { offset });
+    // A full disk may have had no room for the catalog until now.
+    await tiers?.deleteBefore(stored.expectLog(), offset);
   }
 
   markDeleted(): void {
@@ -200,7 +216,7 @@ export class Partition {
     const offset = this.#leaderState ? 0 : deletedOffsetIn(log, this, image);
     if (offset > log.logEndOffset) {
       logger.info(`${this.name} goes on from offset ${offset}, since all before it has been deleted.`);
-      this.replaceLog(() => restartLog(stored, { offset })).catch((error: unknown) => logger.error(messageOf(error)));
+      this.replaceLog(() => this.restartAfterDeletion(offset)).catch((error) => logger.error(messageOf(error)));
       return;
     }
     this.#leaderState ??= new LeaderState(this, stored, log, this.#context);

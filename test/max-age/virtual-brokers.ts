@@ -38,6 +38,7 @@ export class VirtualBroker extends BrokerRequests {
   client!: OutboundConnection;
   broker!: BrokerContext;
   machine!: ReturnType<typeof testMachine>;
+  bucket!: ReturnType<MemoryObjectStore['connect']>;
   disk: MemoryDisk;
   /** How far its calendar is ahead. */
   skewMs = 0;
@@ -84,6 +85,7 @@ export class VirtualBroker extends BrokerRequests {
     const { loop, network, etcd, objects, settings: shared } = this.#world;
     const clock = Object.assign(new VirtualClock(loop), { wallMs: () => this.#world.nowMs + this.skewMs });
     const [host, metadataStore, objectStore] = [network.host(`b${this.id}`), etcd.connect(), objects.connect()];
+    this.bucket = objectStore;
     const parts = { clock: clock as never, disk: this.disk, network: host, metadataStore, objectStore };
     this.machine = testMachine({ ...parts, seed: ++this.#world.startCount });
     // After a restart nothing is in the page cache.

@@ -7,7 +7,7 @@ import { withTimeout } from '../../platform/time/clock.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { openRecords, timestampAt } from '../../record/cursor.ts';
 import { Attribute, isLegacy, NO_TIMESTAMP } from '../../record/header.ts';
-import { TimeMarks } from '../format/ages.ts';
+import { type TimeMark, TimeMarks } from '../format/ages.ts';
 import { arrivalBoundOf, expiryOf } from '../policy/max-age.ts';
 import type { RemoteSegmentSummary } from '../policy/summary.ts';
 import type { Log } from './log.ts';
@@ -33,6 +33,8 @@ export interface FrontRead {
 export interface RemoteFront {
   /** The first segment that ends above `offset`. Throws while the store's contents are not known. */
   segmentFrom(offset: number): (RemoteSegmentSummary & { readonly hasUntimed?: boolean }) | undefined;
+  /** By when that segment's records had arrived, if the catalog has one. */
+  arrivalFrom(offset: number): TimeMark | undefined;
   /** Reads a part of that segment, and passes over the parts whose timestamps are all before `timestamp`. */
   read(offset: number, timestamp: number): Promise<FrontRead>;
 }
@@ -83,7 +85,14 @@ export class ExpiredFront {
         this.#steps.endBefore(() => cutoffMs),
       );
       this.#steps.dropBefore(this.#endOffset);
-      if (this.#newestMs >= cutoffMs) return until(this.#newestMs);
+      if (this.#newestMs >= cutoffMs) {
+        // A record that was read on the disk may have left it before its arrival was marked.
+        const uploaded = this.#endOffset < log.localLogStartOffset ? remote?.arrivalFrom(this.#endOffset) : undefined;
+        const arrivedMs = uploaded ? uploaded.atMs - this.#agedByMs(uploaded.endOffset - 1) : Infinity;
+        if (!uploaded || arrivedMs >= cutoffMs) return until(Math.min(this.#newestMs, arrivedMs));
+        this.#passTo(uploaded.endOffset);
+        continue;
+      }
       if (this.#readOffset >= log.highWatermark)
         return until(log.highWatermark < log.logEndOffset ? cutoffMs : Infinity);
       if (this.#readOffset >= log.localLogStartOffset) {

@@ -27,6 +27,8 @@ const MAX_READ_DELAY_MS = 30_000;
 /** A round reads, and rewrites, about this much, and then deletes what has expired meanwhile. */
 const BYTES_PER_ROUND = 256 << 20;
 const MAX_RETRY_MS = 2000;
+/** A follower fails until its leader has done its part. These tries cover the rest of the shortest grace period. */
+const QUICK_TRIES = 10;
 /** Timers go by the monotonic clock. The calendar is compared with it this often, since it can jump. */
 const CLOCK_CHECK_MS = 1000;
 const MAX_CLOCK_DRIFT_MS = 200;
@@ -201,7 +203,8 @@ class DueTask {
   #retry(error: unknown): void {
     if (this.#signal.aborted) return;
     this.#log.warn(`${this.#failure}, and this will be tried again: ${messageOf(error)}`);
-    this.runWithin(backoffMs(TICK_MS, this.#failures++, Math.max(MAX_RETRY_MS, ageSpanMsOf(this.#log.config) / 100)));
+    const maxMs = Math.max(MAX_RETRY_MS, ageSpanMsOf(this.#log.config) / 100);
+    this.runWithin(backoffMs(TICK_MS / 2, Math.max(0, this.#failures++ - QUICK_TRIES), maxMs));
   }
 
   /** Resolves once no run is under way. The signal must have been aborted. */
@@ -247,9 +250,12 @@ class AgeWatch implements LogObserver {
     [ages.expiredOffset, ages.hasFoundStart] = [0, false];
     ages.firstSearch = role.leads && log.config.compacts ? this.#awaitFirstSearch() : undefined;
     const { signal } = this.#abort;
-    const takeTurn = (): Promise<void> => predecessor?.then(() => turns.next()) ?? turns.next();
+    // The start does not wait for the earlier watch, whose rewrite may be queued behind long work. That watch may yet
+    // mark an arrival.
+    const followed = predecessor?.then(() => this.#front && this.#searchAnew());
+    const takeTurn = (): Promise<void> => followed?.then(() => turns.next()) ?? turns.next();
     this.#startTask = new DueTask(log, signal, 'Its start could not be moved past expired records', () =>
-      takeTurn().then(() => this.#moveStart()),
+      turns.next().then(() => this.#moveStart()),
     );
     this.#bytesTask = new DueTask(log, signal, 'Its expired records could not be removed', () =>
       takeTurn().then(() => this.#removeBytes(false)),

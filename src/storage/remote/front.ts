@@ -1,5 +1,6 @@
 import type { Semaphore } from '../../platform/semaphore.ts';
 import type { FrontRead, RemoteFront } from '../log/expired-front.ts';
+import { arrivalBoundOf } from '../policy/max-age.ts';
 import type { Manifest } from './catalog.ts';
 import type { RemoteLog } from './remote-log.ts';
 import type { RemoteStorage } from './remote-storage.ts';
@@ -24,6 +25,10 @@ export function remoteFrontOf(remote: RemoteLog, remoteStorage: RemoteStorage, s
       const segment = segmentAt(offset);
       if (!segment || segment.baseOffset > offset) remote.expectKnown();
       return segment;
+    },
+    arrivalFrom(offset) {
+      const segment = segmentAt(offset);
+      return segment && { endOffset: segment.endOffset, atMs: arrivalBoundOf(segment, remote.log.config) };
     },
     async read(offset, timestamp) {
       const segment = segmentAt(offset);

@@ -294,6 +294,13 @@ export class RemoteLogManager {
     });
   }
 
+  /** Saves in a tiered log's catalog that the records below `offset` are deleted. That may be beyond the log's end. */
+  async deleteBefore(log: Log, offset: number): Promise<void> {
+    if (log.config.tiering && !this.#tiered.has(log)) await this.refresh();
+    log.remote?.deleteBefore(offset);
+    await log.remote?.saveIfThereIsRoom();
+  }
+
   #askStore<T>(
     topicId: Uuid,
     partition: number,

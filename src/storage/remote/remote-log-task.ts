@@ -27,6 +27,7 @@ import {
   type UploadProgress,
 } from './catalog.ts';
 import { leaderEpochIn, progressKey, type SegmentName, segmentName, startName } from './keys.ts';
+import { Precedence } from './precedence.ts';
 import type { Inventory } from './reconcile.ts';
 import { type Refreshed, refreshCatalog, type StartNote } from './refresh.ts';
 import type { RemoteLog } from './remote-log.ts';
@@ -109,6 +110,7 @@ export class RemoteLogTask {
   uploadHolds = 0;
   /** Segments that end at or below this offset do not wait for `remote.copy.lag.*`. */
   hurriedOffset = 0;
+  readonly precedence: Precedence;
   /** Listings, uploads, deletions and rewrites take turns, so that none acts on what another has half done. */
   readonly #turn = new Semaphore(1);
   #revisionCount = 0;
@@ -134,6 +136,7 @@ export class RemoteLogTask {
   constructor(remote: RemoteLog, parts: RemoteLogTaskParts) {
     this.#remote = remote;
     this.#parts = parts;
+    this.precedence = new Precedence(remote.log.context.clock);
   }
 
   #conditionsNow(): string {
@@ -484,7 +487,11 @@ export class RemoteLogTask {
       if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
       return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
     });
-    if (next?.action === 'upload') await this.inTurn(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+    if (next?.action === 'upload') {
+      // A round's first upload does not wait, since retention would wait with it.
+      if (!mayRoll) await this.precedence.giveWay();
+      await this.inTurn(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+    }
     return next !== undefined && this.uploadHolds === 0;
   }
 
@@ -531,7 +538,8 @@ export class RemoteLogTask {
     const { endsInTransaction, ...facts } = upload;
     // The map tells how that transaction ended, so its marker must last too.
     if (endsInTransaction) await log.flusher.flushAll();
-    await this.#mayWrite(remoteStorage);
+    // After records that were deleted before their upload, the store must know the start, or they would seem lost.
+    await (previous ? this.#mayWrite(remoteStorage) : this.prepareCommit(remoteStorage));
     const place = { name, baseOffset, endOffset, logStartOffset: remote.startOffset };
     const marks = marked.length > 0 && { erased: Object.fromEntries(marked.map(({ id }) => [id, 0])) };
     const manifest: Manifest = { ...place, modifiedMs, epochs, ...facts, ...marks };

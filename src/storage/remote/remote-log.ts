@@ -47,7 +47,7 @@ export class RemoteLog {
   isConfirmed = false;
   /** Why the partition's task is failing. */
   problem: string | undefined;
-  /** Why its remote segments are not being purged or compacted, by which of the two it is. */
+  /** Why its remote segments are not being purged, erased from or compacted, by which of these it is. */
   readonly rewriteProblems = new Map<string, string>();
   /** The latest read that failed, until a read of that object succeeds or the segment goes. */
   readProblem: { key: string; cause: string } | undefined;

@@ -88,20 +88,30 @@ export class RemotePurger {
     this.#maySplit = maySplit;
   }
 
-  /** When `purgeDue` next has work, by the wall clock. */
-  get dueAtMs(): number {
-    const { log, segments } = this.#remote;
-    if (log.config.isDeletionHeld || (!log.ages && this.#finishedIds.size === 0)) return Infinity;
-    const { others, orphans } = this.#task.leftovers;
-    let dueAtMs = log.ages && (orphans.length > 0 || this.#hasPassedLeftovers) ? -Infinity : Infinity;
-    for (const segment of [...segments, ...others]) {
-      const atMs = this.#isLate(segment) ? -Infinity : this.#purgeTimeOf(segment);
-      dueAtMs = Math.min(dueAtMs, Math.max(atMs, this.#damaged.get(segment.name)?.retryAtMs ?? -Infinity));
+  /** When `purgeExpired` next has work, by the wall clock. */
+  get expiryDueAtMs(): number {
+    const { log } = this.#remote;
+    if (log.config.isDeletionHeld || !log.ages) return Infinity;
+    const dueAtMs = this.#earliest((segment) => this.#purgeTimeOf(segment));
+    return this.#task.leftovers.orphans.length > 0 || this.#hasPassedLeftovers ? -Infinity : dueAtMs;
+  }
+
+  /** The same for `eraseLate`. */
+  get erasureDueAtMs(): number {
+    if (this.#remote.log.config.isDeletionHeld || this.#finishedIds.size === 0) return Infinity;
+    return this.#earliest((segment) => (this.#isLate(segment) ? -Infinity : Infinity));
+  }
+
+  #earliest(dueAtMsOf: (segment: Manifest) => number): number {
+    let dueAtMs = Infinity;
+    for (const segment of [...this.#remote.segments, ...this.#task.leftovers.others]) {
+      const retryAtMs = this.#damaged.get(segment.name)?.retryAtMs ?? -Infinity;
+      dueAtMs = Math.min(dueAtMs, Math.max(dueAtMsOf(segment), retryAtMs));
     }
     return dueAtMs;
   }
 
-  /** Whether `dueAtMs` has been asked since the log's start passed the first segment's first record. */
+  /** Whether `expiryDueAtMs` has been asked since the log's start passed the first segment's first record. */
   get knowsOfStart(): boolean {
     const {
       segments: [first],
@@ -156,17 +166,26 @@ export class RemotePurger {
     return purgeTimeOf(Math.min(stampedMs, this.#passed.atMs - agedMs - log.config.maxAgeMs), log.config);
   }
 
-  /** Does what the maximum age asks for by now, and applies the finished erasures to segments that came late. */
-  async purgeDue(rewriter: Rewriter): Promise<void> {
+  /** Applies the finished erasures to segments that came late. */
+  async eraseLate(rewriter: Rewriter): Promise<void> {
     const nowMs = this.#remote.log.context.clock.wallMs();
-    if (this.dueAtMs > nowMs) return;
-    for (const [name, { retryAtMs }] of this.#damaged) if (retryAtMs <= nowMs) this.#damaged.delete(name);
-    await this.#purgeExpired(rewriter, nowMs);
-    if ([...this.#remote.segments, ...this.#task.leftovers.others].some((each) => this.#isLate(each)))
-      await this.#line.run(() => this.#erase(rewriter, { erasures: this.#finished }));
+    if (this.erasureDueAtMs > nowMs) return;
+    this.#forgetDamage(nowMs);
+    await this.#line.run(() => this.#erase(rewriter, { erasures: this.#finished }));
   }
 
-  /** This runs beside an erasure, which may take hours. */
+  /** Does what the maximum age asks for by now. It runs beside an erasure, which may take hours. */
+  async purgeExpired(rewriter: Rewriter): Promise<void> {
+    const nowMs = this.#remote.log.context.clock.wallMs();
+    if (this.expiryDueAtMs > nowMs) return;
+    this.#forgetDamage(nowMs);
+    await this.#task.precedence.take(this.#purgeExpired(rewriter, nowMs));
+  }
+
+  #forgetDamage(nowMs: number): void {
+    for (const [name, { retryAtMs }] of this.#damaged) if (retryAtMs <= nowMs) this.#damaged.delete(name);
+  }
+
   async #purgeExpired(rewriter: Rewriter, nowMs: number): Promise<void> {
     const { log, catalog, segments } = this.#remote;
     const { ages } = log;

@@ -1,5 +1,5 @@
-// Schedules the purging and the compaction of one partition's remote segments. Each has a timer of its own, so that
-// neither waits for the next round of uploads, and a log that uses neither has no timer.
+// Schedules the expiry, the late erasures and the compaction of one partition's remote segments. Each has a timer of its
+// own, so that none waits for another or for the next round of uploads, and a log that uses none has no timer.
 
 import { setMaxListeners } from 'node:events';
 import type { CleanerConfig } from '../../config/broker-config.ts';
@@ -57,6 +57,7 @@ export class RemoteUpkeep implements RemoteTier {
   readonly #cleaner: RemoteCleaner;
   readonly #stopping = new AbortController();
   #purging: ScheduledTask | undefined;
+  #erasing: ScheduledTask | undefined;
   #cleaning: ScheduledTask | undefined;
   #cleaningDueAtMs = Infinity;
 
@@ -83,7 +84,8 @@ export class RemoteUpkeep implements RemoteTier {
   wake(): void {
     const { log, isServed } = this.#remote;
     if (!this.#mayWork) return;
-    if (log.ages || this.#purger.dueAtMs < Infinity) this.#purgeSoon();
+    if (log.ages) this.#purgeSoon();
+    if (this.#purger.erasureDueAtMs < Infinity) this.#eraseSoon();
     if (!log.config.compacts || !isServed) return;
     this.#cleaning ??= this.#schedule(
       'compacted',
@@ -110,9 +112,20 @@ export class RemoteUpkeep implements RemoteTier {
         return Math.min(config.maxBackoffMs, ageSpanMsOf(log.config) / 2);
       },
     };
-    const dueAtMs = (): number => Math.min(this.#purger.dueAtMs, log.ages ? this.#task.listingDueAtMs : Infinity);
+    const dueAtMs = (): number =>
+      log.ages ? Math.min(this.#purger.expiryDueAtMs, this.#task.listingDueAtMs) : Infinity;
     this.#purging ??= this.#schedule('purged', retry, dueAtMs, () => this.#purgeIfDue());
     this.#purging.run().catch(() => {});
+  }
+
+  #eraseSoon(): void {
+    this.#erasing ??= this.#schedule(
+      'erased from',
+      this.#parts.config,
+      () => this.#purger.erasureDueAtMs,
+      () => this.#purger.eraseLate(this.#rewriter()),
+    );
+    this.#erasing.run().catch(() => {});
   }
 
   #schedule(
@@ -141,20 +154,20 @@ export class RemoteUpkeep implements RemoteTier {
     });
   }
 
-  #rewriter(signal?: AbortSignal): Rewriter {
+  #rewriter(signal?: AbortSignal, { hasDeadline = false } = {}): Rewriter {
     const { io, closing, rewriteSlots: slots } = this.#parts;
     const ending = signal ? AbortSignal.any([signal, this.#stopping.signal]) : this.#stopping.signal;
     // Several downloads of a rewrite listen to this at once.
     setMaxListeners(0, ending);
-    return new Rewriter(this.#remote, this.#task, new RemoteStorage(io, ending), { slots, closing });
+    return new Rewriter(this.#remote, this.#task, new RemoteStorage(io, ending), { slots, closing, hasDeadline });
   }
 
   async #purgeIfDue(): Promise<void> {
     const { log, pendingDeletions } = this.#remote;
     const mustList = this.#task.listingDueAtMs <= log.context.clock.wallMs();
-    const rewriter = this.#rewriter();
+    const rewriter = this.#rewriter(undefined, { hasDeadline: true });
     if (pendingDeletions.length > 0 || mustList) await this.#task.deletePassed(rewriter.remoteStorage);
-    await this.#purger.purgeDue(rewriter);
+    await this.#purger.purgeExpired(rewriter);
   }
 
   async #cleanIfDue(): Promise<void> {
@@ -206,6 +219,7 @@ export class RemoteUpkeep implements RemoteTier {
     const { log, isServed } = this.#remote;
     if (!this.#mayWork) return;
     await this.#purging?.run();
+    await this.#erasing?.run();
     if (log.ageing && log.config.compacts && isServed && this.#parts.cleanerConfig().enabled)
       await this.#cleanEagerly();
   }
@@ -219,7 +233,9 @@ export class RemoteUpkeep implements RemoteTier {
     // An upload in between could carry up an earlier value, and leave behind the record that supersedes it.
     this.#task.uploadHolds++;
     try {
-      await untilAborted(this.#purger.clearEarlier(this.#rewriter(signal), input, this.#parts.leads()), signal);
+      const hasDeadline = input.rule.erasures.length === 0;
+      const clearing = this.#purger.clearEarlier(this.#rewriter(signal, { hasDeadline }), input, this.#parts.leads());
+      await untilAborted(hasDeadline ? this.#task.precedence.take(clearing) : clearing, signal);
       return await purge();
     } finally {
       this.#task.uploadHolds--;
@@ -229,6 +245,6 @@ export class RemoteUpkeep implements RemoteTier {
   /** Resolves once no scheduled work is under way. */
   async stop(): Promise<void> {
     this.#stopping.abort();
-    await Promise.all([this.#purging?.stop(), this.#cleaning?.stop()]);
+    await Promise.all([this.#purging?.stop(), this.#erasing?.stop(), this.#cleaning?.stop()]);
   }
 }

@@ -28,33 +28,34 @@ export interface Replaced {
   readonly tally: PurgeTally | undefined;
 }
 
+interface RewriterParts {
+  /** All partitions share the slots, which bound the scratch files and the chunks in memory. */
+  readonly slots: Semaphore;
+  readonly closing: AbortSignal;
+  /** Work for the maximum age gives way to no other. */
+  readonly hasDeadline: boolean;
+}
+
 /** One piece of work on a partition's remote segments. It ends with an error if the leader or the configs change. */
 export class Rewriter {
   readonly remote: RemoteLog;
   readonly remoteStorage: RemoteStorage;
   readonly #task: RemoteLogTask;
-  readonly #slots: Semaphore;
-  readonly #closing: AbortSignal;
+  readonly #parts: RewriterParts;
   readonly #expectCurrent: () => void;
 
-  /** All partitions share the slots, which bound the scratch files and the chunks in memory. */
-  constructor(
-    remote: RemoteLog,
-    task: RemoteLogTask,
-    remoteStorage: RemoteStorage,
-    { slots, closing }: { slots: Semaphore; closing: AbortSignal },
-  ) {
+  constructor(remote: RemoteLog, task: RemoteLogTask, remoteStorage: RemoteStorage, parts: RewriterParts) {
     this.remote = remote;
     this.remoteStorage = remoteStorage;
     this.#task = task;
-    this.#slots = slots;
-    this.#closing = closing;
+    this.#parts = parts;
     this.#expectCurrent = task.tenure();
   }
 
   /** Nothing else changes the partition's objects during a step. Between steps, uploads and deletions go on. */
-  step<T>(step: () => Promise<T>): Promise<T> {
-    return this.#slots.run(() =>
+  async step<T>(step: () => Promise<T>): Promise<T> {
+    if (!this.#parts.hasDeadline) await this.#task.precedence.giveWay();
+    return this.#parts.slots.run(() =>
       this.#task.inTurn(this.remoteStorage, () => {
         this.#expectCurrent();
         return step();
@@ -68,6 +69,7 @@ export class Rewriter {
       const { prefix, segments } = this.remote;
       this.remote.amend(await this.remoteStorage.readManifests(prefix, segments.filter(needsWork)));
     };
+    if (!this.#parts.hasDeadline) await this.#task.precedence.giveWay();
     await this.#task.inTurn(this.remoteStorage, reread, { mustList: true });
     this.#expectCurrent();
   }
@@ -81,7 +83,7 @@ export class Rewriter {
       return await use(mapId);
     } finally {
       // A thread that has died has freed the map.
-      io.call('closeMap', mapId, this.#closing).catch(() => {});
+      io.call('closeMap', mapId, this.#parts.closing).catch(() => {});
     }
   }
 
