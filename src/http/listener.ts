@@ -26,6 +26,8 @@ export interface HttpOptions {
   settings: ReadonlyMap<string, string>;
   /** These routes are served besides those of `routes.ts`. */
   httpRoutes?: readonly Route[] | undefined;
+  /** Gives a broker that serves `httpRoutes` while this one does not. */
+  standIn?: Site['standIn'];
 }
 
 export interface HttpListener {
@@ -64,7 +66,7 @@ function exposureWarnings({ controller, config }: BrokerContext, tls: TlsConfig 
 
 /** Gives undefined if the HTTP listener is turned off. */
 export async function listenForHttp(options: HttpOptions): Promise<HttpListener | undefined> {
-  const { machine, settings, httpRoutes: moreRoutes = [] } = options;
+  const { machine, settings, httpRoutes: moreRoutes = [], standIn } = options;
   const layers = staticLayers(settings);
   const wanted = parseHttpAddress(String(brokerValue(HTTP_LISTENER, layers)));
   if (!wanted) return undefined;
@@ -80,7 +82,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
   let state: ReturnType<Site['state']> = 'starting';
   const server = lazy(async () => {
     const { createHttpServer } = await import('./server.ts');
-    return createHttpServer({ machine, names, isPrivate, moreRoutes, state: () => state });
+    return createHttpServer({ machine, names, isPrivate, moreRoutes, standIn, state: () => state });
   });
   const onAccept = async (socket: Accepted): Promise<void> => {
     const serve = await server();

@@ -22,6 +22,7 @@ export interface Site {
   readonly isPrivate: boolean;
   readonly moreRoutes: readonly Route[];
   state(): BrokerContext | 'starting' | 'stopping';
+  readonly standIn?: (() => BrokerContext | undefined) | undefined;
 }
 
 export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
@@ -55,6 +56,8 @@ async function respond(
   const serving = (): BrokerContext => {
     const state = site.state();
     if (typeof state !== 'string') return state;
+    const standIn = site.moreRoutes.includes(route) && site.standIn?.();
+    if (standIn) return standIn;
     throw new HttpError(503, 'KLAMM_NOT_READY', `The broker is ${state}. Try again later.`);
   };
   const expected = request.headers['klamm-cluster-id'];

@@ -72,6 +72,11 @@ export function choiceOf<const Choice extends string>(
   throw mustBe(what, choices.map((choice) => `"${choice}"`).join(' or '), value);
 }
 
+export function flagOf(what: string, value: unknown): boolean {
+  if (typeof value === 'boolean') return value;
+  throw mustBe(what, 'true or false', value);
+}
+
 export function listOf(what: string, value: unknown): unknown[] {
   if (Array.isArray(value)) return value;
   throw mustBe(what, 'a list', value);

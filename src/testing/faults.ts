@@ -17,18 +17,20 @@ interface TopicEntry {
   name?: string | null;
   topic?: string;
   topicId?: string;
-  partitions: (number | { partition?: number; partitionIndex?: number })[];
+  partitions: (number | { partition?: number; partitionIndex?: number; index?: number })[];
   partitionData: { index: number }[];
 }
 
 type Fields = Record<string, unknown>;
 
-/** The error goes to each topic that the fault is for, and the others are served. */
+/** The error goes to each topic or partition that the fault is for, and the others are served. */
 interface ByTopic {
   topicsIn(request: Fields, broker: BrokerContext): TopicEntry[];
   withTopics(topics: TopicEntry[]): Fields;
   responseField: string;
   reject(topic: TopicEntry, errorCode: number): Fields;
+  /** The fields with a topic's partitions, for a request that names them. */
+  partitionFields?: { request: 'partitions' | 'partitionData'; response: string };
 }
 
 interface Whole {
@@ -36,7 +38,7 @@ interface Whole {
 }
 
 const indexOf = (partition: TopicEntry['partitions'][number]): number | undefined =>
-  typeof partition === 'number' ? partition : (partition.partitionIndex ?? partition.partition);
+  typeof partition === 'number' ? partition : (partition.partitionIndex ?? partition.partition ?? partition.index);
 
 function byTopic(requestField: string, responseField: string, reject: ByTopic['reject']): ByTopic {
   return {
@@ -45,6 +47,10 @@ function byTopic(requestField: string, responseField: string, reject: ByTopic['r
     responseField,
     reject,
   };
+}
+
+function byPartition(rejection: ByTopic, fields: Partial<ByTopic['partitionFields']> = {}): ByTopic {
+  return { ...rejection, partitionFields: { request: 'partitions', response: 'partitions', ...fields } };
 }
 
 const eachPartition =
@@ -59,21 +65,24 @@ const plain = (more: Fields = {}): Whole => ({ rejectWhole: (_, errorCode) => ({
 const NO_NODE = { nodeId: -1, port: -1 };
 
 export const REJECTIONS: Readonly<Record<FailableRequest, ByTopic | Whole>> = {
-  Produce: byTopic('topicData', 'responses', (topic, errorCode) => ({
-    ...topic,
-    partitionResponses: topic.partitionData.map(({ index }) => ({ index, errorCode, baseOffset: -1 })),
-  })),
+  Produce: byPartition(
+    byTopic('topicData', 'responses', (topic, errorCode) => ({
+      ...topic,
+      partitionResponses: topic.partitionData.map(({ index }) => ({ index, errorCode, baseOffset: -1 })),
+    })),
+    { request: 'partitionData', response: 'partitionResponses' },
+  ),
   Fetch: {
-    ...byTopic('topics', 'responses', eachPartition({ highWatermark: -1, records: Buffer.alloc(0) })),
+    ...byPartition(byTopic('topics', 'responses', eachPartition({ highWatermark: -1, records: Buffer.alloc(0) }))),
     withTopics: (topics) => ({ topics, maxWaitMs: 0 }),
   },
-  ListOffsets: byTopic('topics', 'topics', eachPartition()),
+  ListOffsets: byPartition(byTopic('topics', 'topics', eachPartition())),
   Metadata: {
     ...byTopic('topics', 'topics', wholeTopic),
     topicsIn: ({ topics }, { controller }) =>
       (topics ?? [...controller.image.topics.keys()].map((name) => ({ name, topicId: ZERO_UUID }))) as TopicEntry[],
   },
-  OffsetCommit: byTopic('topics', 'topics', eachPartition()),
+  OffsetCommit: byPartition(byTopic('topics', 'topics', eachPartition())),
   OffsetFetch: {
     rejectWhole: (
       request: { topics: { name: string; partitionIndexes: number[] }[] | null; groups: { groupId: string }[] },
@@ -103,16 +112,19 @@ export const REJECTIONS: Readonly<Record<FailableRequest, ByTopic | Whole>> = {
   ShareFetch: plain(),
   ShareAcknowledge: plain(),
   InitProducerId: plain({ producerEpoch: -1 }),
-  AddPartitionsToTxn: byTopic('v3AndBelowTopics', 'resultsByTopicV3AndBelow', (topic, partitionErrorCode) => ({
-    name: topic.name,
-    resultsByPartition: topic.partitions.map((partitionIndex) => ({ partitionIndex, partitionErrorCode })),
-  })),
+  AddPartitionsToTxn: byPartition(
+    byTopic('v3AndBelowTopics', 'resultsByTopicV3AndBelow', (topic, partitionErrorCode) => ({
+      name: topic.name,
+      resultsByPartition: topic.partitions.map((partitionIndex) => ({ partitionIndex, partitionErrorCode })),
+    })),
+    { response: 'resultsByPartition' },
+  ),
   AddOffsetsToTxn: plain(),
-  TxnOffsetCommit: byTopic('topics', 'topics', eachPartition()),
+  TxnOffsetCommit: byPartition(byTopic('topics', 'topics', eachPartition())),
   EndTxn: plain(),
   CreateTopics: byTopic('topics', 'topics', wholeTopic),
   CreatePartitions: byTopic('topics', 'results', wholeTopic),
-  DeleteRecords: byTopic('topics', 'topics', eachPartition({ lowWatermark: -1 })),
+  DeleteRecords: byPartition(byTopic('topics', 'topics', eachPartition({ lowWatermark: -1 }))),
   DeleteTopics: {
     responseField: 'responses',
     reject: wholeTopic,
@@ -136,7 +148,7 @@ function byTopicFor(request: string): ByTopic | undefined {
 }
 
 /** Newer versions name a topic by its id alone. */
-function nameOf({ name, topic, topicId }: TopicEntry, { controller }: BrokerContext): string | undefined {
+function nameOf({ name, topic, topicId }: Partial<TopicEntry>, { controller }: BrokerContext): string | undefined {
   return name || topic || controller.image.topicsById.get(topicId ?? ZERO_UUID)?.name;
 }
 
@@ -144,8 +156,16 @@ function nameOf({ name, topic, topicId }: TopicEntry, { controller }: BrokerCont
 export const MAX_FETCH_WAIT_MS = 50;
 const MAX_FAULTS = 100_000;
 
+/** How the brokers of a cluster call themselves in their requests to each other. */
+const BROKER_CLIENT = /^broker-\d+$/;
+
+interface FullDisk {
+  readonly fillsDisk: true;
+  readonly broker: number | undefined;
+}
+
 interface Planted {
-  readonly rule: FaultRule | 'full-disk';
+  readonly rule: FaultRule | FullDisk;
   hits: number;
 }
 
@@ -156,7 +176,7 @@ export class Faults {
   /** The oldest fault comes first, and so gets a request first. */
   readonly #active = new Set<Planted>();
   /** The requests that are being delayed, by the function that ends the delay. */
-  readonly #held = new Map<(isServed: boolean) => void, Planted>();
+  readonly #held = new Map<(isServed: boolean) => void, { fault: Planted; broker: BrokerContext }>();
 
   add(rule: Planted['rule']): number {
     if (this.#all.length === MAX_FAULTS) {
@@ -174,7 +194,7 @@ export class Faults {
   remove(id: number): void {
     const fault = this.#find(id);
     this.#active.delete(fault);
-    for (const [release, holder] of this.#held) if (holder === fault) release(true);
+    for (const [release, holder] of this.#held) if (holder.fault === fault) release(true);
   }
 
   clear(): void {
@@ -183,13 +203,24 @@ export class Faults {
   }
 
   /** The delayed requests never take effect, and their connections close. */
-  dropHeld(): void {
-    for (const release of this.#held.keys()) release(false);
+  dropHeld(onlyOn?: BrokerContext): void {
+    for (const [release, { broker }] of this.#held) if (!onlyOn || broker === onlyOn) release(false);
   }
 
-  get fullDisk(): Planted | undefined {
-    for (const fault of this.#active) if (fault.rule === 'full-disk') return fault;
+  fullDiskOf(brokerId: number | undefined): Planted | undefined {
+    for (const fault of this.#active) {
+      if ('fillsDisk' in fault.rule && (fault.rule.broker ?? brokerId) === brokerId) return fault;
+    }
     return undefined;
+  }
+
+  get hasFullDisk(): boolean {
+    return [...this.#active].some(({ rule }) => 'fillsDisk' in rule);
+  }
+
+  /** A follower may then never catch up, so nothing must wait for that. */
+  get mayHinderReplication(): boolean {
+    return [...this.#active].some(({ rule }) => 'fillsDisk' in rule || BROKER_CLIENT.test(rule.client ?? ''));
   }
 
   #find(id: number): Planted {
@@ -202,7 +233,8 @@ export class Faults {
     const handle: ApiHandler['handle'] = (request: Fields, call, broker) => {
       const faults = [...this.#active].flatMap((fault) => {
         const { rule } = fault;
-        return rule !== 'full-disk' && rule.request === handler.api.name ? [{ fault, rule }] : [];
+        const isMeant = 'request' in rule && rule.request === handler.api.name && isFor(rule, call, broker);
+        return isMeant ? [{ fault, rule }] : [];
       });
       if (handler.api.key === Fetch.key || handler.api.key === ShareFetch.key)
         request.maxWaitMs = Math.min(request.maxWaitMs as number, MAX_FETCH_WAIT_MS);
@@ -233,17 +265,40 @@ export class Faults {
       });
     };
     const timer = victim.broker.machine.clock.after(rule.delayMs, () => release(true));
-    this.#held.set(release, fault);
+    this.#held.set(release, { fault, broker: victim.broker });
     return delayed;
   }
 }
 
-function matches({ request: name, topic, errorCode }: FaultRule, request: Fields, broker: BrokerContext): boolean {
-  const topics = byTopicFor(name)?.topicsIn(request, broker);
-  if (!topics) return true;
-  if (topic !== undefined) return topics.some((each) => nameOf(each, broker) === topic);
-  // A request with no topic has no place for the error in its response.
-  return topics.length > 0 || errorCode === undefined;
+/** What the brokers of a cluster ask of each other meets only the faults that name such a client. */
+function isFor(rule: FaultRule, { clientId }: Call, { config, controller }: BrokerContext): boolean {
+  if ((rule.broker ?? config.nodeId) !== config.nodeId) return false;
+  if (rule.client !== undefined) return rule.client === clientId;
+  return !controller.cluster || !BROKER_CLIENT.test(clientId ?? '');
+}
+
+/** Divides a request's topics, and their partitions, into those that a fault is for and the others. */
+function split({ topic, partition }: FaultRule, rejection: ByTopic, request: Fields, broker: BrokerContext) {
+  const parts = { struck: [] as TopicEntry[], spared: [] as TopicEntry[] };
+  const field = rejection.partitionFields?.request;
+  for (const entry of rejection.topicsIn(request, broker)) {
+    if (topic !== undefined && nameOf(entry, broker) !== topic) parts.spared.push(entry);
+    else if (partition === undefined || !field) parts.struck.push(entry);
+    else {
+      for (const side of ['struck', 'spared'] as const) {
+        const own = entry[field].filter((each) => (indexOf(each) === partition) === (side === 'struck'));
+        if (own.length > 0) parts[side].push({ ...entry, [field]: own });
+      }
+    }
+  }
+  return parts;
+}
+
+function matches(rule: FaultRule, request: Fields, broker: BrokerContext): boolean {
+  const rejection = byTopicFor(rule.request);
+  // A request with no topic has no place for an error in its response.
+  if (!rejection || (rule.topic === undefined && rule.errorCode === undefined)) return true;
+  return split(rule, rejection, request, broker).struck.length > 0;
 }
 
 interface Victim {
@@ -258,7 +313,8 @@ interface Victim {
 const dropped = (): Error => new Error('A test has injected this fault.');
 
 /** Carries out a fault on one request, once its delay is over. */
-function strike({ drop, errorCode, topic }: FaultRule, victim: Victim): void {
+function strike(rule: FaultRule, victim: Victim): void {
+  const { drop, errorCode } = rule;
   const { handler, request, broker, respond } = victim;
   const rejection = rejectionFor(handler.api.name);
   if (drop === 'before') respond(dropped());
@@ -266,22 +322,37 @@ function strike({ drop, errorCode, topic }: FaultRule, victim: Victim): void {
   else if (errorCode === undefined || !rejection) serve(victim);
   else if ('rejectWhole' in rejection) respond(rejection.rejectWhole(request as never, errorCode));
   else {
-    const topics = rejection.topicsIn(request, broker);
-    const spared = topics.filter((each) => topic !== undefined && nameOf(each, broker) !== topic);
-    const rejected = topics.filter((each) => !spared.includes(each)).map((each) => rejection.reject(each, errorCode));
+    const { struck, spared } = split(rule, rejection, request, broker);
+    const rejected = struck.map((each) => rejection.reject(each, errorCode));
     const merge = (outcome: unknown): void => {
       // Closing the connection is the only way to tell a producer that expects no response.
       if (request.acks === 0) respond(dropped());
       else if (outcome instanceof Error) respond(outcome);
       else {
-        const served = ((outcome as Fields)[rejection.responseField] ?? []) as unknown[];
-        respond({ ...(outcome as Fields), [rejection.responseField]: [...served, ...rejected] });
+        const served = ((outcome as Fields)[rejection.responseField] ?? []) as Fields[];
+        respond({
+          ...(outcome as Fields),
+          [rejection.responseField]: joined([...served, ...rejected], rejection, broker),
+        });
       }
     };
     // Metadata's response has the brokers too.
     if (spared.length === 0 && handler.api.name !== 'Metadata') merge({});
     else serve({ ...victim, request: { ...request, ...rejection.withTopics(spared) }, respond: merge });
   }
+}
+
+/** Clients expect each topic once in a response, even if only some of its partitions have the error. */
+function joined(topics: Fields[], { partitionFields }: ByTopic, broker: BrokerContext): Fields[] {
+  if (!partitionFields) return topics;
+  const { response: field } = partitionFields;
+  const byName = new Map<unknown, Fields>();
+  for (const topic of topics) {
+    const key = nameOf(topic as Partial<TopicEntry>, broker) ?? topic;
+    const before = byName.get(key);
+    byName.set(key, before ? { ...before, [field]: [before[field], topic[field]].flat() } : topic);
+  }
+  return [...byName.values()];
 }
 
 /**
@@ -312,6 +383,9 @@ function ownCopy(value: unknown): unknown {
 interface FaultRule {
   readonly request: string;
   readonly topic: string | undefined;
+  readonly partition: number | undefined;
+  readonly client: string | undefined;
+  readonly broker: number | undefined;
   readonly times: number;
   readonly delayMs: number;
   readonly errorCode: number | undefined;
@@ -327,6 +401,8 @@ function nameAmong(what: string, value: unknown, names: string[]): string {
   throw mustBe(what, `Kafka's name for one, such as "${nearest}"`, name);
 }
 
+export const FAULT_FIELDS = ['request', 'topic', 'partition', 'client', 'broker', 'times', 'error', 'delay', 'drop'];
+
 export function readFaultRule(input: Record<string, unknown>): FaultRule {
   const served = [...API_TABLE.values()].flatMap(({ api }) => (api.isOwn ? [] : api.name));
   const errors = Object.keys(ErrorCode).filter((name) => name !== 'NONE');
@@ -335,6 +411,9 @@ export function readFaultRule(input: Record<string, unknown>): FaultRule {
   const drop = optional(input.drop, (value) => choiceOf('drop', value, ['before', 'after']));
   const delayMs = optional(input.delay, (value) => durationOf('delay', value));
   const topic = optional(input.topic, (value) => textOf('topic', value));
+  const partition = optional(input.partition, (value) => wholeNumberOf('partition', value));
+  const client = optional(input.client, (value) => textOf('client', value));
+  const broker = optional(input.broker, (value) => wholeNumberOf('broker', value));
   const times = input.times === 'Infinity' ? Infinity : wholeNumberOf('times', input.times ?? 1, 1);
   if (error && drop) throw badArgument('A fault cannot have both error and drop: a dropped request gets no response.');
   if (!error && !drop && delayMs === undefined) throw badArgument('A fault needs an error, a delay or a drop.');
@@ -342,6 +421,9 @@ export function readFaultRule(input: Record<string, unknown>): FaultRule {
     throw badArgument(`${request} can be delayed or dropped. Errors are for ${Object.keys(REJECTIONS).join(', ')}.`);
   }
   if (topic && !byTopicFor(request)) throw badArgument(`A fault of ${request} cannot be limited to a topic. Omit it.`);
+  if (partition !== undefined && !byTopicFor(request)?.partitionFields)
+    throw badArgument(`A fault of ${request} cannot be limited to a partition. Omit it.`);
+  if (partition !== undefined && !topic) throw badArgument('A fault that names a partition needs its topic too.');
   const errorCode = error === undefined ? undefined : ErrorCode[error as keyof typeof ErrorCode];
-  return { request, topic, times, delayMs: delayMs ?? 0, errorCode, drop };
+  return { request, topic, partition, client, broker, times, delayMs: delayMs ?? 0, errorCode, drop };
 }

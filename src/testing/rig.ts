@@ -1,30 +1,31 @@
-import { resolve } from 'node:path';
 import { backupStoreAt } from '../config/backup-config.ts';
-import { addressText } from '../config/hosts.ts';
 import { DELETION_HOLD, isDeletionHeld } from '../config/precedence.ts';
-import { type HttpListener, listenForHttp } from '../http/listener.ts';
+import { formatDuration } from '../config/units.ts';
 import type { Route } from '../http/route.ts';
+import { badArgument } from '../library/arguments.ts';
+import type { Addresses } from '../library/broker.ts';
+import { updateBrokers } from '../metadata/decisions/brokers.ts';
+import { Key } from '../metadata/etcd/layout.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
-import { isInternalTopic } from '../metadata/topic-names.ts';
-import { createMachine } from '../node/machine.ts';
 import { discardNode, targetOf } from '../node/new-directories.ts';
-import { type RunningBroker, startBroker } from '../node/start-broker.ts';
-import type { Disk, File } from '../platform/disk/disk.ts';
-import { descriptorLimit, nodeDisk } from '../platform/disk/node-disk.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
-import type { Machine } from '../platform/machine.ts';
+import type { Address } from '../platform/net/network.ts';
 import { Semaphore } from '../platform/semaphore.ts';
-import { inlineRunner } from '../platform/threads/jobs.ts';
-import { sleep, systemClock } from '../platform/time/clock.ts';
-import { API_TABLE } from '../server/api-table.ts';
+import { backgroundClock, sleep, systemClock } from '../platform/time/clock.ts';
+import { ApiError } from '../protocol/error-codes.ts';
 import type { BrokerContext } from '../server/context.ts';
-import type { Ageing } from '../storage/policy/summary.ts';
+import { type Brokers, unrestAmong, untilMetadataSettles } from './brokers.ts';
 import { Faults } from './faults.ts';
+import { MemoryEtcd } from './memory-etcd.ts';
+import { clusterSettings, namesDirectory, singleSettings } from './settings.ts';
+import { TestNode, type Whereabouts } from './test-node.ts';
+import { JumpBook } from './time-jumps.ts';
 import { createTopics, type DynamicConfigs, dynamicConfigsOf, resetTo, type TopicSpec } from './topics.ts';
 
-/** Many brokers may share the process's descriptors. */
-const MAX_DESCRIPTORS = 1024;
+const POLL_MS = 5;
+/** Brokers that have come or gone settle within milliseconds, unless something is wrong. */
+const SETTLE_TIMEOUT_MS = 30_000;
 
 export interface RigOptions {
   settings: ReadonlyMap<string, string>;
@@ -32,92 +33,122 @@ export interface RigOptions {
   /** An empty directory, for when the configs name no directory. */
   temporaryPath: string;
   topics: readonly TopicSpec[];
-  /** Where the backup is that the broker begins from. */
+  /** Where the backup is that a single node begins from. */
   from?: string | undefined;
+  /** This is undefined for a single node. */
+  brokerCount?: number | undefined;
 }
 
-/** What makes a broker, its groups and its transactions begin and settle at once. Any of them can be set otherwise. */
-const TEST_DEFAULTS = {
-  'offsets.topic.num.partitions': '1',
-  'transaction.state.log.num.partitions': '1',
-  'share.coordinator.state.topic.num.partitions': '1',
-  // Members that start together share the first rebalance, and none must wait for another's heartbeat.
-  'group.initial.rebalance.delay.ms': '20',
-  'group.min.session.timeout.ms': '1',
-  'group.consumer.heartbeat.interval.ms': '50',
-  'group.share.heartbeat.interval.ms': '50',
-  'transaction.abort.timed.out.transaction.cleanup.interval.ms': '100',
-  'klamm.log.dir.reserve.bytes': '0',
-  'klamm.write.caching': 'true',
-};
-
-export function namesDirectory(settings: ReadonlyMap<string, string>): boolean {
-  return settings.has('log.dirs') || settings.has('log.dir');
+export interface Wait {
+  /** This completes the sentence "Waited in vain for". */
+  what: string;
+  timeoutMs: number;
+  signal?: AbortSignal | undefined;
+  /** What is still missing, as a sentence, or undefined once nothing is. */
+  hindrance(): Promise<string | undefined> | string | undefined;
 }
 
-/** A test broker on this thread, through its restarts. */
+/** A test's broker, or the brokers of its cluster, on this thread. */
 export class Rig {
   readonly faults = new Faults();
-  readonly settings: Map<string, string>;
-  readonly #machine: Machine;
+  readonly jumps = new JumpBook();
+  readonly #nodes: readonly [TestNode, ...TestNode[]];
+  /** A single node has none. */
+  readonly #etcd: MemoryEtcd | undefined;
   readonly #topics: readonly TopicSpec[];
   readonly #from: string | undefined;
   readonly #turns = new Semaphore(1);
   readonly #closing = new AbortController();
-  #http: HttpListener | undefined;
-  #running: RunningBroker | undefined;
-  #broker: BrokerContext | undefined;
-  /** Each log's time jumps are kept here by directory, from a stop to the next start. */
-  #jumps = new Map<string, Ageing | undefined>();
   #firstConfigs: DynamicConfigs = new Map();
 
-  constructor({ settings, logger, temporaryPath, topics, from }: RigOptions) {
-    const isTemporary = !namesDirectory(settings);
-    this.settings = new Map([...Object.entries(TEST_DEFAULTS), ...settings]);
-    // A backup's ACLs are for users that a test's plain listener does not know.
-    if (from !== undefined && !settings.has('authorizer.class.name')) this.settings.set('authorizer.class.name', '');
-    if (isTemporary) this.settings.set('log.dirs', temporaryPath);
-    const disk = testDisk(nodeDisk, {
-      skipsSyncs: isTemporary,
-      isFull: () => this.faults.fullDisk !== undefined,
-      onRejection: () => void (this.faults.fullDisk && this.faults.fullDisk.hits++),
-    });
-    // Jobs stay on this thread, where they meet the same disk and cost no thread's start.
-    this.#machine = { ...createMachine(logger), disk, workers: inlineRunner(disk, systemClock) };
+  constructor({ settings, logger, temporaryPath, topics, from, brokerCount }: RigOptions) {
+    this.#etcd = brokerCount === undefined ? undefined : new MemoryEtcd(backgroundClock);
+    const all =
+      brokerCount === undefined
+        ? [singleSettings(settings, temporaryPath, from !== undefined)]
+        : clusterSettings(settings, temporaryPath, brokerCount);
+    this.#nodes = all.map((own, at) => {
+      const node: TestNode = new TestNode({
+        settings: own,
+        logger: this.isCluster ? loggerOf(logger, at + 1) : logger,
+        isTemporary: !namesDirectory(settings),
+        faults: this.faults,
+        etcd: this.#etcd,
+        mayReach: (address) => this.#mayReach(node, address),
+        onLoaded: (broker) => this.jumps.applyTo(broker),
+      });
+      return node;
+    }) as [TestNode, ...TestNode[]];
     this.#topics = topics;
     this.#from = from;
   }
 
-  async start(httpRoutes: readonly Route[] = []): Promise<RunningBroker & { directory: string }> {
+  get isCluster(): boolean {
+    return this.#etcd !== undefined;
+  }
+
+  get whereabouts(): Whereabouts[] {
+    return this.#nodes.map(({ whereabouts }) => whereabouts);
+  }
+
+  get addresses(): Addresses {
+    const all = this.whereabouts;
+    return { bootstrapServers: all.map((each) => each.bootstrapServers).join(','), httpUrl: all[0]?.httpUrl };
+  }
+
+  async start(httpRoutes: readonly Route[] = []): Promise<void> {
+    // A broker that is down still takes the controls. Another one decides who may call them.
+    const standIn = () => (this.isCluster ? (this.#connected[0] ?? this.#nodes[0].lastBroker) : undefined);
     try {
-      this.#http = await listenForHttp({ machine: this.#machine, settings: this.settings, httpRoutes });
-      await this.#restore();
-      const running = await this.#open();
-      const bound = running.addresses.map((address) => `${address.name}://${addressText(address)}`);
-      this.settings.set('listeners', bound.join(','));
-      const directory = await this.use(async (broker) => {
-        this.#firstConfigs = dynamicConfigsOf(broker);
-        await this.#createMissingTopics(broker);
-        return resolve(broker.config.metadataLogDir);
+      await this.#inTurn(async () => {
+        for (const node of this.#nodes) await node.listenForHttp({ httpRoutes, standIn });
+        await this.#restore();
+        await this.#start(this.#nodes);
+        this.#firstConfigs = dynamicConfigsOf(this.#brokers);
+        await this.#createMissingTopics();
       });
-      return { ...running, directory, close: () => this.close() };
     } catch (error) {
       await this.close();
       throw error;
     }
   }
 
+  get #connected(): BrokerContext[] {
+    return this.#nodes.flatMap(({ broker, isIsolated }) => (broker && !isIsolated ? broker : []));
+  }
+
+  get #brokers(): Brokers {
+    const [first, ...others] = this.#connected;
+    if (first) return [first, ...others];
+    const message = this.isCluster
+      ? 'Every broker is down or isolated. Start or heal one.'
+      : 'The broker is down, since its restart failed. Restart it again.';
+    throw new KlammError('KLAMM_BROKER_DOWN', message);
+  }
+
+  nodeOf(id: number): TestNode {
+    const node = this.#nodes.find((each) => each.whereabouts.id === id);
+    if (node) return node;
+    throw badArgument(`No broker has the id ${id}. Use ${this.whereabouts.map((each) => each.id).join(', ')}.`);
+  }
+
+  #mayReach(from: TestNode, address: Address): boolean {
+    const to = this.#nodes.find((node) => node.isAt(address));
+    return !to || to === from || !(from.isIsolated || to.isIsolated);
+  }
+
   /** A backup, or a directory of the caller's, may have some of the topics. */
-  #createMissingTopics(broker: BrokerContext): Promise<void> {
+  #createMissingTopics(): Promise<void> {
+    const brokers = this.#brokers;
     return createTopics(
-      broker,
-      this.#topics.filter(({ name }) => !broker.replicas.byName.has(name)),
+      brokers,
+      this.#topics.filter(({ name }) => !brokers[0].replicas.byName.has(name)),
     );
   }
 
   async #restore(): Promise<void> {
     if (this.#from === undefined) return;
-    const [machine, { settings }] = [this.#machine, this];
+    const [{ machine, settings }] = this.#nodes;
     const { withBackupStore } = await import('../backup/format/store.ts');
     const { restoreBackup } = await import('../backup/restore/restore.ts');
     await withBackupStore(machine, backupStoreAt(this.#from, settings, 'from'), (store) =>
@@ -126,70 +157,131 @@ export class Rig {
   }
 
   /** A backup's old records stay until a test asks for time to pass, or for compaction. */
-  async endDeletionHold({ controller, layers }: BrokerContext): Promise<void> {
-    if (this.#from === undefined || !isDeletionHeld(layers)) return;
-    const records = [configRecord(ResourceType.broker, '', DELETION_HOLD, null)];
-    await controller.change(() => ({ records, result: undefined }));
-  }
-
-  async #open(): Promise<RunningBroker> {
-    this.#running = await startBroker({
-      machine: this.#machine,
-      settings: this.settings,
-      descriptorLimit: Math.min(MAX_DESCRIPTORS, descriptorLimit()),
-      // The HTTP listener stays open, since the restart may have been requested through it.
-      http: this.#http && { ...this.#http, close() {} },
-      handlersFor: (broker) => {
-        this.#broker = broker;
-        for (const { log } of broker.storage.logs) if (log) log.ageing = this.#jumps.get(log.dir);
-        return new Map([...API_TABLE].map(([key, handler]) => [key, this.faults.wrap(handler)]));
-      },
-    });
-    // The maximum age has set its timers without the jumps.
-    for (const stored of this.#broker?.storage.logs ?? [])
-      if (stored.log?.ageing) await this.#broker?.storage.maxAge.catchUp(stored);
-    return this.#running;
-  }
-
-  async #stop(): Promise<void> {
-    const running = this.#running;
-    if (!running) return;
-    this.#running = undefined;
-    const logs = this.#broker?.storage.logs.flatMap(({ log }) => log ?? []) ?? [];
-    this.#jumps = new Map(logs.map(({ dir, ageing }) => [dir, ageing]));
-    this.faults.dropHeld();
-    await running.close();
+  async endDeletionHold(brokers: Brokers): Promise<void> {
+    const [{ controller, layers }] = brokers;
+    if (this.#from !== undefined && isDeletionHeld(layers)) {
+      const records = [configRecord(ResourceType.broker, '', DELETION_HOLD, null)];
+      await controller.change(() => ({ records, result: undefined }));
+    }
+    // A broker that has started alone holds deletion until it finds a second one.
+    const isLone = (broker: BrokerContext): boolean => isDeletionHeld(broker.layers);
+    if (brokers.length < 2 || brokers.every(isLone)) return;
+    await this.settle('the brokers to meet', () => (brokers.some(isLone) ? 'One holds deletion.' : undefined));
   }
 
   /** Tasks run one at a time in the order of their calls, so none meets a restart or a reset half way. */
-  use<T>(task: (broker: BrokerContext) => Promise<T>): Promise<T> {
+  #inTurn<T>(task: () => Promise<T>): Promise<T> {
     return this.#turns.run(() => {
-      this.#expectOpen();
-      if (this.#running && this.#broker) return task(this.#broker);
-      throw new KlammError('KLAMM_BROKER_DOWN', 'The broker is down, since its restart failed. Restart it again.');
+      this.#closing.signal.throwIfAborted();
+      return task();
     });
   }
 
-  restart(downForMs: number): Promise<void> {
-    return this.#turns.run(async () => {
-      await this.#stop();
+  use<T>(task: (brokers: Brokers) => Promise<T>): Promise<T> {
+    return this.#inTurn(async () => {
+      const brokers = this.#brokers;
+      await untilMetadataSettles(brokers);
+      // A replica that has truncated its log has opened it anew.
+      for (const broker of brokers) this.jumps.applyTo(broker);
+      return task(brokers);
+    });
+  }
+
+  /** One at a time, since a broker that finds no other serving holds deletion for a while. */
+  async #start(nodes: readonly TestNode[]): Promise<void> {
+    for (const node of nodes) {
+      if (node.broker) continue;
+      await node.start();
+      const { storage } = node.lastBroker as BrokerContext;
+      // The maximum age has set its timers without the jumps.
+      for (const stored of storage.logs) if (stored.log?.ageing) await storage.maxAge.catchUp(stored);
+    }
+    await this.#untilCalm({ awaitsFollowers: !this.faults.mayHinderReplication });
+  }
+
+  startNode(node: TestNode): Promise<void> {
+    return this.#inTurn(() => this.#start([node]));
+  }
+
+  endNode(node: TestNode, how: 'stop' | 'kill'): Promise<void> {
+    return this.#inTurn(async () => {
+      await node[how]();
+      await this.#untilCalm({ awaitsFollowers: false });
+    });
+  }
+
+  isolate(node: TestNode): Promise<void> {
+    return this.#inTurn(async () => {
+      const cluster = node.broker?.controller.cluster;
+      if (!cluster) throw new KlammError('KLAMM_BROKER_DOWN', `Broker ${node.id} is down. Start it first.`);
+      node.isIsolated = true;
+      for (const each of this.#nodes) each.cutLinks();
+      await this.#untilCalm({ awaitsFollowers: false });
+      // Until its next heartbeat, a stop would wait for the metadata store.
+      await this.settle('the broker to notice', () => (cluster.isInTouch ? 'It has sent no heartbeat.' : undefined));
+    });
+  }
+
+  heal(node: TestNode): Promise<void> {
+    return this.#inTurn(() => {
+      node.isIsolated = false;
+      return this.#start([]);
+    });
+  }
+
+  /** The brokers that are away are fenced now, as they would be when their sessions ran out. */
+  async #untilCalm({ awaitsFollowers }: { awaitsFollowers: boolean }): Promise<void> {
+    const etcd = this.#etcd;
+    if (!etcd) return;
+    const away = this.#nodes.filter(({ broker, isIsolated }) => !broker || isIsolated).map(({ id }) => id);
+    for (const id of away) {
+      const lease = etcd.keys.get(Key.sessions + id)?.lease;
+      if (lease !== undefined) etcd.revoke(lease);
+    }
+    if (this.#connected.length === 0) return;
+    await this.settle('the cluster to settle', async () => {
+      const brokers = this.#brokers;
+      await brokers[0].controller.cluster?.decide((draft) => {
+        const unfenced = away.filter((id) => draft.image.brokers.get(id)?.fenced === false);
+        if (unfenced.length > 0) updateBrokers(draft, unfenced, { fenced: true });
+      });
+      await untilMetadataSettles(brokers);
+      return unrestAmong(brokers, awaitsFollowers);
+    });
+    for (const broker of this.#connected) this.jumps.applyTo(broker);
+  }
+
+  restart(downForMs: number, how: 'stop' | 'kill'): Promise<void> {
+    return this.#inTurn(async () => {
+      await Promise.all(this.#nodes.map((node) => node[how]()));
+      await this.#untilCalm({ awaitsFollowers: false });
       await this.sleep(downForMs);
-      await this.#open();
+      await this.#start(this.#nodes);
     });
   }
 
   reset(): Promise<void> {
-    return this.use(async (broker) => {
+    return this.#inTurn(async () => {
       this.faults.clear();
       this.#lookForRoom();
-      if (this.#from === undefined) return resetTo(broker, this.#topics, this.#firstConfigs);
-      await this.#stop();
-      this.#jumps.clear();
-      discardNode(targetOf(this.#machine, broker.config));
+      for (const node of this.#nodes) node.isIsolated = false;
+      if (this.isCluster) await this.#start(this.#nodes);
+      const brokers = this.#brokers;
+      this.jumps.clear();
+      if (this.#from === undefined) return resetTo(brokers, this.#topics, this.#firstConfigs);
+      const [node] = this.#nodes;
+      await node.stop();
+      discardNode(targetOf(node.machine, brokers[0].config));
       await this.#restore();
-      await this.#open();
-      await this.#createMissingTopics(this.#broker as BrokerContext);
+      await this.#start([node]);
+      await this.#createMissingTopics();
     });
+  }
+
+  /** Runs in its turn, and needs no broker to be up. */
+  addFault(rule: Parameters<Faults['add']>[0]): Promise<number> {
+    if (rule.broker !== undefined) this.nodeOf(rule.broker);
+    return this.#inTurn(async () => this.faults.add(rule));
   }
 
   removeFault(id: number): void {
@@ -197,9 +289,10 @@ export class Rig {
     this.#lookForRoom();
   }
 
-  /** Without this, the broker would report a full disk until its own next check. */
+  /** Without this, a broker would report a full disk until its own next check. */
   #lookForRoom(): void {
-    if (this.#running) for (const { health } of this.#broker?.storage.directories ?? []) health.lookForRoom();
+    for (const { broker } of this.#nodes)
+      for (const { health } of broker?.storage.directories ?? []) health.lookForRoom();
   }
 
   /** Rejects as soon as the broker is closed. */
@@ -207,50 +300,45 @@ export class Rig {
     return sleep(systemClock, delayMs, this.#closing.signal);
   }
 
-  #expectOpen(): void {
-    this.#closing.signal.throwIfAborted();
+  async waitUntil({ what, timeoutMs, signal, hindrance }: Wait): Promise<void> {
+    const deadlineMs = systemClock.monotonicMs() + timeoutMs;
+    for (;;) {
+      // A partition that is being made, deleted or handed over is a state to wait through.
+      const missing = await (async () => hindrance())().catch((error: unknown) => {
+        if (error instanceof ApiError) return error.message;
+        throw error;
+      });
+      if (missing === undefined) return;
+      if (systemClock.monotonicMs() >= deadlineMs || signal?.aborted) {
+        throw new KlammError('KLAMM_TIMEOUT', `Waited ${formatDuration(timeoutMs)} in vain for ${what}. ${missing}`);
+      }
+      await this.sleep(POLL_MS);
+    }
+  }
+
+  /** Waits for something that the brokers do by themselves. */
+  settle(what: string, hindrance: Wait['hindrance']): Promise<void> {
+    return this.waitUntil({ what, timeoutMs: SETTLE_TIMEOUT_MS, hindrance });
   }
 
   async close(): Promise<void> {
     this.#closing.abort(new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.'));
     this.faults.clear();
-    await this.#turns.run(() => this.#stop()).finally(() => this.#http?.close());
+    // Nothing of a cluster is kept, so nothing is gained by a clean stop.
+    const end = (node: TestNode): Promise<void> => (this.isCluster ? node.kill() : node.stop());
+    try {
+      await this.#turns.run(() => Promise.all(this.#nodes.map(end)));
+    } finally {
+      for (const node of this.#nodes) node.closeHttp();
+    }
   }
 }
 
-interface TestDiskOptions {
-  /** Nothing in a temporary directory need survive a loss of power, and syncs are most of a start's waiting. */
-  skipsSyncs: boolean;
-  isFull(): boolean;
-  onRejection(): void;
-}
-
-const NO_SYNCS = { sync(): void {}, syncAsync: async (): Promise<void> => {} };
-
-/** What the broker writes for itself goes on, as it does out of the reserve on a disk that is really full. */
-function holdsRecords(path: string): boolean {
-  const topic = /([^/]+)-\d+\/\d+\.log(\.cleaned)?$/.exec(path)?.[1];
-  return topic !== undefined && topic !== '__cluster_metadata' && !isInternalTopic(topic);
-}
-
-/** The real disk, with no room while it is said to be full. */
-function testDisk(real: Disk, { skipsSyncs, isFull, onRejection }: TestDiskOptions): Disk {
-  const syncs = skipsSyncs ? NO_SYNCS : {};
-  return {
-    ...real,
-    ...syncs,
-    syncTogether: async () => skipsSyncs,
-    open(path, mode) {
-      const file = real.open(path, mode);
-      const write: File['write'] = (chunks, position) => {
-        if (isFull() && holdsRecords(path) && chunks.some(({ length }) => length > 0)) {
-          onRejection();
-          throw Object.assign(new Error(`ENOSPC: no space left on device, write '${path}'`), { code: 'ENOSPC' });
-        }
-        file.write(chunks, position);
-      };
-      return Object.assign(Object.create(file), syncs, { write });
-    },
-    space: (path) => ({ ...real.space(path), ...(isFull() && { usableBytes: 0 }) }),
-  };
+/** The brokers of a cluster share one log, so each entry says whose it is. */
+function loggerOf(shared: Logger, nodeId: number): Logger {
+  const at =
+    (level: 'info' | 'warn' | 'error'): Logger['info'] =>
+    (message, fields) =>
+      shared[level](`[${nodeId}] ${message}`, { ...fields, nodeId });
+  return { ...shared, info: at('info'), warn: at('warn'), error: at('error') };
 }

@@ -1,4 +1,4 @@
-import { badArgument, fieldsOf, listOf, mustBe, optional, wholeNumberOf } from '../library/arguments.ts';
+import { fieldsOf, listOf, mustBe, optional, wholeNumberOf } from '../library/arguments.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { buildBatch, type NewRecord } from '../record/build.ts';
 import { BatchError, checkBatch } from '../record/check.ts';
@@ -6,7 +6,7 @@ import { HEADER_BYTES, readHeader } from '../record/header.ts';
 import { partitionForKey } from '../record/partitioner.ts';
 import { appendOwn, type Partition } from '../replication/partition.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
-import type { BrokerContext } from '../server/context.ts';
+import { type Brokers, expectPartition, leaderOf } from './brokers.ts';
 
 /** A record that a test writes. */
 export interface Seed extends Required<Omit<NewRecord, 'timestamp'>> {
@@ -49,12 +49,6 @@ export function readSeeds(records: unknown): Seed[] {
   });
 }
 
-export function expectPartition({ name, partitions }: HostedTopic, index: number): Partition {
-  const partition = partitions[index];
-  if (partition) return partition;
-  throw badArgument(`${name} has no partition ${index}. Its last is ${partitions.length - 1}.`);
-}
-
 /** Records that share a batch, and where the caller is to find them. */
 interface Run {
   partition: Partition;
@@ -65,19 +59,21 @@ interface Run {
 
 /** All records are checked as a producer's would be, before any is written. */
 export async function appendSeeds(
-  broker: BrokerContext,
+  brokers: Brokers,
   topic: HostedTopic,
   seeds: readonly Seed[],
 ): Promise<RecordPosition[]> {
-  const nowMs = broker.machine.clock.wallMs();
+  const nowMs = brokers[0].machine.clock.wallMs();
   const count = topic.partitions.length;
   const runs: Run[] = [];
   const open = new Map<Partition, Run>();
+  const leaders: Partition[] = [];
   let turn = 0;
   try {
     const places = seeds.map((seed) => {
       const index = seed.partition ?? (seed.key ? partitionForKey(seed.key, count) : turn++ % count);
-      const partition = expectPartition(topic, index);
+      leaders[index] ??= leaderOf(brokers, expectPartition(topic, index)).partition;
+      const partition = leaders[index];
       const { maxMessageBytes, segmentBytes } = partition.logFor(-1).config;
       const sizeBytes = sizeOf(seed);
       let run = open.get(partition);
@@ -95,11 +91,14 @@ export async function appendSeeds(
     const checked = runs.map((run) => {
       return { ...run, ...checkBatch(buildBatch(run.records), run.partition.logFor(-1).config, nowMs) };
     });
+    for (const partition of open.keys()) partition.expectEnoughReplicas(partition.logFor(-1));
+    const commits: Promise<void>[] = [];
     for (const { partition, bytes, places: ofRun } of checked) {
-      await appendOwn(partition, bytes);
+      commits.push(appendOwn(partition, bytes));
       const { baseOffset } = readHeader(bytes, 0);
       for (const [delta, place] of ofRun.entries()) place.offset = baseOffset + delta;
     }
+    await Promise.all(commits);
     return places;
   } catch (error) {
     if (error instanceof KlammError) throw error;

@@ -1,64 +1,122 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
 
 import { isDate } from 'node:util/types';
-import { fieldsOf } from '../library/arguments.ts';
-import { DISPOSE, launchBroker } from '../library/broker.ts';
+import { badArgument, fieldsOf } from '../library/arguments.ts';
+import { type Broker, DISPOSE, launchBroker } from '../library/broker.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
-import type { Fault, ReadOptions, StoredRecord, TestBroker, TestBrokerOptions } from './types.ts';
+import type {
+  ClusterBroker,
+  Fault,
+  GroupOffset,
+  PartitionState,
+  ReadOptions,
+  StoredRecord,
+  TestBroker,
+  TestBrokerOptions,
+  TestCluster,
+  TestClusterOptions,
+  TestControls,
+} from './types.ts';
 
-/** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
-export async function startTestBroker(options: TestBrokerOptions = {}): Promise<TestBroker> {
-  fieldsOf("startTestBroker's argument", options, ['topics', 'from', 'config', 'onLog']);
+type Call = <Output = void>(name: string, input: object) => Promise<Output>;
+type Place = Pick<ClusterBroker, 'id' | 'bootstrapServers' | 'httpUrl' | 'directory'>;
+type Controls = Omit<TestControls, keyof Broker>;
+
+async function launch(options: TestBrokerOptions, more: { from?: unknown; brokers?: unknown }) {
   const dir = temporaryDir('klamm-');
   try {
-    const { broker, thread, started } = await launchBroker<{ directory: string }>(options, {
+    const { broker, thread, started } = await launchBroker<{ brokers: [Place, ...Place[]] }>(options, {
       entry: 'test-broker-thread.js',
       // A test that fails before its `close` must not hang the run.
       keepsAlive: false,
-      more: {
-        topics: toJson(options.topics),
-        from: toJson((options.from as URL | undefined)?.href ?? options.from),
-        temporaryPath: dir.path,
-      },
+      more: toJson({ ...more, topics: options.topics, temporaryPath: dir.path }) as object,
       cleanUp: dir.remove,
     });
-    const { directory } = started;
-    return { ...broker, directory, ...controlsOver((name, input) => thread.call(name, toJson(input))) };
+    const call: Call = (name, input) => thread.call(name, toJson(input));
+    return { common: { ...broker, ...controlsOver(call) }, places: started.brokers, call };
   } catch (error) {
     dir.remove();
     throw error;
   }
 }
 
-type Call = <Output = void>(name: string, input: object) => Promise<Output>;
-type Controls = Omit<
-  TestBroker,
-  keyof AsyncDisposable | 'bootstrapServers' | 'httpUrl' | 'closed' | 'close' | 'directory'
->;
+/** Runs a broker for a test: on a thread of its own, on a free port, in a temporary directory. */
+export async function startTestBroker(options: TestBrokerOptions = {}): Promise<TestBroker> {
+  fieldsOf("startTestBroker's argument", options, ['topics', 'from', 'config', 'onLog']);
+  const { common, places } = await launch(options, { from: (options.from as URL | undefined)?.href ?? options.from });
+  return { ...common, directory: places[0].directory };
+}
+
+/** Runs a cluster for a test. Its brokers share a thread and have their metadata in memory, so it needs no etcd. */
+export async function startTestCluster(options: TestClusterOptions = {}): Promise<TestCluster> {
+  fieldsOf("startTestCluster's argument", options, ['brokers', 'topics', 'config', 'onLog']);
+  const { common, places, call } = await launch(options, { brokers: options.brokers ?? 3 });
+  const brokers = places.map((place): ClusterBroker => {
+    const control =
+      (name: string) =>
+      async (options: unknown = {}): Promise<void> =>
+        await call(name, inputOf(options, { broker: place.id }));
+    return {
+      ...place,
+      httpUrl: place.httpUrl,
+      kill: control('kill'),
+      stop: control('stop'),
+      start: control('start'),
+      isolate: control('isolate'),
+      heal: control('heal'),
+    };
+  });
+  const brokerFrom = async (name: string, input: object) => (await call<{ broker: number }>(name, input)).broker;
+  return {
+    ...common,
+    brokers,
+    broker(id) {
+      const broker = brokers.find((each) => each.id === id);
+      if (broker) return broker;
+      const hint = typeof id === 'object' ? ' Is an await missing?' : '';
+      throw badArgument(`No broker has the id ${String(id)}. They are numbered from 1 to ${brokers.length}.${hint}`);
+    },
+    leaderOf: (topic, partition) => brokerFrom('leaderOf', { topic, partition }),
+    coordinatorOf: (group) => brokerFrom('coordinatorOf', { group }),
+    partitions: async (topic) => (await call<{ partitions: PartitionState[] }>('partitions', { topic })).partitions,
+  };
+}
+
+/** A control takes a method's arguments and its options in one object, where one must not replace the other. */
+function inputOf(options: unknown = {}, given: object = {}): object {
+  const fields = fieldsOf('The options', options);
+  const repeated = Object.keys(given).find((name) => name in fields);
+  if (repeated !== undefined) throw badArgument(`The options have no field "${repeated}".`);
+  return { ...fields, ...given };
+}
 
 function controlsOver(call: Call): Controls {
-  const spread = (options: unknown = {}): object => fieldsOf('The options', options);
   const faultOf = ({ id }: { id: number }): Fault => {
     const remove = (): Promise<void> => call('removeFault', { id });
     return { remove, [DISPOSE]: remove, hits: async () => (await call<{ hits: number }>('faultHits', { id })).hits };
   };
   const read = async (topic: string, options?: ReadOptions & { encoding?: string | undefined }): Promise<unknown> => {
     const isBinary = options?.encoding === 'buffer';
-    const input = { ...spread(options), topic, ...(isBinary && { encoding: 'base64' }) };
+    const input = { ...inputOf(options, { topic }), ...(isBinary && { encoding: 'base64' }) };
     const { records } = await call<{ records: StoredRecord[] }>('read', input);
     return isBinary ? records.map(decodeRecord) : records;
   };
   return {
-    createTopic: async (topic, options) => await call('createTopic', { ...spread(options), topic }),
-    produce: async (topic, records) => (await call<{ records: StoredRecord[] }>('produce', { topic, records })).records,
+    createTopic: async (topic, options) => await call('createTopic', inputOf(options, { topic })),
+    produce: async (topic, records, options?: unknown) =>
+      (await call<{ records: StoredRecord[] }>('produce', inputOf(options, { topic, records }))).records,
     read: read as Controls['read'],
-    waitForGroup: async (group, options) => await call('waitForGroup', { ...spread(options), group }),
-    advanceTime: async (duration) => await call('advanceTime', { duration }),
-    compact: async (topic) => await call('compact', { topic }),
-    injectFault: async (fault) => faultOf(await call('injectFault', spread(fault))),
-    fillDisk: async () => faultOf(await call('fillDisk', {})),
-    restart: async (options) => await call('restart', spread(options)),
-    reset: async () => await call('reset', {}),
+    waitForGroup: async (group, options) => await call('waitForGroup', inputOf(options, { group })),
+    setOffsets: async (group, offsets, options?: unknown) =>
+      await call('setOffsets', inputOf(options, { group, offsets })),
+    readOffsets: async (group, options?: unknown) =>
+      (await call<{ offsets: GroupOffset[] }>('readOffsets', inputOf(options, { group }))).offsets,
+    advanceTime: async (duration, options?: unknown) => await call('advanceTime', inputOf(options, { duration })),
+    compact: async (topic, options?: unknown) => await call('compact', inputOf(options, { topic })),
+    injectFault: async (fault) => faultOf(await call('injectFault', inputOf(fault))),
+    fillDisk: async (options) => faultOf(await call('fillDisk', inputOf(options))),
+    restart: async (options) => await call('restart', inputOf(options)),
+    reset: async (options?: unknown) => await call('reset', inputOf(options)),
   };
 }
 

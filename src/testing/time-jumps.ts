@@ -2,8 +2,12 @@
 // records with real time.
 
 import type { CleanerConfig } from '../config/broker-config.ts';
+import type { MetadataImage } from '../metadata/image.ts';
 import { whenReady } from '../platform/disk/not-ready.ts';
 import type { Semaphore } from '../platform/semaphore.ts';
+import type { Uuid } from '../platform/uuid.ts';
+import type { Partition } from '../replication/partition.ts';
+import type { BrokerContext } from '../server/context.ts';
 import { refreshGroups } from '../storage/log/groups.ts';
 import type { Log } from '../storage/log/log.ts';
 import { applyRetention } from '../storage/log/removal.ts';
@@ -14,14 +18,19 @@ import type { AgedSummary } from '../storage/policy/max-age.ts';
 import { planRetention, planUploads } from '../storage/policy/retention.ts';
 import { type Ageing, type LogSummary, newestTimeOf, type SegmentSummary } from '../storage/policy/summary.ts';
 
-class TimeJumps implements Ageing {
+export class TimeJumps implements Ageing {
   /** In each jump, the records below `endOffset` became `byMs` older. */
-  readonly all: { readonly endOffset: number; byMs: number }[] = [];
+  readonly all: { endOffset: number; byMs: number }[] = [];
 
   add(endOffset: number, byMs: number): void {
     const last = this.all.at(-1);
     if (last?.endOffset === endOffset) last.byMs += byMs;
     else this.all.push({ endOffset, byMs });
+  }
+
+  /** The records that an unclean election has lost leave their offsets to new ones. */
+  truncateTo(endOffset: number): void {
+    for (const jump of this.all) jump.endOffset = Math.min(jump.endOffset, endOffset);
   }
 
   agedByMs(offset = -1): number {
@@ -60,13 +69,53 @@ class TimeJumps implements Ageing {
   }
 }
 
-interface AgeingTools {
+/** Each partition's jumps. Its replicas share them, and so one that was down has aged when it returns. */
+export class JumpBook {
+  readonly #byTopic = new Map<Uuid, Map<number, TimeJumps>>();
+
+  of({ topic, index }: Partition): TimeJumps {
+    const ofTopic = this.#byTopic.get(topic.id) ?? new Map<number, TimeJumps>();
+    const jumps = ofTopic.get(index) ?? new TimeJumps();
+    this.#byTopic.set(topic.id, ofTopic.set(index, jumps));
+    return jumps;
+  }
+
+  applyTo({ replicas }: BrokerContext): void {
+    for (const [topicId, ofTopic] of this.#byTopic) {
+      for (const [index, jumps] of ofTopic) {
+        const partition = replicas.byId.get(topicId)?.partitions[index];
+        const log = partition?.stored?.log;
+        if (!log || jumps.all.length === 0) continue;
+        if (partition.isLeader) jumps.truncateTo(log.logEndOffset);
+        log.ageing = jumps;
+      }
+    }
+  }
+
+  keepOnly({ topicsById }: MetadataImage): void {
+    for (const topicId of this.#byTopic.keys()) if (!topicsById.has(topicId)) this.#byTopic.delete(topicId);
+  }
+
+  clear(): void {
+    this.#byTopic.clear();
+  }
+}
+
+/** A replica, and what its broker works on it with. */
+interface AgeingLog {
+  stored: StoredLog;
   cleaner: CleanerConfig;
   maxAge: MaxAgeEnforcer;
   /** Does the remote tier's work that is due, and resolves to whether there was any. */
   tiers?: { catchUp(log: Log): Promise<boolean> } | undefined;
+}
+
+interface Together {
+  jumps: TimeJumps;
   /** Logs that jump together are all marked at once, and then take turns to catch up. */
   turns: Semaphore;
+  /** Resolves once the replicas have heard of each other's work. */
+  exchange?(): Promise<void>;
 }
 
 /** A jump stops this often to let work happen on time. What is left of it then is taken in one stride. */
@@ -74,36 +123,44 @@ const MAX_STOPS = 200;
 const MAX_ROUNDS_OF_DUE_WORK = 100;
 
 /**
- * Makes what the log holds now `byMs` older, and does all the work that falls due. It stops at each due time on the
- * way, since a tombstone's own time starts only with the pass that first meets it.
+ * Makes what a partition holds now `byMs` older, and does all the work that falls due. It stops at each due time on the
+ * way, since a tombstone's own time starts only with the pass that first meets it. The leader's replica comes first.
  */
-export async function ageLog(stored: StoredLog, byMs: number, tools: AgeingTools): Promise<void> {
-  const log = stored.expectLog();
-  log.roll('time-jump');
+export async function ageReplicas(replicas: readonly AgeingLog[], byMs: number, together: Together): Promise<void> {
+  const { jumps, turns, exchange } = together;
+  const leader = (replicas[0] as AgeingLog).stored.expectLog();
   // An open transaction must not lose its first half.
-  const endOffset = log.lastStableOffset;
-  await refreshGroups(log);
+  const endOffset = leader.lastStableOffset;
+  leader.roll('time-jump');
+  await exchange?.();
+  for (const { stored } of replicas.slice(1)) stored.expectLog().roll('time-jump');
+  for (const { stored } of replicas) await refreshGroups(stored.expectLog());
+  const catchUpAll = async (): Promise<number> => {
+    let dueAtMs = Infinity;
+    for (const replica of replicas) dueAtMs = Math.min(dueAtMs, await catchUp(replica.stored, replica));
+    return dueAtMs;
+  };
   for (let leftMs = byMs, stops = 1; ; stops++) {
-    const dueAtMs = await tools.turns.run(() => catchUp(stored, tools));
+    if (replicas.length > 1) await turns.run(catchUpAll).then(exchange);
+    const dueAtMs = await turns.run(catchUpAll);
     if (leftMs === 0) return;
-    const untilDueMs = Math.max(1, Math.ceil(dueAtMs - log.context.clock.wallMs()));
+    const untilDueMs = Math.max(1, Math.ceil(dueAtMs - leader.context.clock.wallMs()));
     const strideMs = stops < MAX_STOPS ? Math.min(leftMs, untilDueMs) : leftMs;
-    jump(stored, log, endOffset, strideMs);
+    jumps.add(endOffset, strideMs);
+    for (const { stored } of replicas) noteJump(stored, jumps, strideMs);
     leftMs -= strideMs;
   }
 }
 
-function jump(stored: StoredLog, log: Log, endOffset: number, byMs: number): void {
-  const jumps = log.ageing instanceof TimeJumps ? log.ageing : new TimeJumps();
-  jumps.add(endOffset, byMs);
-  log.ageing = jumps;
+function noteJump(stored: StoredLog, jumps: TimeJumps, byMs: number): void {
+  stored.expectLog().ageing = jumps;
   const { tombstonesDueAtMs } = stored.cleanerState;
   if (tombstonesDueAtMs === undefined) return;
   stored.cleanerState = { ...stored.cleanerState, tombstonesDueAtMs: tombstonesDueAtMs - byMs };
 }
 
 /** Returns when cleaning is next due. */
-async function catchUp(stored: StoredLog, { cleaner, maxAge, tiers }: AgeingTools): Promise<number> {
+async function catchUp(stored: StoredLog, { cleaner, maxAge, tiers }: AgeingLog): Promise<number> {
   for (let round = 1; ; round++) {
     await maxAge.catchUp(stored);
     const plan = await stored.workWhenIdle('cleaning', async (log, signal) => {

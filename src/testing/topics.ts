@@ -8,24 +8,26 @@ import { KlammError } from '../platform/errors.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
-import type { BrokerContext } from '../server/context.ts';
 import { creationRulesOn } from '../server/topic-creation.ts';
+import { type Brokers, expectTopic, untilMetadataSettles } from './brokers.ts';
 import { appendSeeds, readSeeds, type Seed } from './seeds.ts';
 
 export interface TopicSpec {
   name: string;
   partitions?: number | undefined;
+  replicationFactor?: number | undefined;
   config?: Record<string, string>;
   records?: Seed[];
 }
 
-export const TOPIC_FIELDS = ['partitions', 'config', 'records'];
-const MAX_TOPICS_LISTED = 20;
+export const TOPIC_FIELDS = ['partitions', 'replicationFactor', 'config', 'records'];
 
-export function readTopicSpec(name: unknown, { partitions, config, records }: Record<string, unknown>): TopicSpec {
+export function readTopicSpec(name: unknown, fields: Record<string, unknown>): TopicSpec {
+  const { partitions, replicationFactor, config, records } = fields;
   return {
     name: textOf('topic', name),
     partitions: optional(partitions, (value) => wholeNumberOf('partitions', value, 1)),
+    replicationFactor: optional(replicationFactor, (value) => wholeNumberOf('replicationFactor', value, 1)),
     config: configTexts('config', config ?? {}),
     records: readSeeds(records ?? []),
   };
@@ -39,21 +41,14 @@ export function readTopicSpecs(topics: unknown = []): TopicSpec[] {
   );
 }
 
-export function expectTopic({ replicas }: BrokerContext, name: string): HostedTopic {
-  const topic = replicas.byName.get(name);
-  if (topic) return topic;
-  const others = [...replicas.byName.keys()].filter((each) => !isInternalTopic(each)).slice(0, MAX_TOPICS_LISTED);
-  const known = others.length > 0 ? `The broker has ${others.join(', ')}.` : 'The broker has none.';
-  throw new KlammError('KLAMM_UNKNOWN_TOPIC', `There is no topic "${name}". ${known}`);
-}
-
-export async function createTopics(broker: BrokerContext, specs: readonly TopicSpec[]): Promise<void> {
+export async function createTopics(brokers: Brokers, specs: readonly TopicSpec[]): Promise<void> {
+  const [broker] = brokers;
   const internal = specs.find(({ name }) => isInternalTopic(name));
   if (internal) throw badArgument(`${internal.name} is the broker's own topic. Choose another name.`);
-  const topics = specs.map(({ name, partitions = USE_DEFAULT, config = {} }) => ({
+  const topics = specs.map(({ name, partitions = USE_DEFAULT, replicationFactor, config = {} }) => ({
     name,
     numPartitions: partitions,
-    replicationFactor: 1,
+    replicationFactor: replicationFactor ?? (broker.controller.cluster ? USE_DEFAULT : 1),
     assignments: [],
     configs: Object.entries(config).map(([name, value]) => ({ name, value })),
   }));
@@ -69,43 +64,34 @@ export async function createTopics(broker: BrokerContext, specs: readonly TopicS
       withNearestName(`The topic "${failure.name}" cannot be made. ${failure.errorMessage}`, configs),
     );
   }
-  for (const { name, records = [] } of specs) await appendSeeds(broker, expectTopic(broker, name), records);
+  await untilMetadataSettles(brokers);
+  for (const { name, records = [] } of specs) await appendSeeds(brokers, expectTopic(brokers, name), records);
 }
 
 /** Creates the topic if a producer's Metadata request would. */
-export async function topicToWrite(broker: BrokerContext, name: string): Promise<HostedTopic> {
+export async function topicToWrite(brokers: Brokers, name: string): Promise<HostedTopic> {
   if (isInternalTopic(name)) throw badArgument(`Only the broker itself writes to ${name}.`);
-  await untilMetadataSettles(broker);
-  if (!broker.controller.image.topics.has(name) && broker.config.autoCreateTopics) {
-    await createTopics(broker, [{ name }]);
-  }
-  return expectTopic(broker, name);
-}
-
-/** A topic that a client is creating has no logs until the metadata changes that are queued have ended. */
-export function untilMetadataSettles({ controller }: BrokerContext): Promise<void> {
-  return controller.change(() => ({ records: [], result: undefined }));
+  const [{ controller, config }] = brokers;
+  if (!controller.image.topics.has(name) && config.autoCreateTopics) await createTopics(brokers, [{ name }]);
+  return expectTopic(brokers, name);
 }
 
 /** The configs that clients can change while the broker runs, by resource name. */
 export type DynamicConfigs = ReadonlyMap<string, ReadonlyMap<string, string>>;
 
-export function dynamicConfigsOf({ controller, config }: BrokerContext): DynamicConfigs {
-  return new Map(
-    ['', String(config.nodeId)].map((name) => [name, controller.image.configs(ResourceType.broker, name)]),
-  );
+export function dynamicConfigsOf(brokers: Brokers): DynamicConfigs {
+  const names = ['', ...brokers.map(({ config }) => String(config.nodeId))];
+  return new Map(names.map((name) => [name, brokers[0].controller.image.configs(ResourceType.broker, name)]));
 }
 
 /**
  * Groups and transactions are removed with their internal topics. Producer ids count on, so that no live producer's id
  * is given out again.
  */
-export async function resetTo(
-  broker: BrokerContext,
-  specs: readonly TopicSpec[],
-  settings: DynamicConfigs,
-): Promise<void> {
-  const hadMembers = (await broker.groups.list()).some(({ membership }) => !membership.isEmpty);
+export async function resetTo(brokers: Brokers, specs: readonly TopicSpec[], settings: DynamicConfigs): Promise<void> {
+  const [broker] = brokers;
+  const groups = await Promise.all(brokers.map((each) => each.groups.list()));
+  const hadMembers = groups.flat().some(({ membership }) => !membership.isEmpty);
   const removal = broker.controller.change((image) => {
     const references = [...image.topics.keys()].map((name) => ({ name, topicId: ZERO_UUID }));
     const restored = [...settings].flatMap(([resource, wanted]) => {
@@ -124,7 +110,7 @@ export async function resetTo(
     return { records: [...decideDeleteTopics(image, references).records, ...restored, ...ofGroups], result: undefined };
   });
   // Both are queued in one turn, so that no client makes one of the topics in between.
-  await Promise.all([removal, createTopics(broker, specs)]);
+  await Promise.all([removal, createTopics(brokers, specs)]);
   // Members that are still running send no FindCoordinator, which is what would create the offsets topic.
   if (hadMembers) await broker.groups.topic.ensure();
 }

@@ -1,4 +1,4 @@
-import { MemoryEtcd } from '../support/memory-etcd.ts';
+import { MemoryEtcd } from '../../src/testing/memory-etcd.ts';
 import { journalContract } from './journal-contract.ts';
 
 journalContract(() => new MemoryEtcd().connect());

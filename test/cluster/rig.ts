@@ -10,9 +10,9 @@ import { writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { topicIdText } from '../../src/storage/format/meta-properties.ts';
 import { createLogContext } from '../../src/storage/log/log-context.ts';
+import { MemoryEtcd, type MemoryStore } from '../../src/testing/memory-etcd.ts';
 import { newTopic, RULES } from '../metadata/fixtures.ts';
 import { ManualClock } from '../support/manual-clock.ts';
-import { MemoryEtcd, type MemoryStore } from '../support/memory-etcd.ts';
 import { MemoryNetwork } from '../support/memory-network.ts';
 import { testMachine } from '../support/test-machine.ts';
 

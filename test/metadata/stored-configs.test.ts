@@ -9,11 +9,11 @@ import { configRecord, decodeRecord, encodeRecords } from '../../src/metadata/re
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { readRecords } from '../../src/record/cursor.ts';
 import { Attribute } from '../../src/record/header.ts';
+import { MemoryEtcd } from '../../src/testing/memory-etcd.ts';
 import { joinCluster, leaveCluster } from '../../src/tools/migrate/move.ts';
 import { startRig } from '../cluster/rig.ts';
 import { importOn } from '../import/support.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
-import { MemoryEtcd } from '../support/memory-etcd.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { create, DIR, fileNames, formattedMachine, open } from './fixtures.ts';
 

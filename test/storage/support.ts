@@ -1,6 +1,6 @@
 import { Semaphore } from '../../src/platform/semaphore.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
-import { ageLog } from '../../src/testing/time-jumps.ts';
+import { ageReplicas, TimeJumps } from '../../src/testing/time-jumps.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import type { Settings } from '../support/broker-requests.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
@@ -63,10 +63,8 @@ export const offsetMarkIn = (disk: MemoryDisk) =>
 
 export function age(broker: MemoryBroker, byMs: number, tiers?: { catchUp(): Promise<boolean> }): Promise<void> {
   const { config, storage } = broker.node.broker;
-  return ageLog(broker.stored('t'), byMs, {
-    cleaner: config.storage.cleaner,
-    maxAge: storage.maxAge,
-    tiers,
-    turns: new Semaphore(1),
-  });
+  const stored = broker.stored('t');
+  const jumps = stored.log.ageing instanceof TimeJumps ? stored.log.ageing : new TimeJumps();
+  const replica = { stored, cleaner: config.storage.cleaner, maxAge: storage.maxAge, tiers };
+  return ageReplicas([replica], byMs, { jumps, turns: new Semaphore(1) });
 }

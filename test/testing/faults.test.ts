@@ -1,3 +1,4 @@
+import { existsSync, readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
@@ -29,6 +30,57 @@ test('an error hits the next requests for its topic, and spares the other topics
     'k=1 k=2',
     2,
   ]);
+});
+
+test('an error for a partition spares the others, and the response has their topic once', async () => {
+  const broker = await start({ topics: { t: { partitions: 2 } } });
+  const wire = await wireTo(broker);
+  const fault = await broker.injectFault({ request: 'Produce', topic: 't', partition: 1, error: 'REQUEST_TIMED_OUT' });
+  await wire.append('t', batch('a=0'));
+  expect(await fault.hits()).toBe(0);
+  const partitionData = [0, 1].map((index) => ({ index, records: batch(`b=${index}`) }));
+  const { responses } = await wire.send(Produce, 9, { acks: -1, topicData: [{ name: 't', partitionData }] });
+  expect(responses.map(({ partitionResponses }) => partitionResponses.map((each) => each.errorCode))).toEqual([
+    [0, ErrorCode.REQUEST_TIMED_OUT],
+  ]);
+  expect(await shorthandIn(broker, 't')).toBe('a=0 b=0');
+
+  await broker.injectFault({ request: 'Fetch', topic: 't', partition: 1, error: 'OFFSET_OUT_OF_RANGE' });
+  const codeOf = async (partition: number) => (await wire.fetch('t', 0, { partition })).errorCode;
+  expect([await codeOf(0), await codeOf(1), await codeOf(1)]).toEqual([0, ErrorCode.OFFSET_OUT_OF_RANGE, 0]);
+  const drop = { drop: 'before', partition: 0 } as const;
+  await expect(broker.injectFault({ request: 'Produce', ...drop })).rejects.toThrow('needs its topic');
+  await expect(broker.injectFault({ request: 'Metadata', topic: 't', ...drop })).rejects.toThrow('to a partition');
+});
+
+test('a fault for a client leaves the others alone', async () => {
+  const broker = await start({ topics: ['t'] });
+  const fault = await broker.injectFault({ request: 'Produce', client: 'kafkajs', error: 'MESSAGE_TOO_LARGE' });
+  await (await wireTo(broker)).append('t', batch('a=1'));
+  const sending = (await producerOf(broker)).send({ topic: 't', messages: recordsOf('b=1') });
+  await expect(sending).rejects.toMatchObject({ type: 'MESSAGE_TOO_LARGE' });
+  expect([await shorthandIn(broker, 't'), await fault.hits()]).toEqual(['a=1', 1]);
+});
+
+test.each([true, false])('a restart with crash: %s leaves the directory as such an end would', async (crash) => {
+  const broker = await start({ topics: ['t'] });
+  await (await wireTo(broker)).append('t', batch('a=1'));
+  // Only a clean stop writes a snapshot of the producers.
+  const hasSnapshot = () => readdirSync(`${broker.directory}/t-0`).some((name) => name.endsWith('.snapshot'));
+  const restarting = broker.restart({ crash, downFor: '1h' }).catch((error) => error.code);
+  await until('the broker to be down', () => !existsSync(`${broker.directory}/.lock`));
+  expect([hasSnapshot(), existsSync(`${broker.directory}/.kafka_cleanshutdown`)]).toEqual([!crash, !crash]);
+  await broker.close();
+  expect(await restarting).toBe('KLAMM_BROKER_CLOSED');
+});
+
+test('a crash keeps what was acknowledged, and the faults', async () => {
+  const broker = await start({ topics: ['t'] });
+  await (await wireTo(broker)).append('t', batch('a=1'));
+  await broker.injectFault({ request: 'Produce', error: 'REQUEST_TIMED_OUT' });
+  await broker.restart({ crash: true });
+  expect((await (await wireTo(broker)).produce('t', batch('b=1'))).errorCode).toBe(ErrorCode.REQUEST_TIMED_OUT);
+  expect(await shorthandIn(broker, 't')).toBe('a=1');
 });
 
 /** One of everything that the layout has, so that each list has an entry. */

@@ -141,3 +141,38 @@ test('a mistake is named, and nothing of that call is written', async () => {
   }
   expect([await broker.read('t'), await broker.read('c')]).toEqual([[], []]);
 });
+
+test('a group begins at the offsets that are set, and its commits can be read', async () => {
+  const broker = await start({ topics: { t: { records: recordsOf('a=1 b=2 c=3') } } });
+  expect(await broker.readOffsets('g')).toEqual([]);
+  await broker.setOffsets('g', [{ topic: 't', offset: 2 }]);
+  const { seen } = await consumerOf(broker, 'g', 't');
+  await broker.waitForGroup('g', PATIENT);
+  expect([seen, await broker.readOffsets('g')]).toEqual([['3'], [{ topic: 't', partition: 0, offset: 3 }]]);
+  await expect(broker.setOffsets('g', [{ topic: 't', offset: 0 }])).rejects.toMatchObject({
+    code: 'KLAMM_GROUP_NOT_EMPTY',
+  });
+  await expect(broker.setOffsets('h', [{ topic: 't', partition: 1, offset: 0 }])).rejects.toThrow('no partition 1');
+  await expect(broker.setOffsets('h', [{ topic: 'u', offset: 0 }])).rejects.toThrow('no topic "u"');
+});
+
+test('an option that a method does not take is rejected', async () => {
+  const broker = await start({ topics: ['t'] });
+  const calls = {
+    createTopic: ['u'],
+    produce: ['t', []],
+    read: ['t'],
+    waitForGroup: ['g'],
+    setOffsets: ['g', []],
+    readOffsets: ['g'],
+    advanceTime: [1],
+    compact: ['t'],
+    injectFault: [],
+    fillDisk: [],
+    restart: [],
+    reset: [],
+  };
+  for (const [name, input] of Object.entries(calls))
+    await expect(broker[name](...input, { limit: 5 }), name).rejects.toThrow('has no field "limit"');
+  await expect(broker.read('t', { topic: 'u' } as never)).rejects.toThrow('no field "topic"');
+});

@@ -1,5 +1,12 @@
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
-import { startTestBroker, type TestBroker, type TestBrokerOptions } from 'klamm/testing';
+import {
+  startTestBroker,
+  startTestCluster,
+  type TestBroker,
+  type TestBrokerOptions,
+  type TestCluster,
+  type TestClusterOptions,
+} from 'klamm/testing';
 import { onTestFinished } from 'vitest';
 import { connect, type OutboundConnection } from '../../src/network/outbound-connection.ts';
 import { BrokerRequests } from '../support/broker-requests.ts';
@@ -14,15 +21,21 @@ export async function start(options?: TestBrokerOptions): Promise<TestBroker> {
   return broker;
 }
 
+export async function startCluster(options?: TestClusterOptions): Promise<TestCluster> {
+  const cluster = await startTestCluster(options);
+  onTestFinished(cluster.close);
+  return cluster;
+}
+
 export function kafkaOf({ bootstrapServers }: { bootstrapServers: string }) {
   return new Kafka({
-    brokers: [bootstrapServers],
+    brokers: bootstrapServers.split(','),
     logLevel: logLevel.NOTHING,
     retry: { initialRetryTime: 20, retries: 9 },
   });
 }
 
-export async function producerOf(broker: TestBroker, options = {}) {
+export async function producerOf(broker: TestBroker | TestCluster, options = {}) {
   const producer = kafkaOf(broker).producer({ createPartitioner: Partitioners.DefaultPartitioner, ...options });
   await producer.connect();
   onTestFinished(() => producer.disconnect());
@@ -30,7 +43,7 @@ export async function producerOf(broker: TestBroker, options = {}) {
 }
 
 /** Gives the values that it has been handed so far. */
-export async function consumerOf(broker: TestBroker, groupId: string, topic: string, run = {}) {
+export async function consumerOf(broker: TestBroker | TestCluster, groupId: string, topic: string, run = {}) {
   const consumer = kafkaOf(broker).consumer({ groupId, heartbeatInterval: 50 });
   const seen: string[] = [];
   await consumer.subscribe({ topic, fromBeginning: true });
@@ -57,7 +70,7 @@ export async function wireTo({ bootstrapServers }: { bootstrapServers: string })
 export const recordsOf = (shorthand: string) =>
   shorthand.split(' ').map((word) => ({ key: word.split('=')[0], value: word.split('=')[1] ?? null }));
 
-export async function shorthandIn(broker: TestBroker, topic: string, options = {}) {
+export async function shorthandIn(broker: TestBroker | TestCluster, topic: string, options = {}) {
   const records = await broker.read(topic, options);
   return records.map(({ key, value }) => (value === null ? key : `${key}=${value}`)).join(' ');
 }

@@ -12,7 +12,7 @@ import { corruptBatch } from '../../storage/scan/bounds.ts';
 import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { isAllZero } from '../../storage/scan/file-window.ts';
-import { fieldsOf, mustBe } from '../arguments.ts';
+import { fieldsOf, flagOf, mustBe } from '../arguments.ts';
 import { decode } from './read-piece.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
 
@@ -56,8 +56,7 @@ function recordsOf(cursor: CheckingCursor, header: BatchHeader, path: string): S
 /** Each batch's records, up to where the file ends when it is opened. */
 export async function* readBatches(path: string, options: ReadSegmentOptions): AsyncGenerator<SegmentRecord[]> {
   if (typeof path !== 'string') throw mustBe('path', 'text', path);
-  const { control = false } = fieldsOf('options', options, ['control']);
-  if (typeof control !== 'boolean') throw mustBe('control', 'true or false', control);
+  const control = flagOf('control', fieldsOf('options', options, ['control']).control ?? false);
   const files = new FileCache(nodeDisk, systemClock, 0);
   const file = new CachedFile(files, path, 'read');
   try {

@@ -112,6 +112,9 @@ export function descriptorOf(owner: Socket | Server): number {
   return typeof descriptor === 'number' && descriptor >= 0 && !isPortable() ? descriptor : -1;
 }
 
+/** An accepted socket emits this with the socket that has taken over its connection. */
+export const REPLACED = 'replaced';
+
 /**
  * Node offers `onread` only to a socket that is being made, so an accepted socket, which must not have begun to
  * read, hands its handle to a new socket. Where that cannot be done the socket is returned as it is, and gives `data`
@@ -123,6 +126,7 @@ export function withOnread(accepted: Socket, onread: ReadInto): Socket {
   const socket = new NodeSocket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
   if ((socket as WithHandle)._handle !== handle) return accepted;
   (accepted as WithHandle)._handle = null;
+  (accepted as Accepted).emit(REPLACED, socket);
   accepted.destroy();
   return socket;
 }

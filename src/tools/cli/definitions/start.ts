@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
-import { repeated } from '../flags.ts';
+import { repeated, whole } from '../flags.ts';
+import type { StartFlags } from '../start.ts';
 
 const NOTES = `
 With no configs, Klamm listens on localhost:9092 and keeps its data in ./klamm-data.
@@ -16,8 +17,11 @@ export function defineStart(program: Command): void {
     .argument('[server.properties]', 'a file of configs')
     .option('--override <key=value>', 'set one config; can be repeated', repeated)
     .option('--testing', 'run a test broker: a temporary directory, and controls over HTTP at /testing/')
+    .option(
+      '--brokers <count>',
+      'with --testing, run a cluster of this many, on consecutive ports and with no etcd',
+      whole(1),
+    )
     .addHelpText('after', NOTES)
-    .action(async (path: string | undefined, { override = [], testing }: { override?: string[]; testing?: true }) =>
-      (await import('../start.ts')).start(path, override, testing),
-    );
+    .action(async (path: string | undefined, flags: StartFlags) => (await import('../start.ts')).start(path, flags));
 }

@@ -1,14 +1,9 @@
-// etcd in memory, as far as Klamm uses it. test/cluster/journal-contract.ts holds it to what the real one does.
+// etcd in memory, as far as Klamm uses it, for test clusters and the simulator.
+// test/cluster/journal-contract.ts holds it to what the real one does.
 
-import { KlammError } from '../../src/platform/errors.ts';
-import type {
-  Condition,
-  Entry,
-  MetadataStore,
-  Operation,
-  TxnResponse,
-} from '../../src/platform/stores/metadata-store.ts';
-import { type Clock, sleep, systemClock, type Timer } from '../../src/platform/time/clock.ts';
+import { KlammError } from '../platform/errors.ts';
+import type { Condition, Entry, MetadataStore, Operation, TxnResponse } from '../platform/stores/metadata-store.ts';
+import { type Clock, sleep, systemClock, type Timer } from '../platform/time/clock.ts';
 
 const MAX_REQUEST_BYTES = 1.5 * 1024 * 1024;
 const MAX_OPERATIONS = 128;
@@ -41,7 +36,7 @@ export class MemoryEtcd {
     for (const store of this.stores) store.catchUp();
   }
 
-  /** Gives one process's client, for `testMachine`. */
+  /** Gives one process's client. */
   readonly connect = () => {
     const store = new MemoryStore(this, this.#clock);
     this.stores.add(store);
@@ -76,8 +71,8 @@ export class MemoryEtcd {
     return [];
   }
 
-  #find(first: string, end: string | undefined) {
-    if (end === undefined) return this.keys.has(first) ? [this.keys.get(first)] : [];
+  #find(first: string, end: string | undefined): Entry[] {
+    if (end === undefined) return this.keys.has(first) ? [this.keys.get(first) as Entry] : [];
     const found: Entry[] = [];
     for (const entry of this.keys.values()) if (isIn(entry.key, first, end)) found.push(entry);
     return found;
@@ -109,7 +104,7 @@ export class MemoryEtcd {
 
   revoke(id: string) {
     if (!this.#leases.has(id)) throw unavailable();
-    this.#leases.get(id).timer?.cancel();
+    this.#leases.get(id)?.timer?.cancel();
     this.#leases.delete(id);
     const leased = [...this.keys.values()].filter(({ lease }) => lease === id);
     if (leased.length > 0) this.revision++;
@@ -203,7 +198,7 @@ export class MemoryStore implements MetadataStore {
 
   /** A real watch that has been broken fires when it is made again. */
   catchUp() {
-    if (!this.#hasMissedChange || !this.#isReachable) return;
+    if (!this.#watch || !this.#hasMissedChange || !this.#isReachable) return;
     this.#hasMissedChange = false;
     const { onChange } = this.#watch;
     if (this.delayMs) void this.#travel().then(() => this.#etcd.stores.has(this) && onChange());
