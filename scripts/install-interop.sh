@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what `npm run test:interop` and `npm run bench` need: Java, Maven, kcat, Chromium, Apache Kafka, the JMX
-# exporter, promtool, etcd 3.4 and 3.6, MinIO, HDFS, the Spring Boot example and Klamm's last release. It needs Go.
+# exporter, promtool, etcd 3.4 and 3.6, MinIO, HDFS, a schema registry, Python's libraries, the Spring Boot example and
+# Klamm's last release. It needs Go.
 # A step whose inputs have not changed is skipped.
 set -euo pipefail
 
@@ -83,6 +84,19 @@ package_example() {
   mvn -q -B -f "$1/project/pom.xml" package
   mv "$1/project/target/orders.jar" "$1"
   rm -r "$1/project"
+}
+
+package_registry() {
+  mkdir "$1/project"
+  cp -R "$root/examples/schema-registry/pom.xml" "$root/examples/schema-registry/src" "$1/project"
+  mvn -q -B -f "$1/project/pom.xml" package
+  mv "$1/project/target/registry-1-runner.jar" "$1/project/target/lib" "$1"
+  rm -r "$1/project"
+}
+
+# Confluent's serializers, DuckDB and pandas.
+fetch_python_libraries() {
+  python3 -m pip install -q --only-binary :all: --no-compile --no-warn-conflicts --target "$1" -r "$root/test/interop/python/requirements.txt"
 }
 
 fetch_jmx_exporter() {
@@ -192,6 +206,8 @@ build hdfs fetch_hdfs test/interop/hdfs
 build httpfs fetch_httpfs test/interop/httpfs
 build jest fetch_jest examples/jest/package.json
 build pytest fetch_pytest examples/pytest/requirements.txt
+build python fetch_python_libraries test/interop/python/requirements.txt
+build schema-registry package_registry examples/schema-registry/pom.xml examples/schema-registry/src
 build jmx-exporter fetch_jmx_exporter test/interop/jmx-exporter
 build promtool fetch_promtool examples/prometheus/prometheus.yml
 build kafka fetch_kafka test/interop/java/pom.xml

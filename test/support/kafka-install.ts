@@ -18,6 +18,8 @@ type Installed =
   | 'promtool'
   | 'jest'
   | 'pytest'
+  | 'python'
+  | 'schema-registry'
   | 'minio'
   | 'hdfs'
   | 'httpfs'
