@@ -25,11 +25,20 @@ import { DeleteGroups } from '../../../protocol/messages/delete-groups.ts';
 import { OffsetDelete } from '../../../protocol/messages/offset-delete.ts';
 import { propertiesOf, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake } from '../flags.ts';
-import { remark } from '../output.ts';
-import { eachOrReport, PARTITION_COLUMNS, type PaddedColumn, paddedTable, printExact, reportFailure } from './print.ts';
+import { printJson, remark } from '../output.ts';
+import {
+  eachOrReport,
+  inJavasWords,
+  PARTITION_COLUMNS,
+  type PaddedColumn,
+  paddedTable,
+  printExact,
+  printListing,
+  reportFailure,
+} from './print.ts';
 import { partitionsNamed, RESETS, type ResetFlags, resetOffsets } from './reset-offsets.ts';
 
-interface GroupsFlags extends ConnectFlags, ResetFlags {
+export interface GroupsFlags extends ConnectFlags, ResetFlags {
   list?: true;
   describe?: true;
   delete?: true;
@@ -46,10 +55,10 @@ interface GroupsFlags extends ConnectFlags, ResetFlags {
 }
 
 const USES = {
-  list: ['state', 'type'],
-  describe: ['group', 'allGroups', 'offsets', 'members', 'state', 'verbose'],
+  list: ['state', 'type', 'json'],
+  describe: ['group', 'allGroups', 'offsets', 'members', 'state', 'verbose', 'json'],
   delete: ['group', 'allGroups'],
-  resetOffsets: ['group', 'allGroups', 'topic', 'allTopics', 'dryRun', 'execute', 'export', ...RESETS],
+  resetOffsets: ['group', 'allGroups', 'topic', 'allTopics', 'dryRun', 'execute', 'export', 'json', ...RESETS],
   deleteOffsets: ['group', 'topic'],
   validateRegex: [],
 } as const;
@@ -69,8 +78,9 @@ export async function consumerGroups(flags: GroupsFlags): Promise<void> {
   await withCluster(propertiesOf(flags, { 'default.api.timeout.ms': flags.timeout }), async (cluster) => {
     if (action === 'list') return list(cluster, flags);
     const groupIds = flags.group ?? (await listGroups(cluster)).filter(isConsumerGroup).map(({ groupId }) => groupId);
-    const work = { describe: describeGroups, delete: deleteGroups, resetOffsets, deleteOffsets }[action];
-    return work(cluster, [...new Set(groupIds)].sort(), flags);
+    const sorted = [...new Set(groupIds)].sort();
+    if (action === 'delete') return deleteGroups(cluster, sorted);
+    return { describe: describeGroups, resetOffsets, deleteOffsets }[action](cluster, sorted, flags);
   });
 }
 
@@ -84,7 +94,7 @@ function validate(pattern: string): Promise<void> {
 }
 
 /** Matches the known words that a flag's value names. A flag without a value matches them all. */
-function chosen(value: string | true | undefined, known: readonly string[]): (word: string) => boolean {
+export function chosen(value: string | true | undefined, known: readonly string[]): (word: string) => boolean {
   const words = commaList(value === true ? '' : value).map((word) => {
     const match = known.find((each) => each.toLowerCase() === word.toLowerCase());
     if (match === undefined) throw mistake(`"${word}" is none of ${known.join(', ')}.`);
@@ -93,7 +103,8 @@ function chosen(value: string | true | undefined, known: readonly string[]): (wo
   return (word) => words.length === 0 || words.includes(word);
 }
 
-async function list(cluster: Cluster, { state, type }: GroupsFlags): Promise<void> {
+async function list(cluster: Cluster, flags: GroupsFlags): Promise<void> {
+  const { state, type } = flags;
   const [hasState, hasType] = [chosen(state, STATES), chosen(type, TYPES)];
   // A broker that names no group type has only classic groups.
   const typeOf = ({ groupType }: GroupListing): string =>
@@ -101,13 +112,23 @@ async function list(cluster: Cluster, { state, type }: GroupsFlags): Promise<voi
   const groups = (await listGroups(cluster)).filter(
     (group) => isConsumerGroup(group) && hasState(group.groupState) && hasType(typeOf(group)),
   );
-  if (state === undefined && type === undefined) return printExact(groups.map(({ groupId }) => groupId));
+  const data = groups.map((group) => ({
+    groupId: group.groupId,
+    type: typeOf(group),
+    state: group.groupState || 'Unknown',
+  }));
+  if (state === undefined && type === undefined)
+    return printListing(
+      flags,
+      data,
+      groups.map(({ groupId }) => groupId),
+    );
   const width = 10 + groups.reduce((max, { groupId }) => Math.max(max, groupId.length), 15);
   const columns: PaddedColumn<GroupListing>[] = [{ title: 'GROUP', cell: ({ groupId }) => groupId, width }];
   if (type !== undefined) columns.push({ title: 'TYPE', cell: typeOf, width: 20 });
   if (state !== undefined)
     columns.push({ title: 'STATE', cell: ({ groupState }) => groupState || 'Unknown', width: 20 });
-  return printExact(paddedTable(columns, groups));
+  return printListing(flags, data, paddedTable(columns, groups));
 }
 
 interface OffsetRow extends TopicPartition {
@@ -138,11 +159,15 @@ async function offsetRows(cluster: Cluster, group: GroupDescription): Promise<Of
   return rows;
 }
 
+function epochOf({ committed }: OffsetRow): number | undefined {
+  return (committed?.leaderEpoch ?? -1) < 0 ? undefined : committed?.leaderEpoch;
+}
+
+function lagOf({ committed, endOffset }: OffsetRow): number | undefined {
+  return committed && endOffset !== undefined ? endOffset - committed.offset : undefined;
+}
+
 function offsetTable(group: GroupDescription, rows: OffsetRow[], isVerbose: boolean): string[] {
-  const epochOf = ({ committed }: OffsetRow): number | undefined =>
-    (committed?.leaderEpoch ?? -1) < 0 ? undefined : committed?.leaderEpoch;
-  const lagOf = ({ committed, endOffset }: OffsetRow): number | undefined =>
-    committed && endOffset !== undefined ? endOffset - committed.offset : undefined;
   const columns: PaddedColumn<OffsetRow>[] = [
     groupColumn(group),
     ...PARTITION_COLUMNS,
@@ -157,7 +182,7 @@ function offsetTable(group: GroupDescription, rows: OffsetRow[], isVerbose: bool
   return rows.length > 0 ? paddedTable(columns, rows) : [];
 }
 
-function assignmentText(partitions: readonly TopicPartition[] = []): string | undefined {
+export function assignmentText(partitions: readonly TopicPartition[] = []): string | undefined {
   const topics = byTopic(partitions.toSorted(inOrder), ({ partition }) => partition);
   return (
     topics
@@ -211,9 +236,35 @@ function stateTable(group: GroupDescription, isVerbose: boolean): string[] {
   return paddedTable(columns, [group]);
 }
 
-function describeGroups(cluster: Cluster, groupIds: readonly string[], flags: GroupsFlags): Promise<void> {
+function groupJson(group: GroupDescription, rows: readonly OffsetRow[] | undefined): object {
+  const { groupId, state, assignor, coordinator, epoch = null, targetEpoch = null } = group;
+  const members = group.members.map(({ memberId, instanceId, clientId, clientHost, epoch = null, ...more }) => {
+    return {
+      memberId,
+      instanceId,
+      clientId,
+      clientHost,
+      epoch,
+      assignment: more.assignment,
+      target: more.target ?? null,
+    };
+  });
+  const offsets = rows?.map((row) => ({
+    topic: row.topic,
+    partition: row.partition,
+    offset: row.committed?.offset ?? null,
+    leaderEpoch: epochOf(row) ?? null,
+    logEndOffset: row.endOffset ?? null,
+    lag: lagOf(row) ?? null,
+    memberId: row.member?.memberId ?? null,
+  }));
+  return { groupId, state, assignor, coordinator, epoch, targetEpoch, members, offsets };
+}
+
+async function describeGroups(cluster: Cluster, groupIds: readonly string[], flags: GroupsFlags): Promise<void> {
   const isVerbose = flags.verbose ?? false;
-  return eachOrReport(groupIds, async (groupId) => {
+  const reports: object[] = [];
+  await eachOrReport(groupIds, async (groupId) => {
     const group = await describeGroup(cluster, groupId);
     if (group.state === 'Dead') {
       const message = `Consumer group '${groupId}' does not exist. \`klamm consumer-groups --list\` shows them.`;
@@ -221,17 +272,26 @@ function describeGroups(cluster: Cluster, groupIds: readonly string[], flags: Gr
     }
     if (group.state === 'Empty') remark(`Consumer group '${groupId}' has no active members.`);
     else if (group.state !== 'Stable') remark(`Warning: Consumer group '${groupId}' is rebalancing.`);
-    let lines: string[];
-    if (flags.members) lines = memberTable(group, isVerbose);
-    else if (flags.state) lines = stateTable(group, isVerbose);
-    else lines = offsetTable(group, await offsetRows(cluster, group), isVerbose);
+    const rows = flags.members || flags.state ? undefined : await offsetRows(cluster, group);
+    if (flags.json) return void reports.push(groupJson(group, rows));
+    const lines = rows
+      ? offsetTable(group, rows, isVerbose)
+      : (flags.members ? memberTable : stateTable)(group, isVerbose);
     if (lines.length > 0) await printExact(['', ...lines]);
   });
+  if (flags.json) await printJson(reports);
 }
 
-async function deleteGroups(cluster: Cluster, groupIds: readonly string[]): Promise<void> {
+/** The request deletes a group of any type. `check` throws to keep one. */
+export async function deleteGroups(
+  cluster: Cluster,
+  groupIds: readonly string[],
+  type = 'consumer',
+  check?: (groupId: string) => void,
+): Promise<void> {
   const deleted: string[] = [];
   await eachOrReport(groupIds, async (groupId) => {
+    check?.(groupId);
     const body = { groupsNames: [groupId] };
     const remove = ask(`delete the group ${groupId}`, DeleteGroups, body, ({ results }) => results[0]);
     await cluster.onCoordinator(groupId, remove);
@@ -239,8 +299,8 @@ async function deleteGroups(cluster: Cluster, groupIds: readonly string[]): Prom
   });
   const names = deleted.join(', ');
   if (deleted.length === groupIds.length)
-    await printExact([`Deletion of requested consumer groups (${names}) was successful.`]);
-  else if (deleted.length > 0) await printExact([`These consumer groups were deleted successfully: ${names}`]);
+    await printExact([`Deletion of requested ${type} groups (${names}) was successful.`]);
+  else if (deleted.length > 0) await printExact([`These ${type} groups were deleted successfully: ${names}`]);
 }
 
 async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[], flags: GroupsFlags): Promise<void> {
@@ -260,7 +320,7 @@ async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[]
       ...PARTITION_COLUMNS,
       {
         title: 'STATUS',
-        cell: ({ rejection }) => (rejection ? `Error: ${rejection.reason}` : 'Successful'),
+        cell: ({ rejection }) => (rejection ? `Error: ${inJavasWords(rejection).message}` : 'Successful'),
         width: 15,
       },
     ],

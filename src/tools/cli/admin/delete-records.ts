@@ -1,11 +1,12 @@
 import { MAX_INT32 } from '../../../client/client-config.ts';
+import { Rejection } from '../../../client/cluster.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { readJsonFile } from '../user-files.ts';
-import { printExact, reportFailure } from './print.ts';
+import { inJavasWords, printExact, reportFailure } from './print.ts';
 
 interface DeleteRecordsFlags extends ConnectFlags {
   offsetJsonFile?: string;
@@ -63,9 +64,9 @@ export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {
     });
     const lines = deletions.map((deletion) => {
       const outcome = outcomes.get(deletion);
-      const result =
-        outcome instanceof KlammError ? `error: ${outcome.message}` : `low_watermark: ${outcome?.lowWatermark}`;
-      return `partition: ${nameOf(deletion)}\t${result}`;
+      const start = `partition: ${nameOf(deletion)}\t`;
+      if (!(outcome instanceof KlammError)) return `${start}low_watermark: ${outcome?.lowWatermark}`;
+      return `${start}error: ${outcome instanceof Rejection ? inJavasWords(outcome).text : outcome.message}`;
     });
     await printExact(['Executing records delete operation', 'Records delete operation completed:', ...lines]);
     const failure = [...outcomes.values()].find((outcome) => outcome instanceof KlammError);

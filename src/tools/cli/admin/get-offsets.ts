@@ -3,9 +3,9 @@ import { parseTime } from '../../../config/units.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake, topicPattern } from '../flags.ts';
-import { printExact, reportFailure } from './print.ts';
+import { type JsonFlag, printListing, reportFailure } from './print.ts';
 
-interface GetOffsetsFlags extends ConnectFlags {
+interface GetOffsetsFlags extends ConnectFlags, JsonFlag {
   topic?: string;
   partitions?: string;
   topicPartitions?: string;
@@ -55,14 +55,14 @@ export async function getOffsets(flags: GetOffsetsFlags): Promise<void> {
       throw new KlammError('KLAMM_NO_SUCH_TOPIC', 'No partition matches. `klamm topics --describe` shows them.');
     }
     const outcomes = await listOffsets(cluster, partitions, timestamp);
-    const [lines, failures] = [[] as string[], new Set<string>()];
+    const [found, failures] = [[] as (TopicPartition & { offset: number })[], new Set<string>()];
     for (const partition of partitions) {
       const outcome = outcomes.get(partition);
       if (outcome instanceof KlammError) failures.add(messageOf(outcome));
-      else if (outcome && outcome.offset >= 0)
-        lines.push(`${partition.topic}:${partition.partition}:${outcome.offset}`);
+      else if (outcome && outcome.offset >= 0) found.push({ ...partition, offset: outcome.offset });
     }
-    await printExact(lines);
+    const lines = found.map(({ topic, partition, offset }) => `${topic}:${partition}:${offset}`);
+    await printListing(flags, found, lines);
     failures.forEach(reportFailure);
   });
 }

@@ -1,19 +1,14 @@
-import { ask, type Cluster, errorName } from '../../../client/cluster.ts';
+import { ask, type Cluster } from '../../../client/cluster.ts';
 import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, commaList, mistake } from '../flags.ts';
-import { printExact } from './print.ts';
+import { inJavasWords, type JsonFlag, printListing } from './print.ts';
 
-interface LogDirsFlags extends ConnectFlags {
+interface LogDirsFlags extends ConnectFlags, JsonFlag {
   topicList?: string;
   brokerList?: string;
 }
-
-/** Kafka's tool names the Java class, and monitoring scripts look for it. */
-const JAVA_ERRORS: Readonly<Record<string, string>> = {
-  KAFKA_STORAGE_ERROR: 'org.apache.kafka.common.errors.KafkaStorageException',
-};
 
 async function directoriesOf(cluster: Cluster, broker: number, topics: ReadonlySet<string>): Promise<object[]> {
   const describe = ask('describe the log directories', DescribeLogDirs, { topics: null });
@@ -27,7 +22,7 @@ async function directoriesOf(cluster: Cluster, broker: number, topics: ReadonlyS
         offsetLag: replica.offsetLag,
         isFuture: replica.isFutureKey,
       })),
-    error: errorCode === 0 ? null : (JAVA_ERRORS[errorName(errorCode)] ?? errorName(errorCode)),
+    error: errorCode === 0 ? null : inJavasWords({ errorCode }).className,
     logDir,
   }));
 }
@@ -42,10 +37,11 @@ export function logDirs(flags: LogDirsFlags): Promise<void> {
     const topics = new Set(commaList(flags.topicList));
     const describe = async (broker: number) => ({ broker, logDirs: await directoriesOf(cluster, broker, topics) });
     const brokers = await Promise.all(ids.map(describe));
-    await printExact([
+    const report = { brokers, version: 1 };
+    await printListing(flags, report, [
       'Querying brokers for log directories information',
       `Received log directory information from brokers ${ids}`,
-      JSON.stringify({ brokers, version: 1 }),
+      JSON.stringify(report),
     ]);
   });
 }

@@ -15,11 +15,12 @@ import { counted, formatMoment, listed } from '../../../reports/words.ts';
 import { findBrokerHttp } from '../broker-http.ts';
 import { withCluster } from '../connect.ts';
 import type { ConnectFlags } from '../flags.ts';
-import { type Column, formatTable, printLines, showProgress } from '../output.ts';
+import { type Column, formatTable, printJson, printLines, showProgress } from '../output.ts';
 import { askUntilCounted } from '../reports/scope.ts';
 import { alterResource } from './configs.ts';
 
 interface ReleaseFlags extends ConnectFlags {
+  json?: true;
   execute?: boolean;
 }
 
@@ -156,16 +157,21 @@ async function describeExpired(cluster: Cluster, topic: TopicMetadata, ageMs: nu
   return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
 }
 
-async function describeTopics(cluster: Cluster, { deletionsOf, notes }: Outlook): Promise<string[]> {
-  type Row = Limits & { deletions: string[] };
+type Row = Limits & { deletions: string[] };
+
+async function rowsOf(cluster: Cluster, { deletionsOf }: Outlook): Promise<Row[]> {
   const rows: Row[] = [];
   for (const topic of await cluster.describe()) {
     const limits = await limitsOf(cluster, topic);
     rows.push({ ...limits, deletions: await deletionsOf(limits) });
   }
+  return rows;
+}
+
+function tableOf(rows: readonly Row[]): string[] {
   const ages: Column<Row> = { title: 'MAXIMUM AGE', cell: ({ maxAgeMs }) => limitText(maxAgeMs, formatDuration) };
   const groups: Column<Row> = { title: 'WAITS FOR', cell: (row) => row.groups || '-' };
-  const table = formatTable<Row>(
+  return formatTable<Row>(
     [
       { title: 'TOPIC', cell: ({ topic }) => topic.name },
       { title: 'POLICY', cell: ({ policy }) => policy || '-' },
@@ -175,9 +181,8 @@ async function describeTopics(cluster: Cluster, { deletionsOf, notes }: Outlook)
       ...(rows.some((row) => row.groups) ? [groups] : []),
       { title: 'WOULD DELETE', cell: ({ deletions }) => deletions.join('; ') || 'nothing yet' },
     ],
-    rows.sort((a, b) => (a.topic.name < b.topic.name ? -1 : 1)),
+    rows,
   );
-  return [...table, '', ...notes];
 }
 
 /** Kafka and earlier releases have no orders. */
@@ -197,22 +202,28 @@ export function release(flags: ReleaseFlags): Promise<void> {
       [...cluster.brokers.keys()].map((id) => describeConfigs(cluster, Resource.broker, String(id))),
     );
     const holding = brokers.find((configs) => valueIn(configs, DELETION_HOLD) === 'true');
-    if (!holding) return printLines(['Deletion is not on hold.']);
+    if (!holding)
+      return flags.json
+        ? printJson({ isOnHold: false, topics: [], notes: [] })
+        : printLines(['Deletion is not on hold.']);
     const offsetsMs = Math.max(...brokers.map((each) => 60_000 * Number(valueIn(each, 'offsets.retention.minutes'))));
     const outlook = await askBrokers(cluster, flags).catch((error: unknown) => {
       if (error instanceof KlammError) return guess(cluster, brokers, error.message);
       throw error;
     });
-    await printLines([
-      ...(await describeTopics(cluster, outlook)),
+    const rows = await rowsOf(cluster, outlook);
+    const notes = [
+      ...outlook.notes,
       `An idle group's offsets expire after ${formatDuration(offsetsMs)}, and those of unknown topics at once.`,
       ...(await describeOrders(cluster)),
-    ]);
-    if (!flags.execute) {
-      return printLines(['Deletion is on hold. Correct any config with klamm configs, and then add --execute.']);
-    }
+    ];
+    if (!flags.json) await printLines([...tableOf(rows), '', ...notes]);
     // Deleting the config would let a broker's file bring the hold back.
-    await alterResource(cluster, 'brokers', '', { added: new Map([[DELETION_HOLD, 'false']]), deleted: [] });
-    await printLines(['The hold has ended.']);
+    const end = { added: new Map([[DELETION_HOLD, 'false']]), deleted: [] };
+    if (flags.execute) await alterResource(cluster, 'brokers', '', end);
+    const topics = rows.map((row) => ({ ...row, topic: row.topic.name }));
+    if (flags.json) return printJson({ isOnHold: !flags.execute, topics, notes });
+    const advice = 'Deletion is on hold. Correct any config with klamm configs, and then add --execute.';
+    await printLines([flags.execute ? 'The hold has ended.' : advice]);
   });
 }

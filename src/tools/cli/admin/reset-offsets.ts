@@ -14,9 +14,16 @@ import { KlammError } from '../../../platform/errors.ts';
 import { exactlyOne, mistake } from '../flags.ts';
 import { remark } from '../output.ts';
 import { csvLine, type PlannedOffset, readOffsetsFile } from './offsets-file.ts';
-import { eachOrReport, PARTITION_COLUMNS, type PaddedColumn, paddedTable, printExact } from './print.ts';
+import {
+  eachOrReport,
+  type JsonFlag,
+  PARTITION_COLUMNS,
+  type PaddedColumn,
+  paddedTable,
+  printListing,
+} from './print.ts';
 
-export interface ResetFlags {
+export interface ResetFlags extends JsonFlag {
   allTopics?: true;
   topic?: string[];
   group?: string[];
@@ -75,7 +82,22 @@ function timeOf({ toDatetime, byDuration }: ResetFlags): number | undefined {
   return byDuration === undefined ? undefined : Math.max(0, nowMs - parseAnyDuration(byDuration));
 }
 
+/** How one type of group keeps its offsets. */
+export interface GroupKind {
+  stateOf(cluster: Cluster, groupId: string): Promise<string>;
+  /** An offset of -1 says that the group has the partition, but no offset in it yet. */
+  offsetsOf(cluster: Cluster, groupId: string): Promise<GroupOffset[]>;
+  store(cluster: Cluster, groupId: string, offsets: readonly GroupOffset[]): Promise<void>;
+}
+
+const CONSUMER_GROUPS: GroupKind = {
+  stateOf: async (cluster, groupId) => (await describeGroup(cluster, groupId)).state,
+  offsetsOf: committedOffsets,
+  store: (cluster, groupId, offsets) => commitOffsets(cluster, { groupId }, offsets),
+};
+
 interface Reset {
+  kind: GroupKind;
   flags: ResetFlags;
   timeMs: number | undefined;
   named: readonly TopicPartition[] | undefined;
@@ -84,7 +106,7 @@ interface Reset {
 
 async function plan(cluster: Cluster, groupId: string, reset: Reset): Promise<PlannedOffset[]> {
   const { flags, timeMs } = reset;
-  const committed = await committedOffsets(cluster, groupId);
+  const committed = await reset.kind.offsetsOf(cluster, groupId);
   const listed = reset.fromFile?.filter((entry) => entry.groupId === groupId);
   if (listed?.length === 0) throw mistake(`${flags.fromFile} has no line for the group ${groupId}.`);
   const given = new Map((listed ?? committed).map((entry) => [nameOf(entry), entry]));
@@ -99,7 +121,7 @@ async function plan(cluster: Cluster, groupId: string, reset: Reset): Promise<Pl
     const planned = (offset: number): PlannedOffset => ({ groupId, topic, partition, offset });
     if (flags.toEarliest) return planned(start);
     if (flags.toLatest) return planned(end);
-    if (flags.toCurrent) return planned(current ?? end);
+    if (flags.toCurrent) return planned(current === undefined || current < 0 ? end : current);
     if (timeMs !== undefined) return planned(atTime[index] ?? end);
     const base = flags.toOffset ?? current;
     if (base === undefined) throw mistake(`The group ${groupId} has no offset in ${name} to shift. Use --to-offset.`);
@@ -110,10 +132,16 @@ async function plan(cluster: Cluster, groupId: string, reset: Reset): Promise<Pl
   });
 }
 
-export async function resetOffsets(cluster: Cluster, groupIds: readonly string[], flags: ResetFlags): Promise<void> {
+export async function resetOffsets(
+  cluster: Cluster,
+  groupIds: readonly string[],
+  flags: ResetFlags,
+  kind = CONSUMER_GROUPS,
+): Promise<void> {
   if (exactlyOne(flags, RESETS) !== 'fromFile') exactlyOne(flags, ['topic', 'allTopics']);
   const soleGroupId = flags.group?.length === 1 ? flags.group[0] : undefined;
   const reset = {
+    kind,
     flags,
     timeMs: timeOf(flags),
     named: flags.topic && (await partitionsNamed(cluster, flags.topic)),
@@ -121,7 +149,7 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
   };
   const plans: PlannedOffset[][] = [];
   await eachOrReport(groupIds, async (groupId) => {
-    const { state } = await describeGroup(cluster, groupId);
+    const state = await kind.stateOf(cluster, groupId);
     if (state !== 'Empty' && state !== 'Dead') {
       throw new KlammError(
         'KLAMM_GROUP_IS_ACTIVE',
@@ -129,11 +157,12 @@ export async function resetOffsets(cluster: Cluster, groupIds: readonly string[]
       );
     }
     const offsets = await plan(cluster, groupId, reset);
-    if (flags.execute && offsets.length > 0) await commitOffsets(cluster, { groupId }, offsets);
+    if (flags.execute && offsets.length > 0) await kind.store(cluster, groupId, offsets);
     plans.push(offsets);
   });
   if (plans.length === 0) return;
-  if (flags.export) await printExact([...plans.flat().map((row) => csvLine(row, soleGroupId === undefined)), '']);
-  else await printExact(['', ...paddedTable(COLUMNS, plans.flat())]);
+  const rows = plans.flat();
+  const csv = rows.map((row) => csvLine(row, soleGroupId === undefined));
+  await printListing(flags, rows, flags.export ? [...csv, ''] : ['', ...paddedTable(COLUMNS, rows)]);
   if (!flags.execute && !flags.dryRun) remark('Nothing was changed. Add --execute to store these offsets.');
 }

@@ -89,7 +89,7 @@ const LOG_DIRS_NOTES = `
 The last line is JSON.
 
 Example:
-  klamm log-dirs --describe --topic-list orders | tail -1 | jq '[.brokers[].logDirs[].partitions[].size] | add'`;
+  klamm log-dirs --describe --topic-list orders --json | jq '[.brokers[].logDirs[].partitions[].size] | add'`;
 
 export function defineLogDirs(program: Command): void {
   const command = program
@@ -97,7 +97,8 @@ export function defineLogDirs(program: Command): void {
     .description('show the size of each partition in each log directory, as kafka-log-dirs does')
     .option('--describe', 'describe the directories, which is also the default')
     .option('--topic-list <names>', 'only these topics, with commas between')
-    .option('--broker-list <ids>', 'only these brokers, with commas between');
+    .option('--broker-list <ids>', 'only these brokers, with commas between')
+    .option('--json', 'print only the JSON');
   withConnectFlags(command)
     .addHelpText('after', LOG_DIRS_NOTES)
     .action(async (flags) => (await import('../admin/log-dirs.ts')).logDirs(flags));
@@ -149,6 +150,7 @@ export function defineConsumerGroups(program: Command): void {
     .addOption(new Option('--dry-run', 'only show the new offsets, which is the default').conflicts('execute'))
     .option('--execute', 'store the new offsets')
     .option('--export', 'print the new offsets as CSV')
+    .addOption(new Option('--json', 'print JSON').conflicts('export'))
     .option('--timeout <ms>', 'how long each request goes on trying', whole(1, 2 ** 31 - 1));
   withConnectFlags(command)
     .addHelpText('after', CONSUMER_GROUPS_NOTES)
@@ -175,7 +177,8 @@ export function defineGetOffsets(program: Command): void {
     .option('--partitions <ids>', 'only these partitions, with commas between')
     .addOption(new Option('--topic-partitions <rules>', rules).conflicts(['topic', 'partitions']))
     .option('--time <time>', TIMES, 'latest')
-    .option('--exclude-internal-topics', 'leave out the topics of groups and transactions');
+    .option('--exclude-internal-topics', 'leave out the topics of groups and transactions')
+    .option('--json', 'print JSON');
   reject(withConnectFlags(command), { '--broker-list <addresses>': 'use --bootstrap-server' })
     .addHelpText('after', GET_OFFSETS_NOTES)
     .action(async (flags) => (await import('../admin/get-offsets.ts')).getOffsets(flags));
@@ -240,7 +243,8 @@ export function defineRelease(program: Command): void {
   const command = program
     .command('release')
     .description('show what retention and compaction would delete after a restore, and let them')
-    .option('--execute', 'end the hold on deletion');
+    .option('--execute', 'end the hold on deletion')
+    .option('--json', 'print JSON');
   withConnectFlags(command)
     .addHelpText('after', RELEASE_NOTES)
     .action(async (flags) => (await import('../admin/release.ts')).release(flags));
