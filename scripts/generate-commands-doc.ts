@@ -33,7 +33,9 @@ function sectionOf(command: Command): string[] {
       help.optionDescription(option) + (option.mandatory ? ' (required)' : ''),
     ]),
   ];
-  const connects = command.options.some(isForConnection) ? ' It takes the [connection flags](#connecting).' : '';
+  const connects = [...command.options, ...(command.parent?.options ?? [])].some(isForConnection)
+    ? ' It takes the [connection flags](#connecting).'
+    : '';
   const notes = notesOf(command);
   return [
     `### ${nameOf(command)}`,
@@ -46,7 +48,7 @@ function sectionOf(command: Command): string[] {
 export const PAGE = generatedPage('commands.md', import.meta.url, () => {
   const commands = createProgram().commands.flatMap((each) => (each.commands.length > 0 ? each.commands : each));
   const index = commands.map((each) => [
-    `[${code(nameOf(each))}](#${nameOf(each).replace(' ', '-')})`,
+    `[${code(nameOf(each))}](#${nameOf(each).replace(' ', '-').toLowerCase()})`,
     capitalised(each.description()),
   ]);
   return ['## Reference', table(['Command', 'Use'], index), ...commands.flatMap(sectionOf)];

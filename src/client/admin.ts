@@ -1,4 +1,5 @@
 import { withNearestName } from '../config/unknown-keys.ts';
+import { KlammError } from '../platform/errors.ts';
 import type { RequestBodyOf, ResponseBodyOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import { CreateTopics } from '../protocol/messages/create-topics.ts';
@@ -26,6 +27,13 @@ export type ConfigEntry = ResponseBodyOf<typeof DescribeConfigs>['results'][numb
 export function onOwner<T>(cluster: Cluster, resourceType: number, name: string, exchange: Exchange<T>): Promise<T> {
   const isOwn = (resourceType === Resource.broker || resourceType === Resource.brokerLogger) && name !== '';
   return isOwn ? cluster.onBroker(Number(name), exchange) : cluster.onAny(exchange);
+}
+
+export function expectLiveBrokers(cluster: Cluster, ids: readonly (number | string)[]): void {
+  const missing = ids.find((id) => !cluster.brokers.has(Number(id)));
+  if (missing === undefined) return;
+  const live = [...cluster.brokers.keys()].sort((a, b) => a - b).join(', ');
+  throw new KlammError('KLAMM_BAD_USAGE', `There is no live broker ${missing}. The cluster has ${live}.`);
 }
 
 export function describeConfigs(cluster: Cluster, resourceType: number, resourceName: string): Promise<ConfigEntry[]> {

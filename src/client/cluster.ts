@@ -35,6 +35,7 @@ const RETRIABLE: readonly Name[] = [
   'UNKNOWN_LEADER_EPOCH',
   'OFFSET_NOT_AVAILABLE',
   'UNSTABLE_OFFSET_COMMIT',
+  'CONCURRENT_TRANSACTIONS',
 ];
 const LOST_CONNECTION = ['KLAMM_DISCONNECTED', 'KLAMM_UNREACHABLE', 'KLAMM_TIMED_OUT'];
 /** A broker that dies hangs up only once, and a network that fails seldom picks the same request so often. */
@@ -54,6 +55,7 @@ const MEANINGS: Partial<Record<Name, string>> = {
   CLUSTER_AUTHORIZATION_FAILED: 'this user may not do that to the cluster. Ask for an ACL',
   TRANSACTIONAL_ID_AUTHORIZATION_FAILED: 'this user may not do that to the transactional id. Ask for an ACL',
   TRANSACTIONAL_ID_NOT_FOUND: 'there is no such transactional id. `klamm transactions list` shows them',
+  LOG_DIR_NOT_FOUND: 'the broker has no such log directory. `klamm log-dirs` shows them',
   POLICY_VIOLATION: "the topic's configs forbid it. Check its cleanup.policy",
   NON_EMPTY_GROUP: 'the group has members. Stop them first',
   GROUP_ID_NOT_FOUND: 'there is no such consumer group. `klamm consumer-groups --list` shows them',

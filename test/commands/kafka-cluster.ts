@@ -13,6 +13,10 @@ const CONFIGS = {
   'controller.listener.names': 'CONTROLLER',
   'offsets.topic.num.partitions': 3,
   'transaction.state.log.num.partitions': 1,
+  'share.coordinator.state.topic.num.partitions': 1,
+  'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+  'super.users': 'User:ANONYMOUS',
+  'auto.leader.rebalance.enable': false,
   'group.initial.rebalance.delay.ms': 0,
   'log.cleaner.dedupe.buffer.size': 2 << 20,
   'broker.heartbeat.interval.ms': 200,
@@ -23,6 +27,7 @@ export async function startKafkaCluster() {
   const dir = temporaryDir();
   const claims = [await claimPorts(), await claimPorts(), await claimPorts()];
   const controller = `${HOST}:${claims[0].controller}`;
+  const logDirs = [join(dir, 'data-1'), join(dir, 'more-1')];
   const log = join(dir, 'output');
   const command = javaCommand([...QUICK_JVM, '-Xmx800M'], SOURCE, CLUSTER_ID);
   const { child, exited } = spawnChild(command, { stdio: ['pipe', 'pipe', openSync(log, 'w')] });
@@ -39,7 +44,7 @@ export async function startKafkaCluster() {
       'process.roles': index === 0 ? 'broker,controller' : 'broker',
       'controller.quorum.voters': `1@${controller}`,
       listeners: `PLAINTEXT://${HOST}:${broker}${index === 0 ? `,CONTROLLER://${controller}` : ''}`,
-      'log.dirs': join(dir, `data-${index + 1}`),
+      'log.dirs': index === 0 ? logDirs.join(',') : join(dir, `data-${index + 1}`),
     };
     const lines = Object.entries({ ...CONFIGS, ...own }).map((entry) => entry.join('='));
     writeFileSync(join(dir, `${index + 1}.properties`), lines.join('\n'));
@@ -48,6 +53,8 @@ export async function startKafkaCluster() {
 
   return {
     dir,
+    /** The first broker's. */
+    logDirs,
     ports: claims.map(({ broker }) => broker),
     order,
     async close() {

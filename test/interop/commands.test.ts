@@ -13,6 +13,7 @@ import { spawnChild } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
+import { testLikeKafkasTools } from './like-kafkas-tools.ts';
 
 const KILLS = Number(process.env.KLAMM_KILLS ?? 12);
 const READER = '--reader-property parse.key=true --reader-property parse.headers=true --reader-property null.marker=~';
@@ -70,16 +71,28 @@ beforeAll(async () => {
 
 afterAll(() => Promise.all([tools?.close(), kafka?.close()]));
 
-test.each(['topics', 'configs', 'log-dirs', 'consumer-groups', 'get-offsets', 'delete-records', 'produce', 'consume'])(
-  "%s knows every flag of Kafka's tool",
-  async (name) => {
-    const { stdout, stderr } = await tools.run(toolFor(name), ['--help']);
-    const flags = (stdout + stderr).match(/^--[a-z][\w.-]+/gm) ?? [];
-    const { options = [] } = createProgram().commands.find((command) => command.name() === name) ?? {};
-    expect(flags).toContain('--bootstrap-server');
-    expect(flags.filter((flag) => !options.some(({ long }) => long === flag))).toEqual(['--help', '--version']);
-  },
-);
+const TOOLS = `topics configs log-dirs consumer-groups get-offsets delete-records produce consume acls share-groups
+  reassign-partitions leader-election`.split(/\s+/);
+
+test.each(TOOLS)("%s knows every flag of Kafka's tool", async (name) => {
+  const { stdout, stderr } = await tools.run(toolFor(name), ['--help']);
+  const flags = (stdout + stderr).match(/^--[a-z][\w.-]+/gm) ?? [];
+  const { options = [] } = createProgram().commands.find((command) => command.name() === name) ?? {};
+  expect(flags).toContain('--bootstrap-server');
+  expect(flags.filter((flag) => !options.some(({ long }) => long === flag))).toEqual(['--help', '--version']);
+});
+
+test.each(['transactions', 'features'])("%s knows every command of Kafka's tool, and their flags", async (name) => {
+  const helpOf = async (...words: string[]) => (await tools.run(toolFor(name), [...words, '--help'])).stdout;
+  const { commands = [] } = createProgram().commands.find((command) => command.name() === name) ?? {};
+  const listed = (await helpOf()).match(/(?<=^ {4})[a-z][\w-]+/gm) ?? [];
+  expect(commands.map((command) => command.name()).sort()).toEqual(listed.sort());
+  for (const command of commands) {
+    const flags = (await helpOf('--bootstrap-server', klamm.address, command.name())).match(/(?<=^ {2})--[\w-]+/gm);
+    const own = command.options.map(({ long }) => long).filter((flag) => flag !== '--json');
+    expect(own.sort(), command.name()).toEqual(flags?.sort());
+  }
+});
 
 test('topics', async () => {
   await expectTwins(
@@ -208,6 +221,8 @@ test(
   { timeout: 25_000 * KILLS },
   () => expectCopyToSurviveKills(klamm, kafka.ports, KILLS, KILLS, '--replication-factor 2'),
 );
+
+testLikeKafkasTools('kafka', () => ({ address: klamm.address, logDirs: kafka.logDirs, tools }));
 
 test('produce and repartition go on while a broker stops, and topics shows what is missing', async () => {
   await klamm.ok('topics --create --topic moving --partitions 6 --replication-factor 3');

@@ -1,5 +1,6 @@
 // Flags and parsers that several commands share. Every start loads this file, so it imports little.
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { parseDuration, parseSize } from '../../config/units.ts';
 import { readUserFile } from '../../platform/disk/user-file.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 
@@ -50,6 +51,29 @@ export function whole(min: number, max: number = Number.MAX_SAFE_INTEGER): (text
     if (/^[+-]?\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
     throw new InvalidArgumentError(`Give a whole number${range}.`);
   };
+}
+
+/** Commander's parser for the number of a broker or a partition. */
+export const id = whole(0, 2 ** 31 - 1);
+
+/** Commander's parser for bytes or milliseconds, with or without a unit. As in Kafka's tools, -1 is none. */
+export function amount(kind: 'size' | 'duration'): (text: string) => number {
+  return (text) => (text === '-1' ? -1 : (kind === 'size' ? parseSize : parseDuration)(text));
+}
+
+/** As `choices`, in any case, which is how Kafka's tools read them. */
+export function oneOf(option: Option, words: readonly string[]): Option {
+  const parse = option.choices(words).parseArg;
+  return option.argParser((text, previous) => parse?.(text.toLowerCase(), previous));
+}
+
+/** Its help shows the parent's flags too, and ends with the notes and one example. */
+export function subcommandOf(parent: Command, name: string, description: string, example: string, notes = ''): Command {
+  return parent
+    .command(name)
+    .description(description)
+    .configureHelp({ showGlobalOptions: true })
+    .addHelpText('after', `${notes}\nExample:\n  klamm ${parent.name()} ${name} ${example}`);
 }
 
 export function splitPair(pair: string, flag: string): [string, string] {

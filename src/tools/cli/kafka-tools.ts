@@ -156,8 +156,9 @@ function defineTools(program: Command): void {
 }
 
 /** Kafka's tools take any start of a flag that is unique, as in `--replication 1`. `--partition` long was. */
-function spelledOut(word: string, command: Command): string {
-  const matches = command.options.filter(({ long }) => word.startsWith('--') && long?.startsWith(word));
+function spelledOut(word: string, commands: readonly Command[]): string {
+  const options = commands.flatMap((command) => command.options);
+  const matches = options.filter(({ long }) => word.startsWith('--') && long?.startsWith(word));
   const shortest = matches.map(({ long = '' }) => long).sort((a, b) => a.length - b.length)[0] ?? word;
   return matches.length === 1 || word === '--partition' ? shortest : word;
 }
@@ -174,6 +175,7 @@ export function actAsKafkaTool(program: Command): void {
     process.exit(1);
   }
   // Kafka's tools pass over stray words, such as an `|| exit 1` that no shell has read.
-  command.allowExcessArguments();
-  process.argv.splice(2, Infinity, name, ...words.map((word) => spelledOut(word, command)));
+  const named = [command, ...command.commands.filter((each) => words.includes(each.name()))];
+  for (const each of named) each.allowExcessArguments();
+  process.argv.splice(2, Infinity, name, ...words.map((word) => spelledOut(word, named)));
 }

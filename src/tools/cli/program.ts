@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { defineAcls } from './definitions/acls.ts';
 import {
   defineAcceptLoss,
   defineConfigs,
@@ -11,13 +12,18 @@ import {
 } from './definitions/admin.ts';
 import { defineBackup } from './definitions/backup.ts';
 import { defineCluster } from './definitions/cluster.ts';
+import { defineCompletion } from './definitions/completion.ts';
 import { defineDumpLog } from './definitions/dump-log.ts';
 import { defineErase } from './definitions/erase.ts';
+import { defineFeatures } from './definitions/features.ts';
 import { defineMirror } from './definitions/mirror.ts';
 import { defineImport, defineRestore, defineVerify } from './definitions/offline.ts';
 import { defineConsume, defineProduce, defineRepartition } from './definitions/records.ts';
+import { defineLeaderElection, defineReassignPartitions } from './definitions/replicas.ts';
 import { defineConsole, defineKeys, defineMetrics, defineReports } from './definitions/reports.ts';
+import { defineShareGroups } from './definitions/share-groups.ts';
 import { defineStart } from './definitions/start.ts';
+import { defineTransactions } from './definitions/transactions.ts';
 import { emptyProgram } from './shell.ts';
 
 /** A definition imports its command's code only when it runs, so that no command pays for another. */
@@ -32,6 +38,12 @@ export function createProgram(): Command {
   defineConfigs(program);
   defineLogDirs(program);
   defineConsumerGroups(program);
+  defineShareGroups(program);
+  defineTransactions(program);
+  defineAcls(program);
+  defineReassignPartitions(program);
+  defineLeaderElection(program);
+  defineFeatures(program);
   defineGetOffsets(program);
   defineDeleteRecords(program);
   defineErase(program);
@@ -47,5 +59,6 @@ export function createProgram(): Command {
   defineRelease(program);
   defineCluster(program);
   defineMetrics(program);
+  defineCompletion(program);
   return program;
 }

@@ -18,11 +18,11 @@ import { ListConfigResources } from '../../../protocol/messages/list-config-reso
 import { MAX_ITERATIONS, MIN_ITERATIONS, SALT_BYTES, SCRAM, saltPassword } from '../../../security/sasl/scram.ts';
 import { readPropertiesFile, withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, commaList, exactlyOne, mistake, splitPair } from '../flags.ts';
-import { printExact } from './print.ts';
+import { type JsonFlag, printExact, printListing } from './print.ts';
 
 type ShortFlag = (typeof TYPES)[keyof typeof TYPES][number];
 
-interface ConfigsFlags extends ConnectFlags, Partial<Record<ShortFlag, string | true>> {
+interface ConfigsFlags extends ConnectFlags, JsonFlag, Partial<Record<ShortFlag, string | true>> {
   describe?: true;
   alter?: true;
   all?: true;
@@ -34,7 +34,7 @@ interface ConfigsFlags extends ConnectFlags, Partial<Record<ShortFlag, string | 
   entityName?: (string | null)[];
 }
 
-const USES = { describe: ['all'], alter: ['addConfig', 'addConfigFile', 'deleteConfig'] } as const;
+const USES = { describe: ['all', 'json'], alter: ['addConfig', 'addConfigFile', 'deleteConfig'] } as const;
 
 export async function configs(flags: ConfigsFlags): Promise<void> {
   checkUses(flags, exactlyOne(flags, ['describe', 'alter']), USES);
@@ -42,8 +42,16 @@ export async function configs(flags: ConfigsFlags): Promise<void> {
   const [{ type, name }] = entities;
   const changes = flags.alter && changesOf(flags);
   await withCluster(flags, async (cluster) => {
-    if (!changes)
-      return isResource(type) ? describeResources(cluster, type, name, flags.all) : describeUsers(cluster, entities);
+    if (!changes) {
+      const found = await (isResource(type)
+        ? describeResources(cluster, type, name, flags.all)
+        : describeUsers(cluster, entities));
+      return printListing(
+        flags,
+        found.map(({ data }) => data),
+        found.flatMap(({ lines }) => lines),
+      );
+    }
     await (isResource(type)
       ? alterResource(cluster, type, name ?? '', changes)
       : alterUsers(cluster, entities, changes));
@@ -175,17 +183,26 @@ function missing(type: ResourceType, name: string): KlammError {
   return new KlammError('KLAMM_NO_SUCH_ENTITY', message);
 }
 
+/** One entity, for --json and in Kafka's words. */
+interface Described {
+  data: object;
+  lines: string[];
+}
+
+const inLineOrder = (a: Described, b: Described): number => (`${a.lines}` < `${b.lines}` ? -1 : 1);
+
 async function describeResources(
   cluster: Cluster,
   type: ResourceType,
   asked: Entity['name'],
   showsAll = false,
-): Promise<void> {
+): Promise<Described[]> {
   const known = await namesOf(cluster, type);
   // Configs of a group or a subscription may be asked for before it exists.
   const mayBeNew = showsAll && (type === 'groups' || type === 'client-metrics');
   if (asked && !known.includes(asked) && !mayBeNew) throw missing(type, asked);
   const names = asked === undefined ? [...known, ...(type === 'brokers' ? [''] : [])] : [asked ?? ''];
+  const found: Described[] = [];
   for (const name of names) {
     const [resourceType, ownSource] = RESOURCES[type];
     const source = name === '' ? 'DYNAMIC_DEFAULT_BROKER_CONFIG' : ownSource;
@@ -193,11 +210,17 @@ async function describeResources(
       .filter(({ configSource }) => showsAll || SOURCES[configSource] === source)
       .sort(inNameOrder);
     const subject = name === '' ? `${type} in the cluster` : `${type.slice(0, -1)} ${name}`;
-    await printExact([
+    const lines = [
       `${name === '' ? 'Default' : showsAll ? 'All' : 'Dynamic'} configs for ${subject} are:`,
       ...entries.map(configLine),
-    ]);
+    ];
+    const configs = entries.map(({ name, value, configSource, isSensitive, synonyms }) => {
+      const others = synonyms.map((synonym) => ({ ...synonym, source: SOURCES[synonym.source] ?? 'UNKNOWN' }));
+      return { name, value, source: SOURCES[configSource] ?? 'UNKNOWN', isSensitive, synonyms: others };
+    });
+    found.push({ data: { entity: { [type]: name || null }, configs }, lines });
   }
+  return found;
 }
 
 export async function alterResource(
@@ -230,7 +253,7 @@ function wireTypeOf({ type }: Entity): string {
   return KINDS.find(([own]) => own === type)?.[1] ?? type;
 }
 
-async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promise<string[]> {
+async function quotasOf(cluster: Cluster, entities: readonly Entity[]): Promise<Described[]> {
   const wanted = entities.map((entity) => ({ entityType: wireTypeOf(entity), entityName: entity.name }));
   return (await describeQuotas(cluster, wanted))
     .map(({ entity, values }) => {
@@ -241,15 +264,19 @@ async function quotaLines(cluster: Cluster, entities: readonly Entity[]): Promis
       );
       const byKey = new Map(values.map(({ key, value }) => [key, value]));
       const quotas = inJavaOrder([...byKey.keys()], 1).map((key) => `${key}=${printValue(byKey.get(key) ?? 0)}`);
-      return `Quota configs for ${parts.join(', ')} are ${quotas.join(', ')}`;
+      const names = KINDS.flatMap(([type, wireType]) =>
+        entity.filter(({ entityType }) => entityType === wireType).map(({ entityName }) => [type, entityName]),
+      );
+      const data = { entity: Object.fromEntries(names), quotas: Object.fromEntries(byKey) };
+      return { data, lines: [`Quota configs for ${parts.join(', ')} are ${quotas.join(', ')}`] };
     })
-    .sort();
+    .sort(inLineOrder);
 }
 
-async function describeUsers(cluster: Cluster, entities: readonly [Entity, ...Entity[]]): Promise<void> {
-  await printExact(await quotaLines(cluster, entities));
+async function describeUsers(cluster: Cluster, entities: readonly [Entity, ...Entity[]]): Promise<Described[]> {
+  const quotas = await quotasOf(cluster, entities);
   const [{ type, name }, other] = entities;
-  if (type === 'users' && name !== null && !other) await printExact(await passwordLines(cluster, name));
+  return type === 'users' && name !== null && !other ? [...quotas, ...(await credentialsOf(cluster, name))] : quotas;
 }
 
 async function alterUsers(cluster: Cluster, entities: readonly [Entity, ...Entity[]], changes: Changes): Promise<void> {
@@ -279,7 +306,7 @@ function isMechanism(name: string): name is Mechanism {
   return Object.hasOwn(SCRAM, name);
 }
 
-async function passwordLines(cluster: Cluster, user: string | undefined): Promise<string[]> {
+async function credentialsOf(cluster: Cluster, user: string | undefined): Promise<Described[]> {
   const users = user === undefined ? null : [{ name: user }];
   const { results } = await cluster.onAny(ask('describe passwords', DescribeUserScramCredentials, { users }));
   const nameOf = (code: number): string =>
@@ -288,12 +315,15 @@ async function passwordLines(cluster: Cluster, user: string | undefined): Promis
     .filter(({ errorCode }) => errorCode !== ErrorCode.RESOURCE_NOT_FOUND)
     .map((result) => {
       const { credentialInfos } = accepted(`describe the passwords of ${result.user}`, result);
-      const credentials = credentialInfos.map(
-        ({ mechanism, iterations }) => `${nameOf(mechanism)}=iterations=${iterations}`,
-      );
-      return `SCRAM credential configs for user-principal '${result.user}' are ${credentials.join(', ')}`;
+      const credentials = credentialInfos.map(({ mechanism, iterations }) => ({
+        mechanism: nameOf(mechanism),
+        iterations,
+      }));
+      const text = credentials.map(({ mechanism, iterations }) => `${mechanism}=iterations=${iterations}`).join(', ');
+      const lines = [`SCRAM credential configs for user-principal '${result.user}' are ${text}`];
+      return { data: { entity: { users: result.user }, credentials }, lines };
     })
-    .sort();
+    .sort(inLineOrder);
 }
 
 /** A password is salted here, so that it never reaches the broker, and no message repeats it. */

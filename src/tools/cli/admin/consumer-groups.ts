@@ -320,7 +320,7 @@ async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[]
       ...PARTITION_COLUMNS,
       {
         title: 'STATUS',
-        cell: ({ rejection }) => (rejection ? `Error: ${inJavasWords(rejection).message}` : 'Successful'),
+        cell: ({ rejection }) => (rejection ? `Error: ${inJavasWords(rejection).text}` : 'Successful'),
         width: 15,
       },
     ],
@@ -328,7 +328,9 @@ async function deleteOffsets(cluster: Cluster, [groupId = '']: readonly string[]
   );
   const failure = rows.find(({ rejection }) => rejection)?.rejection;
   await printExact([
-    ...(failure ? [] : [`Request succeeded for deleting offsets from group ${groupId}.`]),
+    ...(failure
+      ? ['', 'Error: Encountered some partition-level error, see the follow-up details.']
+      : [`Request succeeded for deleting offsets from group ${groupId}.`]),
     '',
     ...table,
   ]);

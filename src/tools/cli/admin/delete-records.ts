@@ -1,11 +1,10 @@
-import { MAX_INT32 } from '../../../client/client-config.ts';
 import { Rejection } from '../../../client/cluster.ts';
 import { askLeaders, byTopic, flatten, nameOf, type TopicPartition } from '../../../client/leaders.ts';
 import { KlammError, messageOf } from '../../../platform/errors.ts';
 import { DeleteRecords } from '../../../protocol/messages/delete-records.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
-import { readJsonFile } from '../user-files.ts';
+import { isWhole, readPartitionsFile } from './partitions-file.ts';
 import { inJavasWords, printExact, reportFailure } from './print.ts';
 
 interface DeleteRecordsFlags extends ConnectFlags {
@@ -17,38 +16,14 @@ interface DeleteRecordsFlags extends ConnectFlags {
 
 type Deletion = TopicPartition & { offset: number };
 
-function isDeletion(entry: Partial<Record<keyof Deletion, unknown>> | null): entry is Deletion {
-  const isWithin = (value: unknown, min: number, max: number): boolean =>
-    typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max;
-  return (
-    typeof entry?.topic === 'string' &&
-    isWithin(entry.partition, 0, MAX_INT32) &&
-    isWithin(entry.offset, -1, Number.MAX_SAFE_INTEGER)
-  );
-}
-
-/** The whole file is checked before anything is deleted. */
-function readDeletions(path: string): Deletion[] {
-  const bad = (fault: string): KlammError =>
-    new KlammError('KLAMM_BAD_VALUE', `${path} ${fault}. \`klamm delete-records --help\` has an example.`);
-  const plan = readJsonFile(path) as { version?: unknown; partitions?: unknown } | null;
-  if ((plan?.version ?? 1) !== 1) throw bad('has a version other than 1');
-  if (!Array.isArray(plan?.partitions)) throw bad('has no list of "partitions"');
-  const seen = new Set<string>();
-  return plan.partitions.map((entry, index) => {
-    if (!isDeletion(entry)) throw bad(`needs a topic, a partition and an offset from -1 on in entry ${index + 1}`);
-    if (seen.has(nameOf(entry))) throw bad(`names ${nameOf(entry)} twice`);
-    seen.add(nameOf(entry));
-    return entry;
-  });
-}
-
 function deletionsOf({ offsetJsonFile, topic, partition, offset }: DeleteRecordsFlags): Deletion[] {
-  const deletion = { topic, partition, offset };
-  if (offsetJsonFile === undefined && isDeletion(deletion)) return [deletion];
-  if (offsetJsonFile !== undefined && (topic ?? partition ?? offset) === undefined)
-    return readDeletions(offsetJsonFile);
-  throw mistake('Give either --offset-json-file, or all of --topic, --partition and --offset.');
+  if (offsetJsonFile === undefined && topic !== undefined && partition !== undefined && offset !== undefined)
+    return [{ topic, partition, offset }];
+  if (offsetJsonFile === undefined || (topic ?? partition ?? offset) !== undefined)
+    throw mistake('Give either --offset-json-file, or all of --topic, --partition and --offset.');
+  return readPartitionsFile(offsetJsonFile, 'delete-records', ({ offset }) =>
+    isWhole(offset, -1, Number.MAX_SAFE_INTEGER) ? { offset } : 'an offset from -1 on',
+  );
 }
 
 export async function deleteRecords(flags: DeleteRecordsFlags): Promise<void> {

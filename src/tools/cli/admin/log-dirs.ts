@@ -1,8 +1,9 @@
+import { expectLiveBrokers } from '../../../client/admin.ts';
 import { ask, type Cluster } from '../../../client/cluster.ts';
 import { flatten, inOrder, nameOf } from '../../../client/leaders.ts';
 import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { withCluster } from '../connect.ts';
-import { type ConnectFlags, commaList, mistake } from '../flags.ts';
+import { type ConnectFlags, commaList } from '../flags.ts';
 import { inJavasWords, type JsonFlag, printListing } from './print.ts';
 
 interface LogDirsFlags extends ConnectFlags, JsonFlag {
@@ -31,8 +32,7 @@ export function logDirs(flags: LogDirsFlags): Promise<void> {
   return withCluster(flags, async (cluster) => {
     const live = [...cluster.brokers.keys()].sort((a, b) => a - b);
     const asked = commaList(flags.brokerList);
-    const missing = asked.find((id) => !live.includes(Number(id)));
-    if (missing !== undefined) throw mistake(`There is no live broker ${missing}. The cluster has ${live.join(', ')}.`);
+    expectLiveBrokers(cluster, asked);
     const ids = live.filter((id) => asked.length === 0 || asked.map(Number).includes(id));
     const topics = new Set(commaList(flags.topicList));
     const describe = async (broker: number) => ({ broker, logDirs: await directoriesOf(cluster, broker, topics) });

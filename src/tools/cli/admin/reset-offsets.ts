@@ -1,5 +1,5 @@
 import type { Cluster } from '../../../client/cluster.ts';
-import { commitOffsets, committedOffsets, describeGroup } from '../../../client/groups.ts';
+import { commitOffsets, committedOffsets, describeGroup, type GroupOffset } from '../../../client/groups.ts';
 import {
   describeTopic,
   inOrder,
@@ -20,6 +20,7 @@ import {
   PARTITION_COLUMNS,
   type PaddedColumn,
   paddedTable,
+  printExact,
   printListing,
 } from './print.ts';
 
@@ -114,6 +115,16 @@ async function plan(cluster: Cluster, groupId: string, reset: Reset): Promise<Pl
   const starts = await offsetsAt(cluster, partitions, Position.earliest);
   const ends = await offsetsAt(cluster, partitions, Position.latest);
   const atTime = timeMs === undefined ? [] : await offsetsAt(cluster, partitions, timeMs);
+  // Kafka's tool says this of a partition with no record that recent, even in the middle of its CSV.
+  const idle = timeMs === undefined || flags.export || flags.json ? [] : partitions;
+  await printExact(
+    idle
+      .filter((_, index) => (atTime[index] ?? 0) >= (ends[index] ?? 0))
+      .flatMap(({ topic, partition }) => [
+        '',
+        `Warn: Partition ${partition} from topic ${topic} is empty. Falling back to latest known offset.`,
+      ]),
+  );
 
   return partitions.map(({ topic, partition }, index) => {
     const [name, start = 0, end = 0] = [nameOf({ topic, partition }), starts[index], ends[index]];

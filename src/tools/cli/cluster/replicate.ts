@@ -1,8 +1,8 @@
 // `klamm cluster replicate` only adds replicas. It moves and drops none.
 import { accepted, type Cluster } from '../../../client/cluster.ts';
-import { nameOf, type TopicPartition } from '../../../client/leaders.ts';
+import { nameOf } from '../../../client/leaders.ts';
+import { type Assignment, reassign } from '../../../client/reassignments.ts';
 import { KlammError } from '../../../platform/errors.ts';
-import { AlterPartitionReassignments } from '../../../protocol/messages/alter-partition-reassignments.ts';
 import { Metadata } from '../../../protocol/messages/metadata.ts';
 import { counted, listed } from '../../../reports/words.ts';
 import { reassignmentsIn } from '../admin/topics.ts';
@@ -16,7 +16,6 @@ interface ReplicateFlags extends ConnectFlags {
   dryRun?: boolean;
 }
 
-const PARTITIONS_PER_REQUEST = 500;
 const POLL_MS = 250;
 const REMARK_EVERY_MS = 15_000;
 
@@ -26,22 +25,6 @@ async function assignmentsIn(cluster: Cluster): Promise<(Assignment & { inSyncCo
       return { topic, partition, replicas, inSyncCount: isrNodes.length };
     }),
   );
-}
-
-async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<void> {
-  for (let at = 0; at < plan.length; at += PARTITIONS_PER_REQUEST) {
-    const topics = plan.slice(at, at + PARTITIONS_PER_REQUEST).map(({ topic, partition, replicas }) => ({
-      name: topic,
-      partitions: [{ partitionIndex: partition, replicas }],
-    }));
-    await cluster.onController(async (connection) => {
-      const body = { topics, timeoutMs: cluster.config.requestTimeoutMs };
-      const { responses } = accepted('add replicas', await connection.call(AlterPartitionReassignments, body));
-      for (const { name, partitions } of responses) {
-        for (const each of partitions) accepted(`add replicas to ${name}-${each.partitionIndex}`, each);
-      }
-    });
-  }
 }
 
 /** Copying takes as long as there is data, so only the user ends this wait early. */
@@ -88,17 +71,12 @@ export function replicate(flags: ReplicateFlags): Promise<void> {
       const partitions = plan.map(({ topic, partition, replicas }) => ({ topic, partition, replicas }));
       return printLines([JSON.stringify({ version: 1, partitions })]);
     }
-    await submit(cluster, plan);
+    for (const each of await reassign(cluster, plan)) accepted(`add replicas to ${nameOf(each)}`, each);
     if (plan.length > 0) await printLines([`Adding replicas to ${counted(plan.length, 'partition')}.`]);
     await untilCopied(cluster, matches, factor);
     const subject = topic === undefined ? 'Every partition' : `Every partition of ${topic}`;
     await printLines([`${subject} has at least ${counted(factor, 'replica')} in sync.`]);
   });
-}
-
-export interface Assignment extends TopicPartition {
-  /** The first replica is the preferred leader. */
-  readonly replicas: readonly number[];
 }
 
 function tally(counts: Map<number, number>, ids: readonly number[], step = 1): void {
