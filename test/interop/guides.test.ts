@@ -75,7 +75,10 @@ test.each(readdirSync(`${ROOT}docs/guides`))('the commands of %s print what it s
     for (const { command, expected } of steps) {
       // The guides share one install of the command.
       if (command.startsWith('npm install -g') && existsSync(join(prefix, 'bin/klamm'))) continue;
-      if (command.includes('# after')) {
+      // This build takes half a minute, and install-interop.sh has made it from the same files.
+      if (command.includes('-f schema-registry package')) {
+        symlinkSync(installed('schema-registry'), join(dir, 'schema-registry/target'));
+      } else if (command.includes('# after')) {
         await expect
           .poll(() => run(command), { timeout: 90_000, interval: 300, message: command })
           .toMatchObject(expected);
