@@ -17,6 +17,10 @@ export class Failure extends Error {
     this.code = code;
   }
 
+  get wantsLogin(): boolean {
+    return this.code === 'KLAMM_AUTHENTICATION_FAILED';
+  }
+
   /** After a retriable failure, the page goes on showing the last response. */
   get isRetriable(): boolean {
     return this.code === UNREACHABLE || this.code === 'KLAMM_NOT_READY';
@@ -29,7 +33,7 @@ export async function ask<Response>(name: string, params: Params, init: RequestI
   // The URL is not relative to the page's own address, which may hold a user and a password.
   const url = new URL(`api/console/${name}`, location.origin + location.pathname);
   url.search = withParams(new URLSearchParams(), params).toString();
-  const body = await fetch(url, init)
+  const body = await fetch(url, { ...init, headers: { 'klamm-console': '1' } })
     .then((response) => response.json())
     .catch(() => {
       throw unreachable();
@@ -52,26 +56,38 @@ export interface Asking<Report> {
 interface Options<Report> {
   /** The report is requested only once. */
   readonly isStill?: boolean;
+  /** Nothing is requested for now. */
+  readonly isIdle?: boolean;
   readonly atLeastMs?: number;
   /** A broker that hangs gives no error, so a response that takes longer counts as a failure until it comes. */
   readonly lateMs?: number;
-  /** The page requests only what is new, and merges that with what it has. */
-  readonly follow?: { params(last: Report): Params; merge(last: Report, next: Report): Report } | undefined;
+  readonly follow?: Follow<Report> | undefined;
+}
+
+/** The page requests only what is new, and merges that with what it has. */
+export interface Follow<Report> {
+  params(last: Report): Params;
+  /** Gives undefined if what the page has is out of date, and it is then requested anew. */
+  merge(last: Report, next: Report): Report | undefined;
 }
 
 /** Asks again as often as the response allows, but not while the page is paused or out of sight. */
 export function useReport<Name extends keyof Responses>(
   name: Name,
   params: Params = {},
-  { isStill = false, atLeastMs = 1000, lateMs, follow }: Options<Responses[Name]> = {},
+  options: Options<Responses[Name]> = {},
 ): Asking<Responses[Name]> {
+  const { isStill = false, isIdle = false, lateMs } = options;
+  const latest = useRef(options);
+  latest.current = options;
   const [state, setState] = useState<{ key: string; report?: Responses[Name] | undefined; failure?: Failure }>();
   const [reloads, setReloads] = useState(0);
   const isPaused = useRef(false);
   isPaused.current = useContext(Paused);
-  const key = JSON.stringify([name, params, isStill]);
+  const key = JSON.stringify([name, params, isStill, isIdle]);
 
   useLayoutEffect(() => {
+    if (isIdle) return setState(undefined);
     const abort = new AbortController();
     let timer: ReturnType<typeof setTimeout> | undefined;
     let last: Responses[Name] | undefined;
@@ -82,18 +98,21 @@ export function useReport<Name extends keyof Responses>(
     async function load(): Promise<void> {
       const late = lateMs && setTimeout(() => setState({ key, report: last, failure: unreachable() }), lateMs);
       try {
+        const { follow, atLeastMs = 1000 } = latest.current;
         const more = last && follow?.params(last);
         const next = await ask<Responses[Name]>(name, { ...params, ...more }, { signal: abort.signal });
         if (abort.signal.aborted) return;
         last = last && follow ? follow.merge(last, next) : next;
+        if (!last) return void load();
         setState({ key, report: last });
         if (!isStill) timer = setTimeout(whenWatched, Math.max(atLeastMs, next.refreshMs ?? 0));
       } catch (error) {
         if (abort.signal.aborted) return;
         const failure = error as Failure;
-        setState({ key, report: failure.isRetriable ? last : undefined, failure });
-        // Asking again would have the browser prompt for a password again and again, and fill the log with denials.
-        const isDenied = /AUTHENTICATION|FORBIDDEN/.test(failure.code);
+        if (!failure.isRetriable) last = undefined;
+        setState({ key, report: last, failure });
+        // Asking again would fill the broker's log with denials.
+        const isDenied = failure.wantsLogin || failure.code === 'KLAMM_FORBIDDEN';
         if (failure.isRetriable || !(isStill || isDenied)) timer = setTimeout(whenWatched, RETRY_MS);
       } finally {
         clearTimeout(late);

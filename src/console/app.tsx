@@ -9,7 +9,7 @@ import { RecordsPage } from './pages/records.tsx';
 import { TopicPage } from './pages/topic.tsx';
 import { Icon, ThemeSwitch } from './parts/controls.tsx';
 import { Heading } from './parts/heading.tsx';
-import { Empty } from './parts/states.tsx';
+import { Empty, SignIn } from './parts/states.tsx';
 import { notePulse } from './samples.ts';
 import { keepScrollPlaces, restoreScrollPlace } from './scroll.ts';
 
@@ -68,7 +68,8 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   useEffect(keepScrollPlaces, []);
 
   const isBroker = pulse?.origin === 'broker';
-  const state = failure ? 'No response' : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';
+  const trouble = failure && (failure.wantsLogin ? 'Signed out' : failure.isRetriable ? 'No response' : 'Denied');
+  const state = trouble ? trouble : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';
   return (
     <>
       <button type="button" class="skip" onClick={() => main.current?.focus()}>
@@ -109,7 +110,7 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
           </p>
         )}
         <Source.Provider value={pulse}>
-          <Page key={pageKey} here={here} isBroker={isBroker} />
+          {failure?.wantsLogin ? <SignIn /> : <Page key={pageKey} here={here} isBroker={isBroker} />}
         </Source.Provider>
       </main>
     </>

@@ -33,8 +33,11 @@ export function restoreScrollPlace(): void {
   else growth.observe(document.querySelector('main') ?? document.body);
 }
 
-/** A list's buttons are below it, and its next page is read from above. */
+/** A list's buttons are below it, and its next page is read from above. The focus goes along, to stay in sight. */
 export function showListTop({ currentTarget }: Event): void {
-  const list = (currentTarget as Element).closest('.card');
-  if (list && list.getBoundingClientRect().top < 0) list.scrollIntoView();
+  const list = (currentTarget as Element).closest<HTMLElement>('.card');
+  if (!list) return;
+  list.tabIndex = -1;
+  list.focus({ preventScroll: true });
+  if (list.getBoundingClientRect().top < 0) list.scrollIntoView();
 }

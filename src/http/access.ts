@@ -58,7 +58,9 @@ async function userOf({ headers }: IncomingMessage, broker: BrokerContext): Prom
   const isListed = config.listeners.some(({ sasl }) => isSamePassword(password, sasl?.plainUsers.get(user) ?? ''));
   if (password !== '' && (isListed || (await security.passwords.isRight(user, password)))) return user;
   await sleep(machine.clock, config.security.failureDelayMs);
-  throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', 'The user or the password is wrong.', CHALLENGE);
+  // A challenge would leave the console's request hanging behind the browser's prompt, so the page asks by itself.
+  const challenge = headers['klamm-console'] === undefined ? CHALLENGE : {};
+  throw new HttpError(401, 'KLAMM_AUTHENTICATION_FAILED', 'The user or the password is wrong.', challenge);
 }
 
 function denial({ principal }: Rights, operation: string, resource: string): HttpError {

@@ -19,6 +19,8 @@ export interface GroupLag {
   readonly lagRecords: number;
   /** This many offsets were deleted before the group read them. */
   readonly lostRecords: number;
+  /** This is set if the committed offset lies beyond the high watermark, and says how far. */
+  readonly aheadRecords?: number;
   /** The check at this time deletes the group's next record, if it reads no further. Null means no known time. */
   readonly lossAtMs: number | null;
   /** That check is the next one. */
@@ -93,12 +95,13 @@ function distanceOf(
   { logStartOffset, highWatermark }: LogSummary,
   offset: number,
   finishedCount = 0,
-): Pick<GroupLag, 'lagRecords' | 'lostRecords'> {
+): Pick<GroupLag, 'lagRecords' | 'lostRecords' | 'aheadRecords'> {
   // What a share group has finished out of order lies close to its start, and so is the first to be deleted.
   const nextOffset = offset + finishedCount;
   return {
     lagRecords: Math.max(0, highWatermark - Math.max(nextOffset, logStartOffset)),
     lostRecords: Math.max(0, logStartOffset - nextOffset),
+    ...(offset > highWatermark && { aheadRecords: offset - highWatermark }),
   };
 }
 

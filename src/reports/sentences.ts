@@ -54,6 +54,10 @@ export function deletionTimeOf(
   return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
 }
 
+/** Gives the lag as Kafka's tools count it, which includes what was deleted before the group read it. */
+export const lagOf = ({ lagRecords, lostRecords }: Pick<GroupLag, 'lagRecords' | 'lostRecords'>): number =>
+  lagRecords + lostRecords;
+
 export function describeLag(
   { lagRecords, lostRecords, lossAtMs, lossBy, committedOffset, isWaitedFor }: GroupLag,
   nowMs: number,
@@ -73,7 +77,7 @@ export function describeLag(
     lossAtMs === null
       ? safe
       : ` If it reads no further, it starts to lose records ${when}${isByAge ? `, by ${lossBy}` : ''}.`;
-  return `At offset ${committedOffset}, ${formatCount(lagRecords)} behind.${lost}${loss}`;
+  return `At offset ${committedOffset}, ${formatCount(lagOf({ lagRecords, lostRecords }))} behind.${lost}${loss}`;
 }
 
 /** Gives text such as `at the next check, 2026-01-31T09:30:00Z (in 4m)`. */

@@ -1,9 +1,10 @@
 import type { GroupLine } from '../../reports/console/groups.ts';
 import type { GroupLag } from '../../reports/lag.ts';
+import { lagOf } from '../../reports/sentences.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo } from '../location.ts';
-import { Pager, Search } from '../parts/controls.tsx';
+import { Pager, Search, Switch } from '../parts/controls.tsx';
 import { Figures, Heading } from '../parts/heading.tsx';
 import { LossTime } from '../parts/loss.tsx';
 import { Caveats, Empty, Loaded } from '../parts/states.tsx';
@@ -13,24 +14,35 @@ const LEAD = 'How far behind each is, and when retention deletes its next record
 
 const nameOf = (group: string): string => group || '(empty name)';
 
-const lagOf = (row: GroupLine | GroupLag): string =>
-  ('unseenCount' in row && row.unseenCount > 0 ? 'at least ' : '') + formatCount(row.lagRecords);
+/** A partition's lag is negative beyond its end, as in Kafka's tool. That makes up for no other partition's. */
+const shownLagOf = (row: GroupLine | GroupLag): string =>
+  'unseenCount' in row
+    ? (row.unseenCount > 0 ? 'at least ' : '') + formatCount(lagOf(row))
+    : formatCount(lagOf(row) - (row.aheadRecords ?? 0));
+
+const waitOf = ({ isWaitedFor }: GroupLine | GroupLag) =>
+  isWaitedFor && (
+    <span class="chip accent" title="klamm.retention.groups keeps records until this group has read them">
+      retention waits
+    </span>
+  );
 
 function lagColumns<Row extends GroupLine | GroupLag>(rows: readonly Row[], nowMs: number): (Column<Row> | false)[] {
-  const most = Math.max(1, ...rows.map(({ lagRecords }) => lagRecords));
+  const most = Math.max(1, ...rows.map(lagOf));
   return [
-    { title: 'Lag', kind: 'number steady', cell: lagOf },
+    { title: 'Lag', kind: 'number steady', cell: shownLagOf },
     {
       title: '',
       kind: 'minor bars',
-      cell: ({ lagRecords }) => (
+      cell: ({ lagRecords, lostRecords }) => (
         <span class="meter">
+          {lostRecords > 0 && <i class="due" style={{ width: `${(100 * lostRecords) / most}%` }} />}
           {lagRecords > 0 && <i class="closed" style={{ width: `${(100 * lagRecords) / most}%` }} />}
         </span>
       ),
     },
     rows.some(({ lostRecords }) => lostRecords > 0) && {
-      title: 'Lost',
+      title: 'Of which lost',
       kind: 'number',
       cell: ({ lostRecords }) => (lostRecords > 0 ? <span class="bad">{formatCount(lostRecords)}</span> : '–'),
     },
@@ -42,14 +54,21 @@ const stateOf = (state: string | null) =>
   state && <span class={`chip ${state === 'Stable' ? 'good' : ''}`}>{state}</span>;
 
 export function GroupsPage({ query }: { query: URLSearchParams }) {
-  const filter = query.get('filter');
-  const asking = useReport('groups', { filter, from: query.get('from') });
+  const [filter, from, sort] = ['filter', 'from', 'sort'].map((name) => query.get(name));
+  const asking = useReport('groups', { filter, from, sort });
   return (
     <>
       <Heading title="Groups" lead={LEAD} />
       <section class="card">
         <header>
           <Search label="Filter groups" query={query} />
+          <Switch
+            label="Order"
+            of={[
+              ['By lag', sort !== 'name', { sort: null, from: null }],
+              ['By name', sort === 'name', { sort: 'name', from: null }],
+            ]}
+          />
         </header>
         <Loaded from={asking}>
           {({ groups, nowMs }) =>
@@ -63,10 +82,13 @@ export function GroupsPage({ query }: { query: URLSearchParams }) {
                     {
                       title: 'Group',
                       kind: 'wraps',
-                      cell: ({ group }) => (
-                        <a href={linkTo(['groups'], { id: group })}>
-                          <bdi>{nameOf(group)}</bdi>
-                        </a>
+                      cell: (line) => (
+                        <span class="named">
+                          <a href={linkTo(['groups'], { id: line.group })}>
+                            <bdi>{nameOf(line.group)}</bdi>
+                          </a>
+                          {waitOf(line)}
+                        </span>
                       ),
                     },
                     groups.rows.some(({ state }) => state) && {
@@ -112,7 +134,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
           <Figures
             of={{
               State: report.state,
-              Lag: lagOf(report),
+              Lag: shownLagOf(report),
               'Loses records': <LossTime of={report} nowMs={report.nowMs} />,
             }}
           />
@@ -120,8 +142,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
       </Heading>
       {!!report?.unseenCount && (
         <p class="notice warn">
-          Its lag in {counted(report.unseenCount, 'partition')} cannot be read here.{' '}
-          <code>klamm consumer-groups --describe</code> has all of it.
+          Its lag in {counted(report.unseenCount, 'partition')} is left out, since no replica can be read.
         </p>
       )}
       <section class="card">
@@ -137,10 +158,14 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
                     {
                       title: 'Partition',
                       kind: 'wraps',
-                      cell: ({ topic, partition }) => (
-                        <a href={linkTo(['topics', topic, partition])}>
-                          {topic}-{partition}
-                        </a>
+                      cell: (lag) => (
+                        <span class="named">
+                          <a href={linkTo(['topics', lag.topic, lag.partition])}>
+                            {lag.topic}-{lag.partition}
+                          </a>
+                          {waitOf(lag)}
+                          {lag.aheadRecords && <span class="chip warn">beyond the end</span>}
+                        </span>
                       ),
                     },
                     {
@@ -156,9 +181,7 @@ export function GroupPage({ group, query }: { group: string; query: URLSearchPar
                 <Pager page={partitions} />
               </>
             ) : (
-              <Empty title="No offsets here">
-                Its lag shows once it commits an offset for a partition on this broker.
-              </Empty>
+              <Empty title="No offsets">Its lag shows once it commits an offset.</Empty>
             )
           }
         </Loaded>

@@ -1,51 +1,81 @@
+import { useContext, useEffect, useMemo, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
-import { printable } from '../../platform/logger.ts';
-import type { RecordLine } from '../../reports/console/jobs.ts';
-import { counted } from '../../reports/words.ts';
-import { type Responses, useReport } from '../api.ts';
-import { rangeOf, stampOf } from '../format.ts';
-import { change, linkTo, linkWith, type Params } from '../location.ts';
-import { Panel, Search, Switch } from '../parts/controls.tsx';
+import { counted, formatCount } from '../../reports/words.ts';
+import { ask, Paused, type Responses, useReport } from '../api.ts';
+import { IN_PLACE, IN_PLACE_MS, newest } from '../following.ts';
+import { rangeOf } from '../format.ts';
+import { change, linkWith } from '../location.ts';
+import { Search, Switch } from '../parts/controls.tsx';
 import { TopicHeading } from '../parts/heading.tsx';
-import { FORMATS, type Format, PayloadBlock, PayloadLine } from '../parts/payload.tsx';
-import { Empty, Loaded, Prose } from '../parts/states.tsx';
-import { Table } from '../parts/table.tsx';
+import { FORMATS, type Format } from '../parts/payload.tsx';
+import { Gaps, RecordList, RecordPanel } from '../parts/record.tsx';
+import { Empty, Loaded } from '../parts/states.tsx';
 import { showListTop } from '../scroll.ts';
+import { MAX_FOUND_RECORDS, TopicSearch } from '../topic-search.ts';
 
+type Records = Responses['records'];
+
+const ALL = 'all';
 const MAX_LISTED_PARTITIONS = 200;
+const [LATEST, TAIL] = [newest(50), newest(200)];
+/** In milliseconds this is in 1973. A smaller number is always an offset. */
+const MIN_TIME_MS = 1e11;
 
-const NEWEST = { offset: null, time: null, before: null, tail: null, record: null };
+const NEWEST = { offset: null, time: null, before: null, tail: null, record: null, in: null };
 
-function PartitionChoice({ partition, count = 0 }: { partition: string; count?: number | undefined }) {
-  const choose = ({ currentTarget }: { currentTarget: { value: string } }): void =>
-    change({ offset: null, before: null, record: null, partition: currentTarget.value || null });
-  if (count > MAX_LISTED_PARTITIONS) {
+function PartitionChoice({ partition, all = [] }: { partition: string; all: readonly number[] | undefined }) {
+  const choose = ({ currentTarget: { value } }: { currentTarget: { value: string } }): void =>
+    change({ offset: null, before: null, record: null, in: null, partition: value || ALL });
+  if (all.length > MAX_LISTED_PARTITIONS) {
+    const shown = partition === ALL ? '' : partition;
     return (
       <label>
         Partition{' '}
-        <input key={partition} type="number" min={0} max={count - 1} defaultValue={partition} onChange={choose} />
+        <input
+          key={shown}
+          type="number"
+          min={0}
+          max={all.at(-1)}
+          defaultValue={shown}
+          placeholder="All"
+          onChange={choose}
+        />
       </label>
     );
   }
-  const numbers = count > 0 ? Array.from({ length: count }, (_, index) => `${index}`) : [partition];
+  const numbers = [...new Set([...all.map(String), partition])];
   return (
     <select aria-label="Partition" value={partition} onChange={choose}>
-      {numbers.map((number) => (
-        <option key={number} value={number}>
-          Partition {number}
-        </option>
-      ))}
+      {(all.length > 1 || partition === ALL) && <option value={ALL}>All partitions</option>}
+      {numbers.map(
+        (number) =>
+          number !== ALL && (
+            <option key={number} value={number}>
+              Partition {number}
+            </option>
+          ),
+      )}
     </select>
   );
 }
 
-/** A whole number is taken as an offset, and anything else as a time. */
-function Seek({ query }: { query: URLSearchParams }) {
+/** A whole number is an offset, unless it is a time in milliseconds that lies beyond the partition's end. */
+function Seek({
+  query,
+  endOffset = 0,
+  onAgain,
+}: {
+  query: URLSearchParams;
+  endOffset: number | undefined;
+  onAgain(): void;
+}) {
   const current = query.get('time') ?? query.get('offset') ?? '';
   const seek = (event: SubmitEvent): void => {
     event.preventDefault();
     const text = String(new FormData(event.currentTarget as HTMLFormElement).get('to')).trim();
-    change({ ...NEWEST, [/^\d+$/.test(text) ? 'offset' : 'time']: text || null });
+    const isOffset = /^\d+$/.test(text) && Number(text) <= Math.max(endOffset, MIN_TIME_MS);
+    change({ ...NEWEST, [isOffset ? 'offset' : 'time']: text || null });
+    if (text === current) onAgain();
   };
   const input = (element: HTMLInputElement | null): void => {
     if (element && element.dataset.shows !== current) [element.value, element.dataset.shows] = [current, current];
@@ -64,22 +94,6 @@ function Seek({ query }: { query: URLSearchParams }) {
   );
 }
 
-type Records = Responses['records'];
-
-const MAX_TAIL_RECORDS = 200;
-
-/** If more records came than one response holds, the older ones are dropped, so that the list has no gap. */
-const TAIL = {
-  params: ({ searched }: Records): Params => ({ floor: searched.to }),
-  merge(last: Records, next: Records): Records {
-    if (next.searched.from !== last.searched.to) return next;
-    const all = [...next.records, ...last.records];
-    const records = all.slice(0, MAX_TAIL_RECORDS);
-    const from = all.length > records.length ? (records.at(-1)?.offset ?? 0) : last.searched.from;
-    return { ...next, records, searched: { from, to: next.searched.to } };
-  },
-};
-
 function Nothing({ report, hasKey }: { report: Records; hasKey: boolean }) {
   const { startOffset, endOffset, searched, problem, partitionCount } = report;
   if (problem) return null;
@@ -90,8 +104,7 @@ function Nothing({ report, hasKey }: { report: Records; hasKey: boolean }) {
     return (
       <Empty title="No key matches">
         Offsets {rangeOf(searched.from, searched.to)} were searched. The filter matches any part of a key, in the same
-        case.{' '}
-        {partitionCount > 1 && `The key may be in another of the topic's ${counted(partitionCount, 'partition')}.`}
+        case. {partitionCount > 1 && <a href={linkWith({ ...NEWEST, partition: ALL })}>Search all partitions.</a>}
       </Empty>
     );
   }
@@ -132,37 +145,129 @@ function Foot({
   );
 }
 
-export function RecordsPage({ topic, query }: { topic: string; query: URLSearchParams }) {
-  const [offset, time, before, key, opened] = ['offset', 'time', 'before', 'key', 'record'].map((name) =>
-    query.get(name),
+interface ListProps {
+  topic: string;
+  query: URLSearchParams;
+  format: Format;
+}
+
+function OfOnePartition({
+  report,
+  isStale,
+  query,
+  format,
+}: Omit<ListProps, 'topic'> & { report: Records; isStale: boolean }) {
+  const [offset, hasKey] = [query.has('tail') ? null : query.get('offset'), !!query.get('key')];
+  return (
+    <>
+      <Gaps of={[report.problem ?? [], report.damage].flat()} />
+      {!isStale && offset !== null && Number(offset) < report.startOffset && (
+        <p class="notice" role="status">
+          Offset {offset} is before the first that can be read here, {report.startOffset}.
+        </p>
+      )}
+      {report.records.length === 0 ? (
+        <Nothing report={report} hasKey={hasKey} />
+      ) : (
+        <RecordList records={report.records} format={format} query={query} />
+      )}
+      <Foot report={report} hasKey={hasKey} />
+    </>
   );
-  const partition = query.get('partition') ?? '0';
+}
+
+/** A search is made once, since it may read much. It stops while the page is paused. */
+function OfAllPartitions({ topic, query, format, partitions }: ListProps & { partitions: readonly number[] }) {
+  const [key, time] = [query.get('key'), query.get('time')];
+  const isPaused = useContext(Paused);
+  const [goCount, setGoCount] = useState(0);
+  const [{ search, abort }] = useState(() => {
+    const abort = new AbortController();
+    const search = new TopicSearch(partitions, time !== null, (params) =>
+      ask('records', { topic, key, time: params.offset === null ? time : null, ...params }, { signal: abort.signal }),
+    );
+    return { search, abort };
+  });
+  const [{ found, isBusy }, setState] = useState({ found: search.found, isBusy: true });
+  const stop = useMemo(() => new AbortController(), [goCount]);
+  useEffect(() => () => abort.abort(), []);
+  useEffect(() => {
+    const show = (isBusy: boolean) => () => setState({ found: search.found, isBusy });
+    show(true)();
+    void search.go(stop.signal, show(true)).then(show(false));
+    return () => stop.abort();
+  }, [stop]);
+  useEffect(() => (isPaused && found.searchedBytes > 0 ? stop.abort() : undefined), [isPaused]);
+
+  const { records, doneCount, searchedBytes, gaps, hasMore } = found;
+  const isAtLimit = records.length >= MAX_FOUND_RECORDS;
+  return (
+    <>
+      <Gaps of={gaps} />
+      {records.length > 0 && <RecordList records={records} format={format} query={query} />}
+      {records.length === 0 && !isBusy && (
+        <Empty title={key ? 'No key matches' : 'No records there'}>
+          {key
+            ? 'The filter matches any part of a key, in the same case.'
+            : 'Seek to an earlier time, or choose Newest.'}
+        </Empty>
+      )}
+      <div class="foot">
+        <span role="status">
+          {isBusy && 'Searching. '}
+          {counted(records.length, 'record')}, {time === null ? 'newest' : 'oldest'} first, from{' '}
+          {formatBytes(searchedBytes)} read. {formatCount(doneCount)} of {counted(partitions.length, 'partition')}{' '}
+          searched to the end.
+          {hasMore && isAtLimit && ' To see more, seek to a time or narrow the filter.'}
+        </span>
+        {hasMore && !isAtLimit && (
+          <button type="button" onClick={() => (isBusy ? stop.abort() : setGoCount(goCount + 1))}>
+            {isBusy ? 'Stop' : 'Search on'}
+          </button>
+        )}
+      </div>
+    </>
+  );
+}
+
+export function RecordsPage({ topic, query }: { topic: string; query: URLSearchParams }) {
+  const [offset, time, before, key, opened, chosen] = ['offset', 'time', 'before', 'key', 'record', 'partition'].map(
+    (name) => query.get(name),
+  );
   const isTail = query.has('tail');
   const format = (Object.keys(FORMATS).find((each) => each === query.get('as')) ?? 'auto') as Format;
-  const place = isTail ? {} : { offset, time, before };
+  const layout = useReport('layout', { topic, time }, { atLeastMs: IN_PLACE_MS });
+  const partitions = layout.report?.partitions;
+  // A key may be in any partition, but offsets and a tail belong to one.
+  const wantsAll = chosen === ALL || (chosen === null && !!key && partitions?.length !== 1);
+  const isAll = wantsAll && !isTail && (offset ?? before) === null;
+  const partition = chosen === ALL ? '0' : (chosen ?? '0');
+  const isNewest = !isTail && (offset ?? time ?? before) === null;
   const asking = useReport(
     'records',
-    { topic, partition, key, ...place },
-    { isStill: !isTail, follow: isTail ? TAIL : undefined },
+    { topic, partition, key, ...(!isTail && { offset, time, before }) },
+    {
+      isIdle: isAll,
+      atLeastMs: isTail ? 0 : IN_PLACE_MS,
+      // A list holds still while one of its records is open.
+      follow: isTail ? TAIL : isNewest && !opened ? LATEST : IN_PLACE,
+    },
   );
-  const valueOfLine = (line: RecordLine) => (
-    <span class="named">
-      <KindChip kind={line.kind} />
-      {!isMarker(line) && <PayloadLine of={line.value} format={format} ifNull="null (tombstone)" />}
-    </span>
-  );
+  const [againCount, setAgainCount] = useState(0);
+  const onAgain = (): void => (isAll ? setAgainCount(againCount + 1) : asking.reload());
+  const openedIn = query.get('in') ?? partition;
   return (
     <>
       <TopicHeading topic={topic} tab="Records" />
       <div class="tools">
-        <PartitionChoice partition={partition} count={asking.report?.partitionCount} />
-        <Seek query={query} />
+        <PartitionChoice partition={isAll ? ALL : partition} all={partitions} />
+        <Seek query={query} endOffset={asking.report?.endOffset} onAgain={onAgain} />
         <Search name="key" label="Filter by key" query={query} />
         <Switch
           label="Position"
-          onAgain={asking.reload}
+          onAgain={onAgain}
           of={[
-            ['Newest', !isTail && (offset ?? time ?? before) === null, NEWEST],
+            ['Newest', isNewest, NEWEST],
             ['Live tail', isTail, { ...NEWEST, tail: 1 }],
           ]}
         />
@@ -176,134 +281,31 @@ export function RecordsPage({ topic, query }: { topic: string; query: URLSearchP
         />
       </div>
       <div class="split">
-        <section class={`card records ${isTail ? 'tail' : ''}`} aria-busy={asking.isStale}>
-          <Loaded from={asking}>
-            {(report) => (
-              <>
-                {report.problem && (
-                  <p class="notice bad" role="alert">
-                    <Prose text={report.problem} />
-                  </p>
-                )}
-                {!isTail && !asking.isStale && offset !== null && Number(offset) < report.startOffset && (
-                  <p class="notice" role="status">
-                    Offset {offset} is before the first that can be read here, {report.startOffset}.
-                  </p>
-                )}
-                {report.records.length === 0 ? (
-                  <Nothing report={report} hasKey={!!key} />
-                ) : (
-                  <Table
-                    label="Records"
-                    rows={report.records}
-                    keyOf={(line) => line.offset}
-                    isCurrent={(line) => `${line.offset}` === opened}
-                    columns={[
-                      {
-                        title: 'Offset',
-                        kind: 'number',
-                        cell: (line) => <a href={linkWith({ record: line.offset })}>{line.offset}</a>,
-                      },
-                      !opened && { title: 'Time (UTC)', kind: 'minor muted', cell: (line) => stampOf(line.timestamp) },
-                      {
-                        title: 'Key',
-                        kind: 'clipped',
-                        cell: (line) => !isMarker(line) && <PayloadLine of={line.key} format={format} />,
-                      },
-                      { title: 'Value', kind: 'wide', cell: valueOfLine },
-                      {
-                        title: 'Size',
-                        kind: 'number minor muted',
-                        cell: ({ value }) => formatBytes(value?.sizeBytes ?? 0),
-                      },
-                    ]}
-                  />
-                )}
-                <Foot report={report} hasKey={!!key} />
-              </>
-            )}
-          </Loaded>
+        <section class={`card records ${isTail ? 'tail' : ''}`} aria-busy={!isAll && asking.isStale}>
+          {isAll ? (
+            <Loaded from={layout}>
+              {({ topicId, partitions }) => (
+                <OfAllPartitions
+                  key={JSON.stringify([topicId, partitions, key, time, againCount])}
+                  {...{ topic, query, format, partitions }}
+                />
+              )}
+            </Loaded>
+          ) : (
+            <Loaded from={asking}>
+              {(report) => <OfOnePartition report={report} isStale={asking.isStale} query={query} format={format} />}
+            </Loaded>
+          )}
         </section>
         {opened && (
-          <RecordPanel key={`${partition} ${opened}`} place={{ topic, partition, offset: opened }} format={format} />
+          <RecordPanel
+            key={`${openedIn} ${opened}`}
+            title={isAll ? `Partition ${openedIn}, offset ${opened}` : `Offset ${opened}`}
+            place={{ topic, partition: openedIn, offset: opened }}
+            format={format}
+          />
         )}
       </div>
     </>
-  );
-}
-
-const KINDS = {
-  aborted: ['aborted', 'bad'],
-  unstable: ['not yet stable', 'warn'],
-  'commit-marker': ['commit marker', ''],
-  'abort-marker': ['abort marker', ''],
-  control: ['control record', ''],
-};
-
-const isMarker = ({ kind }: RecordLine): boolean => kind.endsWith('marker');
-
-function KindChip({ kind }: { kind: RecordLine['kind'] }) {
-  return kind === 'record' ? null : <span class={`chip ${KINDS[kind][1]}`}>{KINDS[kind][0]}</span>;
-}
-
-interface RecordProps {
-  place: { topic: string; partition: string; offset: string };
-  format: Format;
-}
-
-function RecordPanel({ place, format }: RecordProps) {
-  const asking = useReport('records', { ...place, opened: 1 }, { isStill: true });
-  return (
-    <Panel title={`Offset ${place.offset}`} closing={{ record: null }}>
-      <Loaded from={asking}>
-        {({ records: [record], problem }) =>
-          record ? (
-            <>
-              <p class="block named muted">
-                {stampOf(record.timestamp)} UTC <KindChip kind={record.kind} />
-                <a class="last" href={linkTo(['topics', place.topic, place.partition], { segment: record.offset })}>
-                  See its segment
-                </a>
-              </p>
-              {(['key', 'value'] as const).map((field) => (
-                <div key={field} class="block">
-                  <h3>
-                    {field === 'key' ? 'Key' : 'Value'}{' '}
-                    <small>{record[field] && formatBytes(record[field].sizeBytes)}</small>
-                  </h3>
-                  <PayloadBlock of={record[field]} format={field === 'key' && format === 'json' ? 'auto' : format} />
-                </div>
-              ))}
-              {record.headerCount > 0 && (
-                <div class="block">
-                  <h3>Headers</h3>
-                  <dl class="headers">
-                    {record.headers.map(({ name, value }, index) => (
-                      <div key={index}>
-                        <dt class="data">{printable(name)}</dt>
-                        <dd>
-                          <PayloadLine of={value} format={format} />
-                        </dd>
-                      </div>
-                    ))}
-                  </dl>
-                  {record.headerCount > record.headers.length && (
-                    <p class="aside">
-                      {counted(record.headerCount - record.headers.length, 'more header')} did not fit.
-                    </p>
-                  )}
-                </div>
-              )}
-            </>
-          ) : (
-            <Empty title="No record has this offset">
-              <Prose
-                text={problem ?? 'Retention or the cleaner has removed it, or it is yet to be written. Choose another.'}
-              />
-            </Empty>
-          )
-        }
-      </Loaded>
-    </Panel>
   );
 }

@@ -2,6 +2,7 @@
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
 import type { Mark, Picture, Span } from '../../reports/console/topic.ts';
+import { lagOf } from '../../reports/sentences.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { BYTE_STEPS, rangeOf, tickOf } from '../format.ts';
 import { linkTo } from '../location.ts';
@@ -133,7 +134,8 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
             />
             <a href={linkTo(['groups'], { id: lag.group })} class={isBefore ? 'before' : 'after'} style={place}>
               <bdi>{lag.group}</bdi>
-              <span>{lag.lagRecords > 0 ? `${formatCount(lag.lagRecords)} behind` : 'caught up'}</span>
+              <span>{lagOf(lag) > 0 ? `${formatCount(lagOf(lag))} behind` : 'caught up'}</span>
+              {lag.isWaitedFor && lag.lagRecords > 0 && <span class="loss">retention waits</span>}
               {lag.lossAtMs !== null && <span class="loss">{lossText(lag, nowMs, 'loses records ')}</span>}
             </a>
           </div>

@@ -9,7 +9,6 @@ const TITLES: Readonly<Record<string, string>> = {
   UNREACHABLE: 'No response',
   KLAMM_NOT_READY: 'The broker is not ready',
   KLAMM_FORBIDDEN: 'You may not see this',
-  KLAMM_AUTHENTICATION_FAILED: 'Reload the page to sign in',
   KLAMM_UNKNOWN_TOPIC: 'No such topic',
   KLAMM_UNKNOWN_PARTITION: 'No such partition here',
   KLAMM_UNKNOWN_GROUP: 'No such group',
@@ -40,6 +39,19 @@ export function Empty({ title, children }: { title: string; children: ComponentC
   );
 }
 
+/** The browser asks for the user and the password when the page is loaded again. */
+export function SignIn() {
+  return (
+    <div class="empty" role="alert">
+      <h3>Sign in again</h3>
+      <p>The broker no longer accepts this user and password.</p>
+      <button type="button" class="primary" onClick={() => location.reload()}>
+        Sign in
+      </button>
+    </div>
+  );
+}
+
 export function Loaded<Report>({
   from,
   children,
@@ -49,6 +61,7 @@ export function Loaded<Report>({
 }) {
   const { report, failure, reload } = from;
   if (report) return <>{children(report)}</>;
+  if (failure?.wantsLogin) return <SignIn />;
   if (!failure) {
     return (
       <div class="empty loading" role="status">

@@ -38,7 +38,10 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     const startMs = clock.monotonicMs();
     if (startMs > latest.freshUntilMs) latest = read();
     const reading = latest;
-    const response = await respondWithReport(name, reading.source, { query, rights: undefined, signal });
+    // A directory's source takes tiering to be allowed, which nobody has set.
+    const given = { ...reading.source.layers, file: settings ?? new Map() };
+    const source = name === 'settings' && !query.has('topic') ? { ...reading.source, layers: given } : reading.source;
+    const response = await respondWithReport(name, source, { query, rights: undefined, signal });
     const workMs = clock.monotonicMs() - startMs;
     reading.freshUntilMs = Math.max(reading.freshUntilMs, reading.atMs + FRESH.timesTheWork * workMs);
     return response;

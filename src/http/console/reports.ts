@@ -4,7 +4,7 @@ import { parseTime } from '../../config/units.ts';
 import { brokerConfigsPage, previewChange, topicConfigsPage } from '../../reports/console/configs.ts';
 import { groupPage, groupsPage } from '../../reports/console/groups.ts';
 import { homePage } from '../../reports/console/home.ts';
-import { readRecordPage } from '../../reports/console/records.ts';
+import { MAX_SEARCHED_BYTES, PAGE_RECORDS, readLayout, readRecordPage } from '../../reports/console/records.ts';
 import { inspectSegment } from '../../reports/console/segment.ts';
 import { partitionPage, topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
@@ -32,6 +32,11 @@ const placeOf = (query: URLSearchParams): PartitionName => ({
   partition: whole(query, 'partition') ?? 0,
 });
 
+function timeOf(query: URLSearchParams, source: NodeSource): number | undefined {
+  const time = query.get('time');
+  return time === null ? undefined : Math.max(0, parseTime(time, source.nowMs()));
+}
+
 const REPORTS = {
   home: (source, { query }) => homePage(source, { ...listing(query), isBySize: query.get('sort') === 'size' }),
   doctor: (source) => examine(source),
@@ -51,21 +56,28 @@ const REPORTS = {
       batchesFrom: whole(query, 'batch'),
       mayRead: rights?.has('Read', 'Topic', topicOf(query)) ?? true,
     }),
+  layout(source, { query, rights }) {
+    authorizeAlso(rights, { readTopic: topicOf(query) });
+    // A search of all partitions would otherwise report a bad time once for each.
+    timeOf(query, source);
+    return readLayout(source, topicOf(query));
+  },
   records(source, { query, rights, signal }) {
     authorizeAlso(rights, { readTopic: topicOf(query) });
-    const time = query.get('time');
     const request = {
       ...placeOf(query),
       offset: whole(query, 'offset'),
-      timeMs: time === null ? undefined : Math.max(0, parseTime(time, source.nowMs())),
+      timeMs: timeOf(query, source),
       before: whole(query, 'before'),
       floor: whole(query, 'floor'),
       key: query.get('key') ?? '',
+      limit: Math.min(PAGE_RECORDS, whole(query, 'limit') ?? Infinity),
+      maxSearchedBytes: Math.min(MAX_SEARCHED_BYTES, whole(query, 'bytes', 1) ?? Infinity),
       isOpened: query.has('opened'),
     };
     return readRecordPage(source, request, signal);
   },
-  groups: (source, { query }) => groupsPage(source, listing(query)),
+  groups: (source, { query }) => groupsPage(source, { ...listing(query), isByName: query.get('sort') === 'name' }),
   group: (source, { query }) => groupPage(source, { group: query.get('id') ?? '', ...listing(query) }),
   async settings(source, { query, rights }) {
     if (query.has('topic')) return topicConfigsPage(source, topicOf(query));

@@ -1,6 +1,7 @@
 import { KlammError } from '../../platform/errors.ts';
 import { groupBy, sumOf } from '../../platform/lists.ts';
 import { type GroupLag, reportLag } from '../lag.ts';
+import { lagOf } from '../sentences.ts';
 import type { NodeSource } from '../source/source.ts';
 import type { Commit } from '../source/view.ts';
 import { matches, type Page, pageOf } from './page.ts';
@@ -15,7 +16,9 @@ export interface GroupLine
   readonly state: string | null;
   readonly topics: readonly string[];
   readonly topicCount: number;
-  /** The group has offsets for this many partitions that are elsewhere or offline. The figures leave out their lag. */
+  /** `klamm.retention.groups` has retention wait for the group in some topic. */
+  readonly isWaitedFor: boolean;
+  /** The group has offsets for this many partitions that cannot be read. The figures leave out their lag. */
   readonly unseenCount: number;
 }
 
@@ -51,6 +54,7 @@ function lineOf(
     state: state ?? null,
     topics: topics.slice(0, MAX_NAMED_TOPICS),
     topicCount: topics.length,
+    isWaitedFor: lags.some(({ isWaitedFor }) => isWaitedFor),
     unseenCount: Math.max(0, commits.length - lags.length),
     lagRecords: sumOf(lags, ({ lagRecords }) => lagRecords),
     lostRecords: sumOf(lags, ({ lostRecords }) => lostRecords),
@@ -60,11 +64,17 @@ function lineOf(
   };
 }
 
-export async function groupsPage(source: NodeSource, request: { filter: string; from: number }): Promise<GroupsPage> {
+/** The group that is furthest behind comes first, unless they are sorted by name. */
+export async function groupsPage(
+  source: NodeSource,
+  request: { filter: string; from: number; isByName: boolean },
+): Promise<GroupsPage> {
   const states = await source.readGroupStates();
   const [commits, lags] = [await readPositions(source), byGroup(await reportLag(source))];
   const ids = [...new Set([...states.keys(), ...commits.keys()])].filter((id) => matches(id, request.filter));
-  const page = pageOf(ids.sort(), request.from, PAGE_ROWS);
+  const totals = new Map(ids.sort().map((id) => [id, sumOf(lags.get(id) ?? [], lagOf)]));
+  if (!request.isByName) ids.sort((a, b) => Number(totals.get(b)) - Number(totals.get(a)));
+  const page = pageOf(ids, request.from, PAGE_ROWS);
   const rows = page.rows.map((id) => lineOf(id, states.get(id), commits.get(id) ?? [], lags.get(id) ?? []));
   return { nowMs: source.nowMs(), groups: { ...page, rows }, caveats: [...source.caveats] };
 }
@@ -77,10 +87,9 @@ export async function groupPage(
   const lags = await reportLag(source, group);
   const commits = (await readPositions(source)).get(group) ?? [];
   if (state === undefined && commits.length === 0) {
-    throw new KlammError(
-      'KLAMM_UNKNOWN_GROUP',
-      `There is no group ${group} here. It may have been deleted, have expired, or have its coordinator on another broker.`,
-    );
+    const absence = source.origin === 'broker' ? [...source.caveats] : [];
+    const message = [`There is no group ${group}. It may have been deleted, or have expired.`, ...absence].join(' ');
+    throw new KlammError('KLAMM_UNKNOWN_GROUP', message);
   }
   const partitions = pageOf(lags, from, PAGE_ROWS);
   return { ...lineOf(group, state, commits, lags), nowMs: source.nowMs(), partitions, caveats: [...source.caveats] };

@@ -55,15 +55,17 @@ async function historyOf(source: NodeSource): Promise<History | null> {
   return { fromMs, stepMs, bytes: bytes.map(Math.round) };
 }
 
-/** Topics are sorted by size, or else by name with the internal ones last. */
+/** Topics are sorted by their size in both tiers, or else by name with the internal ones last. */
 export async function homePage(
   source: NodeSource,
   { filter, from, isBySize }: { filter: string; from: number; isBySize: boolean },
 ): Promise<HomePage> {
   const { topics, nowMs, directories, caveats } = await overview(source);
   const byName = (a: TopicLine, b: TopicLine): number => +a.isInternal - +b.isInternal || (a.topic < b.topic ? -1 : 1);
+  const bothTiersOf = ({ sizeBytes, remoteBytes }: TopicLine): number => sizeBytes + (remoteBytes ?? 0);
+  const bySize = (a: TopicLine, b: TopicLine): number => bothTiersOf(b) - bothTiersOf(a) || byName(a, b);
   const chosen = topics.filter(({ topic }) => matches(topic, filter));
-  const page = pageOf(isBySize ? chosen : chosen.sort(byName), from, PAGE_TOPICS);
+  const page = pageOf(chosen.sort(isBySize ? bySize : byName), from, PAGE_TOPICS);
   const rows = page.rows.map((line): HomeLine => {
     const healths = placementsOf(source, line.topic).map(({ health }) => health);
     return {

@@ -76,7 +76,7 @@ function lineOf(cursor: RecordCursor, header: BatchHeader, kind: RecordLine['kin
   };
 }
 
-/** `problem` says why the job stopped at `nextOffset`, if the batch there cannot be read. */
+/** `problem` says why the job stopped at `nextOffset`, if the batch there is damaged. */
 export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; problem: string | null }> = {
   name: 'pick',
   *run({ fetched, fromOffset, endOffset, lastStableOffset, key, limit, keepsLast, maxPayloadBytes, ...place }) {

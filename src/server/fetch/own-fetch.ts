@@ -9,6 +9,7 @@ import { sleep } from '../../platform/time/clock.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
 import type { FetchRequest } from '../../protocol/replica-fetch.ts';
+import type { Partition } from '../../replication/partition.ts';
 import type { BrokerContext } from '../context.ts';
 import { FetchRead } from './fetch-read.ts';
 
@@ -54,6 +55,7 @@ export async function fetchOwn(
     const read = new FetchRead(request, OWN_CALL, broker, failures);
     const response = read.response.responses?.[0]?.partitions?.[0];
     assert(response, 'a fetch has a result for each partition');
+    if (response.errorCode) rejectDamaged(hosted, wanted.fetchOffset);
     if (response.errorCode || clock.monotonicMs() > deadlineMs) {
       const message = `${hosted.name} cannot be read at offset ${wanted.fetchOffset}. The broker's log has the cause.`;
       throw new KlammError('KLAMM_READ_FAILED', message);
@@ -62,6 +64,14 @@ export async function fetchOwn(
     else if (read.awaitsStore) await sleep(clock, STORE_POLL_MS);
     else return { ...response, records: bytesOf(response.records as Buffer | FileSlice | MemorySlice) } as Fetched;
   }
+}
+
+/** Fetch has one error code for every fault of the storage, and a reader can go on only past damage. */
+function rejectDamaged({ name, stored }: Partition, offset: number): void {
+  const segment = stored?.servedLog?.segments.at(offset);
+  if (!segment || offset < segment.baseOffset || segment.firstGoodOffset(offset) === offset) return;
+  const advice = "Run `klamm verify` on the broker's directory.";
+  throw new KlammError('KLAMM_CORRUPT_BATCH', `${name}: the batch at offset ${offset} is damaged. ${advice}`);
 }
 
 function bytesOf(records: Buffer | FileSlice | MemorySlice): Buffer {

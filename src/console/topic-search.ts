@@ -1,0 +1,120 @@
+// A search of all of a topic's partitions. It asks for each partition's pages, and merges them by time.
+import type { RecordLine } from '../reports/console/jobs.ts';
+import type { RecordsReport } from '../reports/console/records.ts';
+
+const MIB = 1024 * 1024;
+const PAGE_RECORDS = 50;
+export const MAX_FOUND_RECORDS = 1000;
+/** One go reads about this much, and then waits to be told to go on. */
+const BYTES_PER_GO = 1024 * MIB;
+/** One round over all partitions reads about this much, so that none waits long for the others. */
+const BYTES_PER_ROUND = 64 * MIB;
+const RECORDS_PER_ROUND = 500;
+const REQUESTS_AT_ONCE = 3;
+
+export type FoundRecord = RecordLine & { readonly partition: number };
+
+type AskPartition = (params: Record<string, number | null>) => Promise<RecordsReport>;
+
+interface Cursor {
+  readonly partition: number;
+  /** The next request goes on from this offset. The first has none. */
+  offset: number | null;
+  isDone: boolean;
+  last: FoundRecord | undefined;
+}
+
+export interface Found {
+  readonly records: readonly FoundRecord[];
+  /** This many partitions have been searched to their ends. */
+  readonly doneCount: number;
+  readonly searchedBytes: number;
+  /** Each names a partition that was not searched, or not all of it, and says why. */
+  readonly gaps: readonly string[];
+  readonly hasMore: boolean;
+}
+
+export class TopicSearch {
+  readonly #ask: AskPartition;
+  readonly #isForward: boolean;
+  readonly #cursors: Cursor[];
+  readonly #gaps: string[] = [];
+  #records: FoundRecord[] = [];
+  #wantedCount = 0;
+  #failedCount = 0;
+  #searchedBytes = 0;
+
+  /** A forward search begins at a time, which `ask` adds to a request without an offset. */
+  constructor(partitions: readonly number[], isForward: boolean, ask: AskPartition) {
+    this.#ask = ask;
+    this.#isForward = isForward;
+    this.#cursors = partitions.map((partition) => ({ partition, offset: null, isDone: false, last: undefined }));
+  }
+
+  get found(): Found {
+    const endedCount = this.#cursors.filter(({ isDone }) => isDone).length;
+    return {
+      records: this.#records.slice(0, this.#wantedCount),
+      doneCount: endedCount - this.#failedCount,
+      searchedBytes: this.#searchedBytes,
+      gaps: [...this.#gaps],
+      hasMore: endedCount < this.#cursors.length || this.#records.length > this.#wantedCount,
+    };
+  }
+
+  /** Finds a page more, or goes on with the page that the last go left unfinished. */
+  async go(signal: AbortSignal, onProgress: () => void): Promise<void> {
+    if (this.#records.length >= this.#wantedCount)
+      this.#wantedCount = Math.min(MAX_FOUND_RECORDS, this.#wantedCount + PAGE_RECORDS);
+    const limitBytes = this.#searchedBytes + BYTES_PER_GO;
+    for (let needy = this.#needy(); needy.length > 0; needy = this.#needy()) {
+      const limit = Math.ceil(RECORDS_PER_ROUND / needy.length);
+      const bytes = Math.max(MIB, Math.floor(BYTES_PER_ROUND / needy.length));
+      const waiting = needy.values();
+      const work = async (): Promise<void> => {
+        for (const cursor of waiting) {
+          if (signal.aborted) return;
+          await this.#advance(cursor, { limit, bytes });
+          onProgress();
+        }
+      };
+      await Promise.all(Array.from({ length: REQUESTS_AT_ONCE }, work));
+      if (signal.aborted || this.#searchedBytes >= limitBytes) return;
+    }
+  }
+
+  #compare(a: FoundRecord, b: FoundRecord): number {
+    return (this.#isForward ? 1 : -1) * (a.timestamp - b.timestamp || a.offset - b.offset || a.partition - b.partition);
+  }
+
+  /** A partition can add nothing to a full page once it has given a record that comes after that page. */
+  #needy(): Cursor[] {
+    const edge = this.#records[this.#wantedCount - 1];
+    return this.#cursors.filter(({ isDone, last }) => !isDone && !(edge && last && this.#compare(last, edge) >= 0));
+  }
+
+  async #advance(cursor: Cursor, limits: { limit: number; bytes: number }): Promise<void> {
+    const { partition, offset } = cursor;
+    let problem: string | null;
+    try {
+      const page = await this.#ask({ partition, [this.#isForward ? 'offset' : 'before']: offset, ...limits });
+      const records = page.records.map((record) => ({ ...record, partition }));
+      // One more than can be shown is kept, to tell that there are more.
+      this.#records = [...this.#records, ...records]
+        .sort((a, b) => this.#compare(a, b))
+        .slice(0, MAX_FOUND_RECORDS + 1);
+      this.#searchedBytes += page.searchedBytes;
+      this.#gaps.push(...page.damage.map((text) => `Partition ${partition}: ${text}`));
+      cursor.last = records.at(-1) ?? cursor.last;
+      cursor.offset = this.#isForward ? page.searched.to : page.searched.from;
+      cursor.isDone = this.#isForward ? cursor.offset >= page.endOffset : cursor.offset <= page.startOffset;
+      problem = page.problem;
+    } catch (error) {
+      problem = (error as Error).message;
+    }
+    if (problem === null) return;
+    cursor.isDone = true;
+    this.#failedCount++;
+    this.#gaps.push(`Partition ${partition} was not searched to its end. ${problem}`);
+  }
+}
