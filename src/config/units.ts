@@ -39,7 +39,8 @@ export function parseSize(text: string): number {
 
 /** Parses an ISO 8601 date or time (UTC by default), `2h ago` or a bare number into milliseconds since 1970. */
 export function parseTime(text: string, nowMs: number): number {
-  const trimmed = text.trim();
+  // The console prints times with this ending.
+  const trimmed = text.trim().replace(/(?<=:\d\d|\.\d+) UTC$/i, '');
   if (trimmed.endsWith(' ago')) return nowMs - parseDuration(trimmed.slice(0, -4));
   const [, day, time = '00:00', zone = 'Z'] =
     /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-]\d\d:?\d\d)?)?$/.exec(trimmed) ?? [];

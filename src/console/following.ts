@@ -18,7 +18,8 @@ export const IN_PLACE: Follow<Records> = {
   merge(last, next) {
     // A list that was short for lack of records has room for the new ones.
     const hasMore = last.isForward && !last.isFull && last.searched.to === last.endOffset;
-    if (isOutdated(last, next) || last.problem !== null || (hasMore && next.endOffset > last.endOffset))
+    const hasFailed = last.problem !== null && last.searchedBytes === 0;
+    if (isOutdated(last, next) || hasFailed || (hasMore && next.endOffset > last.endOffset))
       return undefined;
     const { startOffset, endOffset, partitionCount } = next;
     const records = last.records.filter(({ offset }) => offset >= startOffset);

@@ -25,6 +25,8 @@ interface Cursor {
 }
 
 export interface Found {
+  /** The first response was made at this time. */
+  readonly nowMs: number | undefined;
   readonly records: readonly FoundRecord[];
   /** This many partitions have been searched to their ends. */
   readonly doneCount: number;
@@ -43,6 +45,7 @@ export class TopicSearch {
   #wantedCount = 0;
   #failedCount = 0;
   #searchedBytes = 0;
+  #nowMs: number | undefined;
 
   /** A forward search begins at a time, which `ask` adds to a request without an offset. */
   constructor(partitions: readonly number[], isForward: boolean, ask: AskPartition) {
@@ -54,6 +57,7 @@ export class TopicSearch {
   get found(): Found {
     const endedCount = this.#cursors.filter(({ isDone }) => isDone).length;
     return {
+      nowMs: this.#nowMs,
       records: this.#records.slice(0, this.#wantedCount),
       doneCount: endedCount - this.#failedCount,
       searchedBytes: this.#searchedBytes,
@@ -103,6 +107,7 @@ export class TopicSearch {
       this.#records = [...this.#records, ...records]
         .sort((a, b) => this.#compare(a, b))
         .slice(0, MAX_FOUND_RECORDS + 1);
+      this.#nowMs ??= page.nowMs;
       this.#searchedBytes += page.searchedBytes;
       this.#gaps.push(...page.damage.map((text) => `Partition ${partition}: ${text}`));
       cursor.last = records.at(-1) ?? cursor.last;

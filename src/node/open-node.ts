@@ -28,6 +28,7 @@ import { LogMover } from '../replication/log-mover.ts';
 import { ReplicaManager } from '../replication/replica-manager.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { FetchSessions } from '../server/fetch/fetch-sessions.ts';
+import { BrokerHistory } from '../server/history.ts';
 import { createSecurity } from '../server/security.ts';
 import { closeShares, loadShares } from '../server/share/load.ts';
 import { placementOn } from '../server/topic-creation.ts';
@@ -165,6 +166,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
     const { clusterId } = claim;
     const mirrors = new MirrorLoader();
     const fetchSessions = new FetchSessions(machine, config.fetchSessionSlots);
+    const history = new BrokerHistory(machine, replicas, tiersOf);
+    closers.push(() => history.close());
     const broker = {
       machine,
       clusterId,
@@ -182,6 +185,7 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       groups,
       transactions,
       fetchSessions,
+      history,
       security: createSecurity(config, image.access, machine),
       config,
       layers,

@@ -52,6 +52,7 @@ export async function startBroker(options: NodeOptions & HttpOptions & Hooks): P
         throw error;
       });
     }
+    broker.history.start();
     http?.serve(broker);
     let closing: Promise<void> | undefined;
     const close = (): Promise<void> => {

@@ -21,6 +21,7 @@ import type { SideCopyPurger } from '../storage/manager/side-copy-purger.ts';
 import type { SideCopySweeper } from '../storage/manager/side-copy-sweeper.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { FetchSessions } from './fetch/fetch-sessions.ts';
+import type { BrokerHistory } from './history.ts';
 import type { Security } from './security.ts';
 
 /** The backups that the broker takes itself. */
@@ -57,6 +58,7 @@ export interface BrokerContext {
   /** This is undefined unless remote storage is on. */
   readonly tiers?: RemoteLogManager;
   readonly fetchSessions: FetchSessions;
+  readonly history: BrokerHistory;
   readonly security: Security;
   readonly config: BrokerConfig;
   readonly layers: ConfigLayers;

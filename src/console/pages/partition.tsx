@@ -7,6 +7,7 @@ import { type Responses, useReport } from '../api.ts';
 import { ageOf, inTime, rangeOf, sentence, stampOf } from '../format.ts';
 import { linkTo, linkWith } from '../location.ts';
 import { Pager, Panel } from '../parts/controls.tsx';
+import { LimitGauges } from '../parts/gauges.tsx';
 import { Figures, TopicHeading } from '../parts/heading.tsx';
 import { Legend, MarkList, Replicas, Swatch } from '../parts/legend.tsx';
 import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
@@ -22,14 +23,13 @@ interface Props {
 }
 
 function Drawing({ report, selectedOffset }: Props) {
-  const { picture, rolling, cleaning, remote, waiting, budget, erasures, damage, segments, segmentCount } = report;
+  const { picture, rolling, cleaning, remote, waiting, erasures, damage, segments, segmentCount } = report;
   const scaleBytes = useScale(picture.sizeBytes);
   const notes = [
     ['Rolling', rolling],
     ['Cleaner', cleaning && `The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`],
     ['Remote storage', remote?.why],
     ['Waiting for groups', waiting],
-    ['Budget', budget],
     ['Erasure', erasures.join(' ')],
     ['Damage', damage.join(' ')],
   ];
@@ -127,6 +127,7 @@ export function PartitionPage({ topic, partition, query }: PartitionPlace) {
                 }}
               />
             </div>
+            <LimitGauges limits={report.limits} budget={report.budget} nowMs={report.nowMs} />
             <Drawing report={report} selectedOffset={selectedOffset} />
             <div class="split">
               <Segments report={report} selectedOffset={selectedOffset} />

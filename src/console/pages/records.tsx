@@ -3,7 +3,7 @@ import { formatBytes } from '../../config/units.ts';
 import { counted, formatCount } from '../../reports/words.ts';
 import { ask, Paused, type Responses, useReport } from '../api.ts';
 import { IN_PLACE, IN_PLACE_MS, newest } from '../following.ts';
-import { rangeOf } from '../format.ts';
+import { rangeOf, stampOf } from '../format.ts';
 import { change, linkWith } from '../location.ts';
 import { Search, Switch } from '../parts/controls.tsx';
 import { TopicHeading } from '../parts/heading.tsx';
@@ -199,7 +199,7 @@ function OfAllPartitions({ topic, query, format, partitions }: ListProps & { par
   }, [stop]);
   useEffect(() => (isPaused && found.searchedBytes > 0 ? stop.abort() : undefined), [isPaused]);
 
-  const { records, doneCount, searchedBytes, gaps, hasMore } = found;
+  const { records, doneCount, searchedBytes, gaps, hasMore, nowMs } = found;
   const isAtLimit = records.length >= MAX_FOUND_RECORDS;
   return (
     <>
@@ -217,7 +217,7 @@ function OfAllPartitions({ topic, query, format, partitions }: ListProps & { par
           {isBusy && 'Searching. '}
           {counted(records.length, 'record')}, {time === null ? 'newest' : 'oldest'} first, from{' '}
           {formatBytes(searchedBytes)} read. {formatCount(doneCount)} of {counted(partitions.length, 'partition')}{' '}
-          searched to the end.
+          searched to the end{nowMs !== undefined && `, as of ${stampOf(nowMs).slice(11, 19)} UTC`}.
           {hasMore && isAtLimit && ' To see more, seek to a time or narrow the filter.'}
         </span>
         {hasMore && !isAtLimit && (

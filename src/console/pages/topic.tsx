@@ -4,6 +4,7 @@ import { counted, formatCount } from '../../reports/words.ts';
 import { useReport } from '../api.ts';
 import { linkTo, type Params } from '../location.ts';
 import { Pager, Switch } from '../parts/controls.tsx';
+import { LimitGauges } from '../parts/gauges.tsx';
 import { Figures, TopicHeading } from '../parts/heading.tsx';
 import { Legend, MarkList, Replicas } from '../parts/legend.tsx';
 import { PartitionPicture, Ruler, useScale } from '../parts/picture.tsx';
@@ -57,8 +58,8 @@ export function Partitions({ topic, report }: { topic: string; report: Topic }) 
               <Prose
                 text={
                   offlineCause
-                    ? `It cannot be read here. ${offlineCause}`
-                    : 'There is no replica here. Open the console of a broker that has one.'
+                    ? `It cannot be read. ${offlineCause}`
+                    : 'This directory has no replica of it.'
                 }
               />
             </p>
@@ -101,6 +102,7 @@ export function TopicPage({ topic, query }: { topic: string; query: URLSearchPar
                 }}
               />
             </div>
+            <LimitGauges limits={report.limits} nowMs={report.nowMs} />
             <section class="card">
               {(report.troubledCount > 0 || troubled !== null) && (
                 <header>

@@ -2,6 +2,7 @@
 
 import type { Placement } from '../../reports/console/page.ts';
 import type { Mark, Picture, Span } from '../../reports/console/topic.ts';
+import { fateOf } from '../../reports/sentences.ts';
 
 const LOOKS = {
   remote: 'remote only',
@@ -11,12 +12,14 @@ const LOOKS = {
   dirty: 'dirty',
   active: 'active',
   due: 'due for deletion',
+  expiring: 'partly past the maximum age',
+  waiting: 'kept only for a group',
 };
 
-type Looks = Pick<Span, 'state' | 'tier' | 'isDue'>;
+type Looks = Pick<Span, 'state' | 'tier' | 'isDue' | 'reason'>;
 
-export const lookOf = ({ state, tier, isDue }: Looks): keyof typeof LOOKS =>
-  isDue ? 'due' : tier === 'local' ? state : tier;
+export const lookOf = ({ state, tier, isDue, reason }: Looks): keyof typeof LOOKS =>
+  isDue ? 'due' : (fateOf({ reason }) ?? (tier === 'local' ? state : tier));
 
 export const describeLook = (span: Looks): string => LOOKS[lookOf(span)];
 
@@ -32,6 +35,8 @@ export function Legend({ pictures, isTiered }: { pictures: readonly Picture[]; i
     ...(isCompacted ? (['clean', 'dirty'] as const) : (['closed'] as const)),
     'active',
   ];
+  for (const look of ['waiting', 'expiring'] as const)
+    if (pictures.some(({ spans }) => spans.some((span) => lookOf(span) === look))) looks.unshift(look);
   if (!isCompacted || pictures.some(({ spans }) => spans.some(({ isDue }) => isDue))) looks.unshift('due');
   return (
     <ul class="legend" aria-label="Legend">

@@ -2,11 +2,12 @@
 // mark among their bytes.
 
 import { resolveStorageConfig } from '../../config/broker-config.ts';
-import { bytesOf } from '../../platform/lists.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
-import { holdOf } from '../../storage/policy/retention.ts';
+import { oldestTimeOf } from '../../storage/policy/max-age.ts';
+import { heldBackBytes, holdOf } from '../../storage/policy/retention.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
-import { describeUse, readBudgets } from '../budget.ts';
+import { type BudgetUse, readBudgets } from '../budget.ts';
 import { describePolicy } from '../configs.ts';
 import { type CleaningReport, reportCleaning } from '../explain/cleaning.ts';
 import {
@@ -17,8 +18,8 @@ import {
   reportWaiting,
   type SegmentReport,
 } from '../explain/segments.ts';
-import { type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { describeErasures } from '../sentences.ts';
+import { finiteOrNull, type GroupLag, indexCommits, lagsIn } from '../lag.ts';
+import { describeErasures, fateOf } from '../sentences.ts';
 import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
 import { type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
@@ -37,7 +38,15 @@ export interface PartitionLine {
   readonly offlineCause: string | null;
 }
 
+/** How near the partitions are to what Klamm's own retention configs allow. Each is null unless its config is set. */
+export interface Limits {
+  readonly maxAge: { readonly maxAgeMs: number; readonly oldestMs: number | null } | null;
+  /** Retention would delete `heldBackBytes` of `sizeBytes` now, if it did not wait for these groups. */
+  readonly waiting: { readonly groups: readonly string[]; readonly heldBackBytes: number; readonly sizeBytes: number } | null;
+}
+
 export interface TopicPage extends TopicTotals {
+  readonly limits: Limits;
   readonly nowMs: number;
   readonly policy: string;
   readonly partitionCount: number;
@@ -47,7 +56,7 @@ export interface TopicPage extends TopicTotals {
   readonly caveats: readonly string[];
 }
 
-export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'sizeBytes' | 'caveats'> {
+export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'limits' | 'policy' | 'sizeBytes' | 'caveats'> {
   readonly placement: Placement | null;
   readonly segmentCount: number;
   /** The picture and the segments show only the range that was requested. */
@@ -57,8 +66,8 @@ export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'policy' | 'siz
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
   readonly waiting: string | null;
-  /** These sentences are about the log directory's budget, and about erasures that are not finished. */
-  readonly budget: string | null;
+  readonly budget: BudgetUse | null;
+  /** These sentences are about erasures that are not finished. */
   readonly erasures: readonly string[];
   readonly damage: readonly string[];
 }
@@ -78,6 +87,21 @@ async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: P
     const segments = reportSegments(view, cleaning, { from: 0, limit: Infinity, counts: [] }, nowMs);
     await source.pause(segments.length);
     return { segments, cleaning, lags: lagsIn(view, commitsFor(view), nowMs) };
+  };
+}
+
+function limitsOf({ config, partitions }: Pick<TopicView, 'config' | 'partitions'>, nowMs: number): Limits {
+  const { maxAgeMs, retentionGroups: groups } = config;
+  const readable = (maxAgeMs < Infinity || groups ? partitions : []).flatMap(({ log }) => {
+    const { segments, logStartOffset } = acrossTiers(log);
+    return segments.filter(({ endOffset }) => endOffset > logStartOffset);
+  });
+  const oldestMs = readable.reduce((least, segment) => Math.min(least, oldestTimeOf(segment)), Infinity);
+  return {
+    maxAge: maxAgeMs < Infinity ? { maxAgeMs, oldestMs: finiteOrNull(oldestMs) } : null,
+    waiting: groups
+      ? { groups, heldBackBytes: sumOf(partitions, ({ log }) => heldBackBytes(log, config, nowMs)), sizeBytes: bytesOf(readable) }
+      : null,
   };
 }
 
@@ -108,6 +132,7 @@ export async function drawTopic(
   return {
     nowMs,
     policy: describePolicy(topic, source.layers),
+    limits: limitsOf(topic, nowMs),
     partitionCount: numbers.length,
     troubledCount: troubled.length,
     ...totalsOf(topic),
@@ -140,6 +165,7 @@ export async function partitionPage(
   return {
     nowMs,
     policy: describePolicy({ name: view.topic, config: view.config }, source.layers),
+    limits: limitsOf({ config: view.config, partitions: [view] }, nowMs),
     placement: placed ? placementOf(source, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
@@ -149,7 +175,7 @@ export async function partitionPage(
     cleaning,
     remote: reportRemote(view, nowMs),
     waiting: reportWaiting(view, nowMs)?.why ?? null,
-    budget: use ? describeUse(use) : null,
+    budget: use ? { path: use.path, maxBytes: use.maxBytes, usedBytes: use.usedBytes, shortage: use.shortage } : null,
     erasures: describeErasures(await source.readErasures(), view.topic, nowMs),
     damage: view.damage,
     caveats: [...source.caveats],
@@ -157,7 +183,7 @@ export async function partitionPage(
 }
 
 /** A span is one segment, or a run of similar segments where there are too many to draw. */
-export interface Span extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier'> {
+export interface Span extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier' | 'reason'> {
   readonly count: number;
   readonly atBytes: number;
   /** Retention deletes the span at the next check. */
@@ -191,14 +217,14 @@ function spansOf(segments: readonly SegmentReport[], maxSpans: number): Span[] {
   // Any two neighbours that stay apart hold more than this, which bounds their number.
   const mergedBytes = segments.length > maxSpans ? (2 * bytesOf(segments)) / maxSpans : -1;
   const spans: Span[] = [];
-  for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue } of segments) {
+  for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue, reason } of segments) {
     const last = spans.at(-1);
-    const isAlike = last?.state === state && last.tier === tier && last.isDue === isDue;
+    const isAlike = last?.state === state && last.tier === tier && last.isDue === isDue && fateOf(last) === fateOf({ reason });
     if (isAlike && last.sizeBytes + sizeBytes <= mergedBytes) {
       spans[spans.length - 1] = { ...last, endOffset, sizeBytes: last.sizeBytes + sizeBytes, count: last.count + 1 };
     } else {
       const atBytes = last ? last.atBytes + last.sizeBytes : 0;
-      spans.push({ baseOffset, endOffset, sizeBytes, state, tier, isDue, count: 1, atBytes });
+      spans.push({ baseOffset, endOffset, sizeBytes, state, tier, isDue, reason, count: 1, atBytes });
     }
   }
   return spans;
