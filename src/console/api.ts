@@ -1,13 +1,20 @@
 import { createContext } from 'preact';
 import { useContext, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Reports } from '../http/console/reports.ts';
+import type { BrokersPage, HistoryPage } from '../reports/console/brokers.ts';
 import type { Pulse } from '../reports/console/page.ts';
 import { type Params, withParams } from './location.ts';
 
 const RETRY_MS = 3000;
 const UNREACHABLE = 'UNREACHABLE';
 
-export type Responses = Reports & { pulse: Pulse & { readonly refreshMs?: number } };
+interface OfBrokers {
+  pulse: Pulse;
+  brokers: BrokersPage;
+  history: HistoryPage;
+}
+
+export type Responses = Reports & { [Name in keyof OfBrokers]: OfBrokers[Name] & { readonly refreshMs?: number } };
 
 export class Failure extends Error {
   readonly code: string;
@@ -43,6 +50,8 @@ export async function ask<Response>(name: string, params: Params, init: RequestI
 }
 
 export const Source = createContext<Pulse | undefined>(undefined);
+/** Whether there are several brokers, so that a page must say which it means. */
+export const useIsCluster = (): boolean => (useContext(Source)?.brokerIds.length ?? 0) > 1;
 export const Paused = createContext(false);
 
 export interface Asking<Report> {

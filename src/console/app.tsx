@@ -1,6 +1,8 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
+import { listed } from '../reports/words.ts';
 import { Paused, Source, useReport } from './api.ts';
 import { type Here, linkTo, useHere } from './location.ts';
+import { BrokersPage } from './pages/brokers.tsx';
 import { BrokerConfigsPage, TopicConfigsPage } from './pages/configs.tsx';
 import { GroupPage, GroupsPage } from './pages/groups.tsx';
 import { HomePage } from './pages/home.tsx';
@@ -10,7 +12,6 @@ import { TopicPage } from './pages/topic.tsx';
 import { Icon, ThemeSwitch } from './parts/controls.tsx';
 import { Heading } from './parts/heading.tsx';
 import { Empty, SignIn } from './parts/states.tsx';
-import { notePulse } from './samples.ts';
 import { keepScrollPlaces, restoreScrollPlace } from './scroll.ts';
 
 const PULSE_LATE_MS = 5000;
@@ -18,20 +19,22 @@ const PULSE_LATE_MS = 5000;
 const SECTIONS = [
   ['topics', 'Topics', []],
   ['groups', 'Groups', ['groups']],
+  ['brokers', 'Brokers', ['brokers']],
   ['settings', 'Configs', ['settings']],
 ] as const;
 
-function Page({ here: { path, query }, isBroker }: { here: Here; isBroker: boolean }) {
+function Page({ here: { path, query }, isBroker }: { here: Here; isBroker: boolean | undefined }) {
   const [section = 'topics', topic, tab] = path;
   const group = query.get('id');
   if (section === 'groups')
     return group === null ? <GroupsPage query={query} /> : <GroupPage group={group} query={query} />;
+  if (section === 'brokers' && isBroker !== false) return <BrokersPage query={query} />;
   if (section === 'settings') return <BrokerConfigsPage query={query} />;
   if (section === 'topics') {
     if (topic === undefined) return <HomePage query={query} />;
     if (tab === undefined) return <TopicPage topic={topic} query={query} />;
     if (tab === 'records') return <RecordsPage topic={topic} query={query} />;
-    if (tab === 'settings') return <TopicConfigsPage topic={topic} query={query} mayApply={isBroker} />;
+    if (tab === 'settings') return <TopicConfigsPage topic={topic} query={query} mayApply={!!isBroker} />;
     if (/^\d+$/.test(tab)) return <PartitionPage topic={topic} partition={Number(tab)} query={query} />;
   }
   return (
@@ -54,7 +57,6 @@ function focusSearch(event: KeyboardEvent): void {
 function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   const here = useHere();
   const { report: pulse, failure } = useReport('pulse', {}, { lateMs: PULSE_LATE_MS });
-  if (pulse) notePulse(pulse);
   const main = useRef<HTMLElement>(null);
   const pageKey = JSON.stringify([here.path, here.query.get('id')]);
   const shownKey = useRef(pageKey);
@@ -67,7 +69,8 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   useEffect(() => addEventListener('keydown', focusSearch), []);
   useEffect(keepScrollPlaces, []);
 
-  const isBroker = pulse?.origin === 'broker';
+  const isBroker = pulse && pulse.origin === 'broker';
+  const down = pulse?.downBrokerIds.map(String) ?? [];
   const trouble = failure && (failure.wantsLogin ? 'Signed out' : failure.isRetriable ? 'No response' : 'Denied');
   const state = trouble ? trouble : isPaused ? 'Paused' : pulse?.origin === 'directory' ? 'Read-only' : 'Live';
   return (
@@ -81,7 +84,7 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
           <span>Klamm</span>
         </a>
         <nav aria-label="Sections">
-          {SECTIONS.map(([name, label, path]) => (
+          {SECTIONS.filter(([name]) => isBroker || name !== 'brokers').map(([name, label, path]) => (
             <a key={name} href={linkTo(path)} aria-current={(here.path[0] ?? 'topics') === name ? 'page' : undefined}>
               {label}
             </a>
@@ -107,6 +110,12 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
         {failure && pulse && (
           <p class="notice bad" role="alert">
             {failure.message} This is the last that was seen, and the page keeps trying.
+          </p>
+        )}
+        {down.length > 0 && !failure && (
+          <p class="notice warn" role="status">
+            {down.length > 1 ? `Brokers ${listed(down, 8)} are` : `Broker ${down} is`} down. What no other broker has is
+            left out.
           </p>
         )}
         <Source.Provider value={pulse}>

@@ -69,7 +69,14 @@ export const CONSOLE_ROUTES: readonly Route[] = [
       respond: async (call) => (await load()).report(name, call),
     }),
   ),
-  { method: 'GET', path: `${API}pulse`, needs: 'describe', respond: async (call) => (await load()).pulse(call) },
+  ...(['pulse', 'brokers', 'history'] as const).map(
+    (name): Route => ({
+      method: 'GET',
+      path: API + name,
+      needs: 'describe',
+      respond: async (call) => (await load())[name](call),
+    }),
+  ),
   { method: 'POST', path: `${API}settings`, needs: 'alter', respond: async (call) => (await load()).configure(call) },
 ];
 

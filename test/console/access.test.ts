@@ -47,6 +47,16 @@ test('every route wants a password, and rejects another origin even with one', a
   }
 });
 
+test("a wrong password from the page's own script gets no challenge, behind which it would hang", async () => {
+  const challengeOf = async (headers: Record<string, string>) => {
+    const response = await fetch(`${url}api/console/pulse`, { headers });
+    return [response.status, response.headers.has('www-authenticate')];
+  };
+  const wrong = { authorization: `Basic ${btoa('alice:former')}` };
+  expect(await challengeOf({ ...wrong, 'klamm-console': '1' })).toEqual([401, false]);
+  expect(await challengeOf(wrong)).toEqual([401, true]);
+});
+
 test('the page may load and call nothing but its own origin', async () => {
   const policy = (await fetch(url, { headers: as('alice') })).headers.get('content-security-policy');
   expect(policy).toMatch(/^default-src 'none'; script-src 'self';.*frame-ancestors 'none'/);
@@ -61,7 +71,7 @@ test('topics and groups that a user may not describe appear nowhere', async () =
     if (name !== 'doctor') expect(text).toContain('shown');
   }
   expect((await ask('alice', 'group', { id: 'hidden-group' })).error.code).toBe('KLAMM_UNKNOWN_GROUP');
-  for (const name of ['topic', 'partition', 'segment', 'records', 'settings', 'preview']) {
+  for (const name of ['topic', 'partition', 'segment', 'layout', 'records', 'settings', 'preview']) {
     expect((await ask('bob', name, { topic: 'hidden' })).error.code).toBe('KLAMM_FORBIDDEN');
   }
 });

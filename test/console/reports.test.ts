@@ -1,12 +1,18 @@
 // What the pages are told, by a broker and by its directory.
 
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import avro from 'avsc';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { TopicSearch } from '../../src/console/topic-search.ts';
 import { serveDirectory } from '../../src/http/console/on-directory.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { CODECS } from '../../src/record/header.ts';
 import { placementOf } from '../../src/reports/console/page.ts';
+import { lagOf } from '../../src/reports/sentences.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
-import { Clinic, DAY, HOUR, MIB } from '../reports/clinic.ts';
+import { Clinic, DAY, HOUR, MIB, MINUTE, TIERED } from '../reports/clinic.ts';
 import { seededRandom } from '../support/random.ts';
 import { TransactionalProducer } from '../transactions/producer.ts';
 import { askConsole } from './serve.ts';
@@ -133,16 +139,174 @@ test('a search stops at its limit and goes on from there, and a long value is cu
   expect(records.map(({ value }) => atob(value.base64).length)).toEqual([5000]);
 });
 
-test('a damaged batch ends a list with its cause', async () => {
+test.each([
+  ['a broker', urlOf],
+  ['a directory', directoryUrlOf],
+])('on %s, a list names a damaged batch and passes it, either way', async (_, open) => {
   const clinic = await Clinic.start();
   await clinic.createTopic('t');
-  for (let count = 0; count < 3; count++) await clinic.write('t');
+  for (let count = 0; count < 3; count++) await clinic.write('t', { count: 11 });
   const file = clinic.machine.disk.open(pathOf('/data/t-0', 0, '.log'), 'write');
   file.write([Buffer.from('x')], (2 * file.size()) / 3 - 10);
   file.close();
-  const url = await directoryUrlOf(clinic);
-  const page = await askConsole(url, 'records', { topic: 't', offset: 0 });
-  expect([offsetsIn(page), page.problem]).toEqual([[0], expect.stringContaining('offset 1 is damaged')]);
+  const url = await open(clinic);
+  const good = Array.from({ length: 33 }, (_, offset) => offset).filter((offset) => offset < 11 || offset > 21);
+  for (const [query, offsets] of [
+    [{ offset: 0 }, good],
+    [{ offset: 11 }, good.slice(11)],
+    [{}, good.toReversed()],
+  ] as const) {
+    const page = await askConsole(url, 'records', { topic: 't', ...query });
+    expect([offsetsIn(page), page.searched.to, page.problem]).toEqual([offsets, 33, null]);
+    expect(page.damage).toEqual([expect.stringMatching(/^Offsets 11 to 21 are left out.*offset 11 is damaged/)]);
+  }
+});
+
+test('a segment that is due has the time of the check that deletes it, on the default interval', async () => {
+  const clinic = await Clinic.start({ 'log.retention.check.interval.ms': 5 * MINUTE });
+  await clinic.createTopic('t', { 'retention.ms': 37_000 });
+  await clinic.pass();
+  await clinic.write('t');
+  const timeOf = async () => (await askConsole(urlOf(clinic), 'partition', { topic: 't' })).segments.rows[0].goesAtMs;
+  const goesAtMs = await timeOf();
+  await clinic.machine.clock.advance(MINUTE);
+  const { topics } = await askConsole(urlOf(clinic), 'home');
+  expect([await timeOf(), topics.rows[0].nextDeletionAtMs]).toEqual([goesAtMs, goesAtMs]);
+  await clinic.machine.clock.advance(goesAtMs - clinic.nowMs - 1000);
+  expect(await clinic.startOffset('t')).toBe(0);
+  await clinic.pass();
+  expect(await clinic.startOffset('t')).toBe(1);
+});
+
+test('groups are sorted by their lag, which counts the records that they have lost', async () => {
+  const clinic = await Clinic.start();
+  await clinic.createTopic('t', { 'segment.ms': HOUR, 'retention.ms': DAY });
+  await clinic.write('t', { count: 900, atMs: clinic.nowMs - 2 * DAY });
+  await clinic.write('t', { count: 100 });
+  for (const [group, offset] of Object.entries({ a: 1180, b: 900, c: 0 })) await clinic.commit(group, 't', offset);
+  await clinic.pass();
+  const lagsBy = async (sort?: string) =>
+    (await askConsole(urlOf(clinic), 'groups', { sort })).groups.rows.map((row) => `${row.group} ${lagOf(row)}`);
+  expect(await lagsBy()).toEqual(['c 1000', 'b 100', 'a 0']);
+  expect(await lagsBy('name')).toEqual(['a 0', 'b 100', 'c 1000']);
+  expect((await clinic.run('explain', 't')).stdout).toContain('At offset 0, 1,000 behind. 900 offsets were deleted');
+});
+
+test('topics by size are in the order of both tiers together', async () => {
+  const clinic = await Clinic.start(TIERED);
+  await clinic.createTopic('local');
+  await clinic.createTopic('tiered', { 'remote.storage.enable': true, 'segment.ms': HOUR, 'local.retention.ms': 1 });
+  await clinic.write('local', { count: 10 });
+  await clinic.write('tiered', { count: 100, atMs: clinic.nowMs - DAY });
+  await clinic.write('tiered');
+  for (let round = 0; round < 3; round++) await clinic.pass();
+  const [first, second] = (await askConsole(urlOf(clinic), 'home', { sort: 'size' })).topics.rows;
+  expect([first.topic, first.sizeBytes < second.sizeBytes]).toEqual(['tiered', true]);
+});
+
+test("a directory's configs show nothing as set that was not given", async () => {
+  const { settings } = await askConsole(await directoryUrlOf(await Clinic.start()), 'settings');
+  const tiering = settings.find(({ name }) => name === 'remote.log.storage.system.enable');
+  expect(tiering).toMatchObject({ value: 'false', source: 'default' });
+});
+
+test('a broker keeps an hour of its sizes and rates, and no more, though nobody looks', async () => {
+  const clinic = await Clinic.start({ 'log.retention.check.interval.ms': HOUR, 'log.cleaner.backoff.ms': HOUR });
+  const read = async () => (await askConsole(urlOf(clinic), 'history')).samples;
+  await clinic.createTopic('t');
+  await clinic.machine.clock.advance(10 * MINUTE);
+  await clinic.write('t', { count: 1000 });
+  await clinic.machine.clock.advance(55 * MINUTE);
+  const [samples, { sizeBytes }] = [await read(), await clinic.explain('t')];
+  expect(samples.length).toBeLessThanOrEqual(362);
+  expect(Math.round((clinic.nowMs - samples[0][0]) / MINUTE)).toBe(60);
+  const busy = samples.filter(([, , , bytesIn]) => bytesIn > 0);
+  expect(busy).toEqual([[expect.any(Number), sizeBytes, 0, Math.round(sizeBytes / 10), 0]]);
+  expect(Math.round((clinic.nowMs - busy[0][0]) / MINUTE)).toBe(55);
+  expect([samples[0][1], samples.at(-1)[1]]).toEqual([0, sizeBytes]);
+});
+
+test('a search of all partitions gives each match once, by time, and names a partition that fails', async () => {
+  const clinic = await Clinic.start();
+  await clinic.createTopic('t', {}, 30);
+  const random = seededRandom(3);
+  const written: { partition: number; offset: number; key: string }[] = [];
+  for (let index = 0; index < 400; index++) {
+    const [partition, key] = [random.below(2) * random.below(30), `key-${index}`];
+    const offset = await clinic.write('t', { partition, key: () => key, atMs: clinic.nowMs - HOUR + index });
+    written.push({ partition, offset, key });
+  }
+  const { partitions } = await askConsole(urlOf(clinic), 'layout', { topic: 't' });
+  async function searchAll(key: string, time?: number, failing = -1) {
+    const search = new TopicSearch(partitions, time !== undefined, async ({ offset, before, ...rest }) => {
+      if (rest.partition === failing) throw new Error('Broker 2 is down.');
+      const place = {
+        offset: offset ?? undefined,
+        before: before ?? undefined,
+        time: offset === null ? time : undefined,
+      };
+      return askConsole(urlOf(clinic), 'records', { topic: 't', key, ...place, ...rest });
+    });
+    const pages: string[][] = [];
+    do {
+      await search.go(new AbortController().signal, () => {});
+      pages.push(search.found.records.map(({ partition, offset }) => `${partition} ${offset}`));
+    } while (search.found.hasMore && pages.length < 20);
+    // No later page moves a record in among those that were shown.
+    for (const page of pages) expect(pages.at(-1)?.slice(0, page.length)).toEqual(page);
+    return { ...search.found, places: pages.at(-1) };
+  }
+  const placesOf = (some: typeof written) => some.map(({ partition, offset }) => `${partition} ${offset}`);
+  expect((await searchAll('')).places).toEqual(placesOf(written).reverse());
+  const wanted = written.slice(100).filter(({ key }) => key.includes('y-1'));
+  expect((await searchAll('y-1', clinic.nowMs - HOUR + 100)).places).toEqual(placesOf(wanted));
+  expect(await searchAll('absent', undefined, 4)).toMatchObject({
+    doneCount: 29,
+    gaps: ['Partition 4 was not searched to its end. Broker 2 is down.'],
+  });
+});
+
+test('keys and values are decoded by the schema registry, or say why not', async () => {
+  const schema = JSON.stringify({ type: 'record', name: 'Note', fields: [{ name: 'text', type: 'string' }] });
+  const registry = createServer(({ url }, response) => {
+    response.statusCode = url === '/schemas/ids/1' ? 200 : url === '/schemas/ids/2' ? 404 : 403;
+    response.end(JSON.stringify({ schema, error_code: 40_403 }));
+  }).listen(0, '127.0.0.1');
+  onTestFinished(() => void registry.close());
+  await once(registry, 'listening');
+  const address = `http://ann:secret@127.0.0.1:${(registry.address() as AddressInfo).port}`;
+  const clinic = await Clinic.start({ 'klamm.console.schema.registry.url': address });
+  await clinic.createTopic('t');
+  const framed = (schemaId: number, text: string) =>
+    Buffer.concat([Buffer.from([0, 0, 0, 0, schemaId]), avro.Type.forSchema(JSON.parse(schema)).toBuffer({ text })]);
+  const values = [
+    framed(1, 'hi'),
+    framed(1, 'x'.repeat(2000)),
+    framed(1, 'x'.repeat(50_000)),
+    framed(2, ''),
+    framed(3, ''),
+  ];
+  const key = Buffer.from('plain');
+  await clinic.append(
+    't',
+    buildBatch(
+      values.map((value) => ({ key, value, timestamp: clinic.nowMs })),
+      {},
+    ),
+  );
+  const { records } = await askConsole(urlOf(clinic), 'records', { topic: 't', offset: 0 });
+  expect(records.map(({ value }) => value.decoded)).toEqual([
+    { schemaId: 1, type: 'AVRO', json: '{"text":"hi"}', isCut: false },
+    { schemaId: 1, type: 'AVRO', json: `{"text":"${'x'.repeat(1015)}`, isCut: true },
+    { problem: 'It is too large to decode until it is opened.' },
+    { problem: 'It is not decoded, since the registry has no schema 2.' },
+    { problem: expect.stringContaining('rejected the credentials') },
+  ]);
+  expect(records[0].key).toEqual({ base64: btoa('plain'), sizeBytes: 5 });
+  await clinic.machine.clock.advance(11_000);
+  const opened = await askConsole(urlOf(clinic), 'records', { topic: 't', offset: 2, opened: 1 });
+  expect(JSON.parse(opened.records[0].value.decoded.json).text).toHaveLength(50_000);
+  expect(JSON.stringify([records, await askConsole(urlOf(clinic), 'settings')])).not.toContain('ann:');
 });
 
 test('what a preview marks is what the change deletes, and giving a setting up is previewed too', async () => {

@@ -3,18 +3,24 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Browser, Locator } from 'playwright-core';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
 import { buildBatch } from '../../src/record/build.ts';
 import { serveConsole } from '../console/serve.ts';
 import { GroupRequests } from '../groups/requests.ts';
 import { DAY, HOUR } from '../reports/clinic.ts';
 import { type BrokerProcess, startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab, type Tab } from '../support/browser.ts';
-import { QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
 import { startKafka } from '../support/kafka-process.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
+import { TransactionalProducer } from '../transactions/producer.ts';
 
-const CONFIGS = { 'offsets.topic.num.partitions': 1, 'log.cleaner.backoff.ms': 100, 'log.retention.hours': 144 };
+const CONFIGS = {
+  'offsets.topic.num.partitions': 1,
+  'transaction.state.log.num.partitions': 1,
+  'log.cleaner.backoff.ms': 100,
+  'log.retention.hours': 144,
+};
 const markup = (name: string) => `<img src=x onerror=alert(1) class=injected>${name}</td>&amp;`;
 const GROUP = `${markup('group')}/?#%41`;
 const JSON_VALUE = `{"id":12345678901234567890,"note":"${markup('value')}"}`;
@@ -130,15 +136,20 @@ function pageTests() {
     for (const [sought, offset] of [
       ['42', 42],
       ['2d12h ago', 60],
+      [`${new Date(START_MS - 3.5 * DAY).toISOString().slice(0, 19).replace('T', ' ')} UTC`, 30],
+      [`${START_MS - DAY}`, 100],
     ] as const) {
       await page.getByLabel('Offset or time').fill(sought);
       await page.keyboard.press('Enter');
       await firstRecordIs(offset);
     }
     await page.getByLabel('Filter by key').fill('order-77');
+    await text('2 of 2 partitions searched to the end');
+    await text('No key matches');
+    await link('Newest').click();
     await firstRecordIs(77);
     expect(await rowsOf('Records').count()).toBe(1);
-    await page.getByLabel('Partition').selectOption('1');
+    await page.getByLabel('Partition', { exact: true }).selectOption('1');
     await text('This partition is empty');
     await go('#/topics/orders/records?time=soon');
     await text('"soon" is not a time');
@@ -200,13 +211,14 @@ function pageTests() {
 
   test('no page is wider than a phone, and one that does not exist says where to go', async () => {
     const { page, go } = tab;
-    await page.setViewportSize({ width: 360, height: 700 });
+    await page.setViewportSize({ width: 320, height: 700 });
     onTestFinished(() => page.setViewportSize({ width: 1280, height: 800 }));
     const pages = {
       topics: '.finding',
       'topics/orders': '.span',
       'topics/orders/0?segment=0': '.files',
       'topics/odd/records?record=0': '.headers',
+      'topics/orders/records?partition=all': '[aria-label=Records] td',
       'topics/orders/settings?set=retention.ms=1': '.preview .span',
       groups: '[aria-label=Groups] td',
       [`groups?id=${encodeURIComponent(GROUP)}`]: '[aria-label=Partitions] td',
@@ -215,7 +227,7 @@ function pageTests() {
     for (const [path, selector] of Object.entries(pages)) {
       await go(`#/${path}`);
       await page.locator(selector).first().waitFor();
-      expect([path, await page.evaluate(() => document.documentElement.scrollWidth)]).toEqual([path, 360]);
+      expect([path, await page.evaluate(() => document.documentElement.scrollWidth)]).toEqual([path, 320]);
     }
     await go('#/topics/absent');
     await link('See what there is').click();
@@ -264,12 +276,47 @@ describe('on a running Klamm', () => {
     await text('high watermark 4');
   });
 
+  test('a list learns how a transaction ended, what is new, and that its topic was made again', async () => {
+    const { page, go } = tab;
+    await broker.createTopic('again');
+    const producer = await TransactionalProducer.start(broker, 'id', 'bumping');
+    await producer.write('again', 'first=v');
+    await go('#/topics/again/records?tail=1');
+    await text('not yet stable');
+    await producer.end('abort');
+    await rowsOf('Records')
+      .filter({ hasText: /first.*aborted/ })
+      .waitFor();
+
+    await page.getByTitle('Pause updates').click();
+    await broker.send(DeleteTopics, 5, { topicNames: ['again'], timeoutMs: 30_000 });
+    await broker.createTopic('again');
+    await broker.append('again', batchOf('x=v y=v z=v', Date.now()));
+    await page.getByTitle('Resume updates').click();
+    const keysAre = (keys: string) =>
+      until(keys, async () => (await page.locator('td.clipped').allTextContents()).join('') === keys);
+    await keysAre('zyx');
+    await link('Newest').click();
+    await page.locator('.records[aria-busy=false]:not(.tail)').waitFor();
+    await broker.append('again', batchOf('w=v', Date.now()));
+    await keysAre('wzyx');
+
+    await go('#/topics/again/records?offset=2');
+    await keysAre('zw');
+    await page.getByTitle('Pause updates').click();
+    await broker.append('again', batchOf('u=v', Date.now()));
+    await page.getByRole('button', { name: 'Seek' }).click();
+    await keysAre('zwu');
+    await page.getByTitle('Resume updates').click();
+  });
+
   test('the next page is shown from its top, and Back returns to where a page was left', async () => {
     const { page, go } = tab;
     await go('#/topics/orders/records');
-    await link('Older').click();
+    await link('Older').press('Enter');
     await firstRecordIs(99);
-    expect((await boxOf(rowsOf('Records').first())).top).toBeGreaterThan(0);
+    for (const seen of [rowsOf('Records').first(), page.locator(':focus')])
+      expect((await boxOf(seen)).top).toSatisfy((top) => top > 0 && top < 400);
     await go('#/settings');
     await text('At their defaults');
     await page.evaluate(() => scrollTo(0, 2000));
@@ -390,38 +437,4 @@ describe('on a directory that Kafka wrote', () => {
     expect(await tab.page.getByRole('button', { name: 'Apply' }).count()).toBe(0);
     expect([await served.stop(), listing()]).toEqual([0, before]);
   });
-});
-
-test('in a cluster, under-replicated and offline partitions are marked', async () => {
-  const cluster = await startCluster({ brokers: 2, settings: { ...QUICK_CLUSTER, 'min.insync.replicas': 1 } });
-  onTestFinished(() => cluster.close());
-  await cluster.createTopic('spread', {
-    assignment: [
-      [1, 2],
-      [2, 1],
-    ],
-  });
-  await cluster.createTopic('single', { assignment: [[1], [2]] });
-  await cluster.broker(2).append('spread', batchOf('k=v', Date.now()), 1);
-  tab = await openTab(browser, await consoleUrlOf(cluster.broker(1)));
-  onTestFinished(() => tab.page.close());
-  const shows = (partition: number, wanted: RegExp) =>
-    tab.page
-      .getByRole('region', { name: `Partition ${partition}` })
-      .filter({ hasText: wanted })
-      .waitFor();
-  await tab.go('#/topics/spread/records?partition=1');
-  await text('that is broker 2');
-  await link('Segments').click();
-  await shows(1, /leader 2replicas 2, 1ISR (2, 1|1, 2)log start/);
-
-  await cluster.broker(2).kill();
-  await shows(1, /leader 1replicas 2, 1ISR 1under-replicated/);
-  await tab.go('#/topics/single');
-  await shows(1, /leader none.*offline.*There is no replica here/);
-  await link('Only those').click();
-  await tab.page.getByRole('region', { name: 'Partition 0' }).waitFor({ state: 'detached' });
-  await tab.go('#/');
-  for (const hasText of ['spread2 under-replicated', 'single1 offline'])
-    await rowsOf('Topics').filter({ hasText }).waitFor();
 });

@@ -1,4 +1,13 @@
-import { ANY_ITEMS, atLeast, between, type ConfigRow, type Rule, requirement, splitList } from '../definition.ts';
+import {
+  ANY_ITEMS,
+  atLeast,
+  between,
+  type ConfigRow,
+  invalidValue,
+  type Rule,
+  requirement,
+  splitList,
+} from '../definition.ts';
 import { MAX_PORT } from '../hosts.ts';
 
 const OVERRIDE = /^(?:(\d+(?:\.\d+){3})|\[?([\da-f]*:[\da-f:]*)\]?):(\d{1,9})$/i;
@@ -66,6 +75,15 @@ const ADDRESS = {
       : `${name} must be host:port, such as 127.0.0.1:9292, or off.`,
 };
 
+const REGISTRY_URLS: Rule = {
+  allows: 'http or https URLs',
+  rejection(name, value) {
+    const urls = String(value).split(/,(?=\s*https?:)/i);
+    const isValid = value === '' || urls.every((url) => /^\s*https?:\/\//i.test(url) && URL.canParse(url));
+    return isValid ? undefined : invalidValue(name, '[hidden]', 'Give a URL such as http://registry:8081');
+  },
+};
+
 // biome-ignore format: a table
 export const HTTP_CONFIGS = [
   ['klamm.http.listener', 'string', '127.0.0.1:9292', ADDRESS, 'nowhere',
@@ -74,4 +92,6 @@ export const HTTP_CONFIGS = [
     'Whether klamm.http.listener serves HTTPS, with the ssl configs of a listener named HTTP.'],
   ['klamm.http.allowed.hosts', 'list', '', ANY_ITEMS, 'nowhere',
     "Names by which HTTP clients may call this machine, besides localhost, its own name and its listeners' hosts."],
+  ['klamm.console.schema.registry.url', 'password', null, REGISTRY_URLS, 'nowhere',
+    'The schema registry by which the console decodes Avro, Protobuf and JSON Schema. It may hold user:password@.'],
 ] as const satisfies readonly ConfigRow[];

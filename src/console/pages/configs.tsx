@@ -2,7 +2,7 @@ import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Change, ConfigLine, Preview } from '../../reports/console/configs.ts';
 import { describeEffect, describePremise, SOURCES } from '../../reports/sentences.ts';
 import { counted } from '../../reports/words.ts';
-import { ask, type Failure, Paused, useReport } from '../api.ts';
+import { ask, type Failure, Paused, Source, useReport } from '../api.ts';
 import { inTime } from '../format.ts';
 import { change, linkWith } from '../location.ts';
 import { Command, Search } from '../parts/controls.tsx';
@@ -172,13 +172,28 @@ export function TopicConfigsPage({
 }
 
 export function BrokerConfigsPage({ query }: { query: URLSearchParams }) {
-  const asking = useReport('settings', {}, { isStill: true });
+  const [broker, pulse] = [query.get('broker'), useContext(Source)];
+  const asking = useReport('settings', { broker }, { atLeastMs: 10_000 });
   const lead = (
     <Prose text="The broker's configs, and where each comes from. Change them with `klamm configs`, or in its properties file. A topic's own are on its page." />
   );
   return (
     <>
-      <Heading title="Configs" lead={lead} />
+      <Heading title="Configs" lead={lead}>
+        {pulse && pulse.brokerIds.length > 1 && (
+          <select
+            aria-label="Broker"
+            value={broker ?? pulse.nodeId}
+            onChange={({ currentTarget }) => change({ broker: currentTarget.value })}
+          >
+            {pulse.brokerIds.map((id) => (
+              <option key={id} value={id}>
+                Broker {id}
+              </option>
+            ))}
+          </select>
+        )}
+      </Heading>
       <Loaded from={asking}>
         {({ settings, caveats }) => (
           <>
@@ -245,7 +260,7 @@ function PreviewCard({ change, onApplied }: { change: Change; onApplied: (() => 
         {(preview) => {
           const effects = describeEffect(preview.change, preview.topic.nowMs, inTime);
           const { deletedSegments, uncountedBytes, startsCompacting } = preview.change;
-          const loses = deletedSegments + uncountedBytes > 0 || startsCompacting;
+          const loses = deletedSegments + uncountedBytes + preview.elsewhereCount > 0 || startsCompacting;
           const { count, rows } = preview.topic.partitions;
           return (
             <>
@@ -257,8 +272,8 @@ function PreviewCard({ change, onApplied }: { change: Change; onApplied: (() => 
                   ))}
                   {preview.elsewhereCount > 0 && (
                     <li class="warn">
-                      It also applies to {counted(preview.elsewhereCount, 'partition')} that cannot be read here, and
-                      that these figures leave out.
+                      It also applies to {counted(preview.elsewhereCount, 'partition')} that cannot be read, and that
+                      these figures leave out.
                     </li>
                   )}
                 </ul>

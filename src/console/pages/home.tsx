@@ -2,40 +2,22 @@ import { useMemo, useState } from 'preact/hooks';
 import { formatBytes } from '../../config/units.ts';
 import type { History, HomeLine } from '../../reports/console/home.ts';
 import type { DoctorReport } from '../../reports/doctor/examine.ts';
-import type { DirectoryLine } from '../../reports/explain/overview.ts';
 import { retentionOf } from '../../reports/sentences.ts';
 import { formatCount } from '../../reports/words.ts';
-import { type Responses, useReport } from '../api.ts';
+import { type Responses, useIsCluster, useReport } from '../api.ts';
 import { ageOf, inTime } from '../format.ts';
 import { linkTo } from '../location.ts';
-import { Chart } from '../parts/chart.tsx';
+import { Chart, type Sample } from '../parts/chart.tsx';
 import { Pager, Search, Switch } from '../parts/controls.tsx';
 import { FindingCount, Findings } from '../parts/findings.tsx';
+import { Directories } from '../parts/gauges.tsx';
 import { Figures, Heading } from '../parts/heading.tsx';
+import { HistoryCharts } from '../parts/history.tsx';
 import { Caveats, Empty, Loaded } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
-import { disk, Rates, type Sample, throughput } from '../samples.ts';
+import { Rates } from '../rates.ts';
 
 type Home = Responses['home'];
-
-const DISK_LINES = [
-  ['local', 'closed'],
-  ['remote', 'remote'],
-] as const;
-const TRAFFIC_LINES = [
-  ['in', 'active'],
-  ['out', 'dirty'],
-] as const;
-
-function LiveCharts({ home: { nowMs, sizeBytes, remoteBytes, refreshMs } }: { home: Home }) {
-  disk.add([nowMs, sizeBytes, remoteBytes], 15_000 + 2 * refreshMs);
-  return (
-    <div class="pair">
-      <Chart title="Disk" lines={DISK_LINES.slice(0, remoteBytes === null ? 1 : 2)} samples={disk.samples} isLive />
-      <Chart title="Throughput" lines={TRAFFIC_LINES} samples={throughput.samples} unit="/s" isLive />
-    </div>
-  );
-}
 
 function PastCharts({ history: { fromMs, stepMs, bytes } }: { history: History }) {
   let sumBytes = 0;
@@ -89,7 +71,11 @@ function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
       keyOf={({ topic }) => topic}
       columns={[
         { title: 'Topic', kind: 'wraps name', cell: (line) => <TopicName line={line} /> },
-        { title: 'Size', kind: 'number steady', cell: (line) => formatBytes(line.sizeBytes) },
+        {
+          title: remoteBytes === null ? 'Size' : 'Local',
+          kind: 'number steady',
+          cell: (line) => formatBytes(line.sizeBytes),
+        },
         {
           title: '',
           kind: 'minor bars',
@@ -120,30 +106,11 @@ function Topics({ home: { topics, nowMs, remoteBytes } }: { home: Home }) {
   );
 }
 
-function Directory({ line, nowMs }: { line: DirectoryLine; nowMs: number }) {
-  const { path, totalBytes, usableBytes, fillsAtMs, failure, isFull, budget } = line;
-  return (
-    <li>
-      <code>{path}</code>
-      {failure === undefined ? (
-        <span>
-          {formatBytes(usableBytes)} of {formatBytes(totalBytes)} free{isFull && ' '}
-          {isFull && <span class="chip bad">full</span>}
-          {fillsAtMs !== null && `, and at today's rates it fills ${inTime(fillsAtMs, nowMs)}`}
-          {budget && `; ${formatBytes(budget.usedBytes)} of its budget of ${formatBytes(budget.maxBytes)} used `}
-          {budget?.shortage && <span class="chip bad">rejects records</span>}
-        </span>
-      ) : (
-        <span class="bad">Offline. {failure}</span>
-      )}
-    </li>
-  );
-}
-
 export function HomePage({ query }: { query: URLSearchParams }) {
   const [filter, from, sort] = ['filter', 'from', 'sort'].map((name) => query.get(name));
   const asking = useReport('home', { filter, from, sort });
   const { report } = asking;
+  const isCluster = useIsCluster();
   const [doctor, setDoctor] = useState<DoctorReport | undefined>(undefined);
   return (
     <>
@@ -154,7 +121,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
               Topics: formatCount(report.topicCount),
               Partitions: formatCount(report.partitionCount),
               Segments: formatCount(report.segmentCount),
-              'On disk': formatBytes(report.sizeBytes),
+              [isCluster ? 'One replica' : 'On disk']: formatBytes(report.sizeBytes),
               Findings: <FindingCount of={doctor} />,
             }}
           />
@@ -163,11 +130,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
       <Loaded from={asking}>
         {(home) => (
           <>
-            {home.origin === 'broker' ? (
-              <LiveCharts home={home} />
-            ) : (
-              home.history && <PastCharts history={home.history} />
-            )}
+            {home.origin === 'broker' ? <HistoryCharts /> : home.history && <PastCharts history={home.history} />}
             <section class="card">
               <header>
                 <Search label="Filter topics" query={query} />
@@ -192,11 +155,7 @@ export function HomePage({ query }: { query: URLSearchParams }) {
               <Pager page={home.topics} />
             </section>
             <Findings onReport={setDoctor} />
-            <ul class="directories" aria-label="Log directories">
-              {home.directories.map((line) => (
-                <Directory key={line.path} line={line} nowMs={home.nowMs} />
-              ))}
-            </ul>
+            <Directories of={home.directories} nowMs={home.nowMs} namesBrokers={isCluster} />
             <Caveats of={home} />
           </>
         )}

@@ -3,10 +3,10 @@ import type { BatchLine, SegmentDetail } from '../../reports/console/segment.ts'
 import type { SegmentReport } from '../../reports/explain/segments.ts';
 import { deletionTimeOf } from '../../reports/sentences.ts';
 import { counted, formatCount, formatShare } from '../../reports/words.ts';
-import { type Responses, useReport } from '../api.ts';
+import { type Responses, useIsCluster, useReport } from '../api.ts';
 import { ageOf, inTime, rangeOf, sentence, stampOf } from '../format.ts';
 import { linkTo, linkWith } from '../location.ts';
-import { Pager, Panel } from '../parts/controls.tsx';
+import { Pager, Panel, Switch } from '../parts/controls.tsx';
 import { LimitGauges } from '../parts/gauges.tsx';
 import { Figures, TopicHeading } from '../parts/heading.tsx';
 import { Legend, MarkList, Replicas, Swatch } from '../parts/legend.tsx';
@@ -108,8 +108,11 @@ function Segments({ report: { segments, cleaning, nowMs }, selectedOffset = -1 }
 }
 
 export function PartitionPage({ topic, partition, query }: PartitionPlace) {
-  const [start, end, from, segment] = ['start', 'end', 'from', 'segment'].map((name) => query.get(name));
-  const asking = useReport('partition', { topic, partition, start, end, from });
+  const [start, end, from, segment, broker] = ['start', 'end', 'from', 'segment', 'broker'].map((name) =>
+    query.get(name),
+  );
+  const asking = useReport('partition', { topic, partition, start, end, from, broker });
+  const isCluster = useIsCluster();
   const selectedOffset = segment ? Number(segment) : undefined;
   return (
     <>
@@ -127,6 +130,21 @@ export function PartitionPage({ topic, partition, query }: PartitionPlace) {
                 }}
               />
             </div>
+            {isCluster && report.placement && report.placement.replicas.length > 1 && (
+              <div class="tools">
+                <Switch
+                  label="Replica"
+                  of={report.placement.replicas.map((id) => {
+                    const isLeader = id === report.placement?.leader;
+                    return [
+                      `Broker ${id}${isLeader ? ', leader' : ''}`,
+                      id === report.brokerId,
+                      { broker: isLeader ? null : id, segment: null, batch: null },
+                    ];
+                  })}
+                />
+              </div>
+            )}
             <LimitGauges limits={report.limits} budget={report.budget} nowMs={report.nowMs} />
             <Drawing report={report} selectedOffset={selectedOffset} />
             <div class="split">
@@ -167,7 +185,7 @@ type PartitionPlace = { topic: string; partition: number; query: URLSearchParams
 
 function SegmentPanel({ topic, partition, query }: PartitionPlace) {
   const [segment, batch] = [query.get('segment'), query.get('batch')];
-  const asking = useReport('segment', { topic, partition, segment, batch });
+  const asking = useReport('segment', { topic, partition, segment, batch, broker: query.get('broker') });
   const recordsAt = ({ baseOffset, lastOffset }: BatchLine) => (
     <a href={linkTo(['topics', topic, 'records'], { partition, offset: baseOffset })}>
       {rangeOf(baseOffset, lastOffset + 1)}

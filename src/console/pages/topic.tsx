@@ -1,7 +1,7 @@
 import { formatBytes } from '../../config/units.ts';
 import type { Span, TopicPage as Topic } from '../../reports/console/topic.ts';
 import { counted, formatCount } from '../../reports/words.ts';
-import { useReport } from '../api.ts';
+import { useIsCluster, useReport } from '../api.ts';
 import { linkTo, type Params } from '../location.ts';
 import { Pager, Switch } from '../parts/controls.tsx';
 import { LimitGauges } from '../parts/gauges.tsx';
@@ -56,11 +56,7 @@ export function Partitions({ topic, report }: { topic: string; report: Topic }) 
           ) : (
             <p class={`absent ${offlineCause ? 'bad' : ''}`}>
               <Prose
-                text={
-                  offlineCause
-                    ? `It cannot be read. ${offlineCause}`
-                    : 'This directory has no replica of it.'
-                }
+                text={offlineCause ? `It cannot be read. ${offlineCause}` : 'This directory has no replica of it.'}
               />
             </p>
           )}
@@ -83,6 +79,7 @@ function PartitionJump({ topic }: { topic: string }) {
 }
 
 export function TopicPage({ topic, query }: { topic: string; query: URLSearchParams }) {
+  const isCluster = useIsCluster();
   const troubled = query.get('troubled');
   const asking = useReport('topic', { topic, from: query.get('from'), troubled });
   return (
@@ -97,7 +94,7 @@ export function TopicPage({ topic, query }: { topic: string; query: URLSearchPar
                 of={{
                   Partitions: formatCount(report.partitionCount),
                   Segments: formatCount(report.segmentCount),
-                  'On disk': formatBytes(report.sizeBytes),
+                  [isCluster ? 'One replica' : 'On disk']: formatBytes(report.sizeBytes),
                   Remote: report.remoteBytes === null ? null : formatBytes(report.remoteBytes),
                 }}
               />

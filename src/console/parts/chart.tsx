@@ -2,11 +2,12 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 import UPlot from 'uplot';
 import { formatBytes } from '../../config/units.ts';
 import { BYTE_STEPS, stampOf, tickOf } from '../format.ts';
-import type { Sample } from '../samples.ts';
 
 const HEIGHT = 150;
-const MIN_SPAN_MS = 30_000;
+const MIN_SPAN_MS = 60_000;
 const DAY_MS = 86_400_000;
+
+export type Sample = readonly [atMs: number, ...values: (number | null)[]];
 
 interface Props {
   title: string;
@@ -109,10 +110,7 @@ export function Chart(props: Props) {
   return (
     <section class="card chart">
       <header>
-        <h2>
-          {title}
-          {isLive && <small class="hint">while this is open</small>}
-        </h2>
+        <h2>{title}</h2>
         {lines.map(([name, colour], index) => {
           const value = shown?.[index + 1];
           return (

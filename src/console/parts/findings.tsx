@@ -11,7 +11,8 @@ const FIRST_FINDINGS = 4;
 const DOCTOR_EVERY_MS = 5000;
 
 /** A finding's title changes with time, so the key leaves it out, and an open finding stays open. */
-const keyOf = ({ kind, topic, group, directory }: Finding): string => JSON.stringify([kind, topic, group, directory]);
+const keyOf = ({ kind, topic, group, directory, brokerId }: Finding): string =>
+  JSON.stringify([kind, topic, group, directory, brokerId]);
 
 function FindingLine({ finding: { severity, title, evidence, fixes, topic, group } }: { finding: Finding }) {
   return (

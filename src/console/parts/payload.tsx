@@ -58,6 +58,12 @@ function hexDump(bytes: Uint8Array): string {
   }).join('\n');
 }
 
+const SCHEMA_TYPES: Readonly<Record<string, string>> = { AVRO: 'Avro', PROTOBUF: 'Protobuf', JSON: 'JSON Schema' };
+
+/** Text and Hex show the bytes as they are. */
+const decodedOf = ({ decoded }: Payload, format: Format) =>
+  format === 'auto' || format === 'json' ? decoded : undefined;
+
 interface Props {
   of: Payload | null;
   format: Format;
@@ -66,6 +72,25 @@ interface Props {
 
 export function PayloadLine({ of, format, ifNull = 'null' }: Props) {
   if (!of?.sizeBytes) return <i class="none">{of ? 'empty' : ifNull}</i>;
+  const decoded = decodedOf(of, format);
+  if (decoded && 'json' in decoded) {
+    const { json, isCut } = decoded;
+    return (
+      <span class="data">
+        {format === 'json' && !isCut ? jsonParts(json, true) : printable(json) + (isCut ? '…' : '')}
+      </span>
+    );
+  }
+  if (decoded) {
+    return (
+      <>
+        <span class="chip warn" title={decoded.problem}>
+          not decoded
+        </span>
+        <PayloadLine of={{ ...of, decoded: undefined }} format={format} />
+      </>
+    );
+  }
   const bytes = bytesOf(of.base64);
   const isTruncated = bytes.length < of.sizeBytes;
   const text = textOf(bytes, isTruncated);
@@ -83,6 +108,20 @@ export function PayloadLine({ of, format, ifNull = 'null' }: Props) {
 
 export function PayloadBlock({ of, format, ifNull = 'null' }: Props) {
   if (!of?.sizeBytes) return <i class="none">{of ? 'empty' : ifNull}</i>;
+  const decoded = decodedOf(of, format);
+  if (decoded && 'json' in decoded) {
+    const { json, isCut, type, schemaId } = decoded;
+    return (
+      <>
+        <pre>
+          {isCut || json.length > MAX_JSON_LENGTH ? printable(json) + (isCut ? '…' : '') : jsonParts(json, false)}
+        </pre>
+        <p class="aside">
+          Decoded by schema {schemaId}, which is {SCHEMA_TYPES[type] ?? type}. Hex shows the bytes.
+        </p>
+      </>
+    );
+  }
   const bytes = bytesOf(of.base64);
   const text = textOf(bytes, bytes.length < of.sizeBytes);
   const isHex = format === 'hex' || (format === 'auto' && isBinary(text));
@@ -97,6 +136,7 @@ export function PayloadBlock({ of, format, ifNull = 'null' }: Props) {
             ? jsonParts(text, false)
             : text.replace(/[^\t\n]+/g, printable)}
       </pre>
+      {decoded && <p class="aside warn">{decoded.problem}</p>}
       {format === 'json' && !laysOut && <p class="aside">Shown as text: it is not JSON, or too long to lay out.</p>}
       {shownBytes < of.sizeBytes && (
         <p class="aside">

@@ -8,9 +8,10 @@ const SLOW_MS = 5000;
 const TITLES: Readonly<Record<string, string>> = {
   UNREACHABLE: 'No response',
   KLAMM_NOT_READY: 'The broker is not ready',
+  KLAMM_UNREACHABLE: 'That broker does not answer',
   KLAMM_FORBIDDEN: 'You may not see this',
   KLAMM_UNKNOWN_TOPIC: 'No such topic',
-  KLAMM_UNKNOWN_PARTITION: 'No such partition here',
+  KLAMM_UNKNOWN_PARTITION: 'No such partition',
   KLAMM_UNKNOWN_GROUP: 'No such group',
   KLAMM_SEGMENT_GONE: 'This segment was deleted',
   KLAMM_BAD_SETTING: 'That change would be rejected',

@@ -5,6 +5,7 @@ import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Pulse } from '../../reports/console/page.ts';
 import { type DirectoryOptions, directorySource } from '../../reports/source/directory.ts';
+import type { SchemaRegistry } from '../../schemas/registry.ts';
 import { isSamePassword } from '../../security/sasl/server.ts';
 import { rejectForeign } from '../access.ts';
 import { bindHttp } from '../listener.ts';
@@ -20,12 +21,13 @@ const FRESH = { atLeastMs: 2000, timesTheWork: 20 };
 interface Options extends Pick<DirectoryOptions, 'path' | 'settings'> {
   readonly machine: Pick<Machine, 'disk' | 'clock' | 'logger'>;
   readonly port: number;
+  readonly registry?: SchemaRegistry | undefined;
   /** The secret begins every path, since a port is open to all of the machine's users and the directory may not be. */
   readonly secret: string;
 }
 
 export async function serveDirectory(options: Options): Promise<{ url: string; close(): void }> {
-  const { machine, path, settings, secret } = options;
+  const { machine, path, settings, secret, registry } = options;
   const { disk, clock, logger } = machine;
   const read = () => ({
     source: directorySource({ disk, clock, path, settings }),
@@ -41,7 +43,7 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     // A directory's source takes tiering to be allowed, which nobody has set.
     const given = { ...reading.source.layers, file: settings ?? new Map() };
     const source = name === 'settings' && !query.has('topic') ? { ...reading.source, layers: given } : reading.source;
-    const response = await respondWithReport(name, source, { query, rights: undefined, signal });
+    const response = await respondWithReport(name, source, { query, rights: undefined, signal, registry });
     const workMs = clock.monotonicMs() - startMs;
     reading.freshUntilMs = Math.max(reading.freshUntilMs, reading.atMs + FRESH.timesTheWork * workMs);
     return response;
@@ -52,7 +54,9 @@ export async function serveDirectory(options: Options): Promise<{ url: string; c
     name: path,
     bootstrapServer: null,
     nowMs: clock.wallMs(),
-    traffic: null,
+    nodeId: latest.source.nodeId,
+    brokerIds: [],
+    downBrokerIds: [],
   });
   const routes = [
     ...PAGES,

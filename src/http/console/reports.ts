@@ -1,14 +1,17 @@
 // What the console's pages ask for, of a broker and of a directory alike.
 
 import { parseTime } from '../../config/units.ts';
+import { BROKER_CONFIGS } from '../../reports/console/brokers.ts';
 import { brokerConfigsPage, previewChange, topicConfigsPage } from '../../reports/console/configs.ts';
+import { decodeRecords } from '../../reports/console/decoding.ts';
 import { groupPage, groupsPage } from '../../reports/console/groups.ts';
 import { homePage } from '../../reports/console/home.ts';
-import { MAX_SEARCHED_BYTES, PAGE_RECORDS, readLayout, readRecordPage } from '../../reports/console/records.ts';
-import { inspectSegment } from '../../reports/console/segment.ts';
-import { partitionPage, topicPage } from '../../reports/console/topic.ts';
+import { MAX_SEARCHED_BYTES, PAGE_RECORDS, readLayout } from '../../reports/console/records.ts';
+import { askReplica, leaderOf, PARTITION, RECORDS, SEGMENT } from '../../reports/console/replica.ts';
+import { topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
 import type { NodeSource } from '../../reports/source/source.ts';
+import type { SchemaRegistry } from '../../schemas/registry.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import { authorizeAlso } from '../access.ts';
 import { type HttpCall, topicIn, whole } from '../route.ts';
@@ -23,7 +26,9 @@ const REFRESH_MS_PER_SEGMENT: Partial<Record<ReportName, number>> & { usual: num
   records: 0.5,
 };
 
-type ReportRequest = Pick<HttpCall, 'query' | 'rights' | 'signal'>;
+interface ReportRequest extends Pick<HttpCall, 'query' | 'rights' | 'signal'> {
+  readonly registry: SchemaRegistry | undefined;
+}
 
 const listing = (query: URLSearchParams) => ({ filter: query.get('filter') ?? '', from: whole(query, 'from') ?? 0 });
 const topicOf = (query: URLSearchParams): string => topicIn(query.get('topic'));
@@ -42,27 +47,25 @@ const REPORTS = {
   doctor: (source) => examine(source),
   topic: (source, { query }) =>
     topicPage(source, { topic: topicOf(query), ...listing(query), onlyTroubled: query.has('troubled') }),
-  partition: (source, { query }) =>
-    partitionPage(source, {
-      ...placeOf(query),
-      ...listing(query),
-      fromOffset: whole(query, 'start') ?? 0,
-      toOffset: whole(query, 'end') ?? Infinity,
-    }),
-  segment: (source, { query, rights }) =>
-    inspectSegment(source, {
-      ...placeOf(query),
-      offset: whole(query, 'segment') ?? 0,
-      batchesFrom: whole(query, 'batch'),
-      mayRead: rights?.has('Read', 'Topic', topicOf(query)) ?? true,
-    }),
+  async partition(source, call) {
+    const { query } = call;
+    const range = { fromOffset: whole(query, 'start') ?? 0, toOffset: whole(query, 'end') ?? Infinity };
+    const request = { ...placeOf(query), ...listing(query), ...range };
+    const page = await askReplica({ ...call, source }, PARTITION, request, whole(query, 'broker'));
+    return { ...page, caveats: [...source.caveats] };
+  },
+  segment(source, call) {
+    const { query } = call;
+    const request = { ...placeOf(query), offset: whole(query, 'segment') ?? 0, batchesFrom: whole(query, 'batch') };
+    return askReplica({ ...call, source }, SEGMENT, request, whole(query, 'broker'));
+  },
   layout(source, { query, rights }) {
     authorizeAlso(rights, { readTopic: topicOf(query) });
     // A search of all partitions would otherwise report a bad time once for each.
     timeOf(query, source);
     return readLayout(source, topicOf(query));
   },
-  records(source, { query, rights, signal }) {
+  async records(source, { query, rights, signal, registry }) {
     authorizeAlso(rights, { readTopic: topicOf(query) });
     const request = {
       ...placeOf(query),
@@ -74,15 +77,18 @@ const REPORTS = {
       limit: Math.min(PAGE_RECORDS, whole(query, 'limit') ?? Infinity),
       maxSearchedBytes: Math.min(MAX_SEARCHED_BYTES, whole(query, 'bytes', 1) ?? Infinity),
       isOpened: query.has('opened'),
+      isForDecoding: registry !== undefined,
     };
-    return readRecordPage(source, request, signal);
+    const page = await askReplica({ source, rights, signal }, RECORDS, request, leaderOf(source, request));
+    return registry ? decodeRecords(source, registry, page, request.isOpened) : page;
   },
   groups: (source, { query }) => groupsPage(source, { ...listing(query), isByName: query.get('sort') === 'name' }),
   group: (source, { query }) => groupPage(source, { group: query.get('id') ?? '', ...listing(query) }),
   async settings(source, { query, rights }) {
     if (query.has('topic')) return topicConfigsPage(source, topicOf(query));
     authorizeAlso(rights, 'broker-configs');
-    return brokerConfigsPage(source);
+    const brokerId = whole(query, 'broker') ?? source.nodeId;
+    return source.brokers ? source.brokers.askOne(brokerId, BROKER_CONFIGS, undefined) : brokerConfigsPage(source);
   },
   preview: (source, { query }) =>
     previewChange(source, { topic: topicOf(query), set: query.getAll('set'), reset: query.getAll('reset') }),
@@ -102,6 +108,8 @@ export async function respondWithReport(name: ReportName, source: NodeSource, ca
     return topic;
   };
   const report = await REPORTS[name]({ ...source, readTopic }, call);
+  // Another broker may have made the report.
+  if ('segmentCount' in report) segmentCount = Math.max(segmentCount, report.segmentCount);
   const perSegmentMs = REFRESH_MS_PER_SEGMENT[name] ?? REFRESH_MS_PER_SEGMENT.usual;
   const refreshMs = Math.max(REFRESH_MS[source.origin], segmentCount * perSegmentMs);
   return { ...report, refreshMs: Math.min(REFRESH_MS.most, refreshMs) };

@@ -6,6 +6,8 @@ import { ErrorCode } from '../../protocol/error-codes.ts';
 import type { AskBroker } from '../../protocol/own-messages.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import { COMPACT } from '../compact.ts';
+import { BROKER_QUESTIONS } from '../console/brokers.ts';
+import { PARTITION, RECORDS, SEGMENT } from '../console/replica.ts';
 import { EXAMINE_REPLICAS } from '../doctor/examine.ts';
 import { CHANGE_QUESTIONS } from '../explain/broker-change.ts';
 import { DISKS } from '../explain/overview.ts';
@@ -23,6 +25,10 @@ const QUESTIONS: readonly Question<never, unknown>[] = [
   EXPLAIN_SHARE,
   EXAMINE_REPLICAS,
   COMPACT,
+  ...BROKER_QUESTIONS,
+  PARTITION,
+  SEGMENT,
+  RECORDS,
 ];
 
 /** The sender has ClusterAction, so it is believed about whom it asks for. */

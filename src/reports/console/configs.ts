@@ -37,7 +37,7 @@ export interface Preview {
   readonly change: ChangeReport;
   /** This is the topic's page as it would be after the change. */
   readonly topic: TopicPage;
-  /** The change would also apply to this many partitions that are on other nodes or offline. */
+  /** The change would also apply to this many partitions that could not be read. */
   readonly elsewhereCount: number;
 }
 
@@ -98,7 +98,7 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
       countRecords: async (_, all) => all.map(() => undefined),
     }),
   };
-  const { change } = await explainTopic(known, {
+  const { change, offline } = await explainTopic(known, {
     topic: name,
     set: [...set, ...inherited],
     limit: 0,
@@ -111,7 +111,13 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
   ]);
   const config = resolveLogConfig(own, layersOfTopic(name, source.layers));
   const { after, nowMs } = await propose(source, topic, config, source.nowMs());
-  const changed = await trimmed(source, after, await readBudgets(source), nowMs);
+  // The budgets that a cluster's source knows are this broker's, and not the leaders'.
+  const budgets = source.brokers ? [] : await readBudgets(source);
+  const changed = await trimmed(source, after, budgets, nowMs);
   const drawn = await drawTopic(source, changed, { from: 0, onlyTroubled: false });
-  return { change, topic: drawn, elsewhereCount: drawn.partitionCount - topic.partitions.length };
+  return {
+    change,
+    topic: drawn,
+    elsewhereCount: Math.max(offline.length, drawn.partitionCount - topic.partitions.length),
+  };
 }

@@ -19,6 +19,11 @@ const MAX_HEADER_BYTES = 1024;
 export interface Payload {
   readonly base64: string;
   readonly sizeBytes: number;
+  /** This is set if there is a schema registry, and the bytes name a schema. `problem` is a sentence. */
+  readonly decoded?:
+    | { readonly schemaId: number; readonly type: string; readonly json: string; readonly isCut: boolean }
+    | { readonly problem: string }
+    | undefined;
 }
 
 export interface RecordLine {
@@ -43,7 +48,14 @@ export interface Picking extends PartitionName {
   /** The job reads to the end and keeps the last records, instead of stopping at the limit. */
   readonly keepsLast: boolean;
   readonly maxPayloadBytes: number;
+  /** A key or a value that names a schema is kept whole up to this size, so that it can be decoded. */
+  readonly maxFramedBytes: number;
 }
+
+type PayloadLimits = Pick<Picking, 'maxPayloadBytes' | 'maxFramedBytes'>;
+
+/** A registry's serializers write a zero byte and then the schema's id, which is above 0. */
+export const isFramed = (bytes: Buffer): boolean => bytes.length >= 5 && bytes[0] === 0 && bytes.readInt32BE(1) > 0;
 
 function payloadOf(bytes: Buffer | null, maxBytes: number): Payload | null {
   return bytes && { base64: bytes.toString('base64', 0, maxBytes), sizeBytes: bytes.length };
@@ -61,13 +73,23 @@ function kindOf(header: BatchHeader, bytes: Buffer, isHidden: boolean, lastStabl
 const fieldOf = ({ bytes }: RecordCursor, at: number, sizeBytes: number): Buffer | null =>
   sizeBytes < 0 ? null : bytes.subarray(at, at + sizeBytes);
 
-function lineOf(cursor: RecordCursor, header: BatchHeader, kind: RecordLine['kind'], maxBytes: number): RecordLine {
+function lineOf(
+  cursor: RecordCursor,
+  header: BatchHeader,
+  kind: RecordLine['kind'],
+  limits: PayloadLimits,
+): RecordLine {
+  const whole = (bytes: Buffer | null): Payload | null =>
+    payloadOf(
+      bytes,
+      bytes && isFramed(bytes) && bytes.length <= limits.maxFramedBytes ? bytes.length : limits.maxPayloadBytes,
+    );
   const headers = cursor.headers();
   return {
     offset: header.baseOffset + cursor.offsetDelta,
     timestamp: timestampAt(cursor, header),
-    key: payloadOf(fieldOf(cursor, cursor.keyAt, cursor.keyBytes), maxBytes),
-    value: payloadOf(fieldOf(cursor, cursor.valueAt, cursor.valueBytes), maxBytes),
+    key: whole(fieldOf(cursor, cursor.keyAt, cursor.keyBytes)),
+    value: whole(fieldOf(cursor, cursor.valueAt, cursor.valueBytes)),
     headers: headers
       .slice(0, MAX_HEADERS)
       .map(({ name, value }) => ({ name: name.slice(0, MAX_HEADER_BYTES), value: payloadOf(value, MAX_HEADER_BYTES) })),
@@ -79,12 +101,15 @@ function lineOf(cursor: RecordCursor, header: BatchHeader, kind: RecordLine['kin
 /** `problem` says why the job stopped at `nextOffset`, if the batch there is damaged. */
 export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; problem: string | null }> = {
   name: 'pick',
-  *run({ fetched, fromOffset, endOffset, lastStableOffset, key, limit, keepsLast, maxPayloadBytes, ...place }) {
+  *run({ fetched, fromOffset, endOffset, lastStableOffset, key, limit, keepsLast, topic, partition, ...limits }) {
     const wanted = Buffer.from(key);
     const records: RecordLine[] = [];
     let nextOffset = fromOffset;
     try {
-      const batches = batchesIn(place, { ...fetched, records: fetched.records && asBuffer(fetched.records) });
+      const batches = batchesIn(
+        { topic, partition },
+        { ...fetched, records: fetched.records && asBuffer(fetched.records) },
+      );
       for (const { header, bytes, isHidden } of batches) {
         const kind = kindOf(header, bytes, isHidden, lastStableOffset);
         const isSearchable = !(header.attributes & Attribute.control);
@@ -93,7 +118,7 @@ export const pickJob: Job<Picking, { records: RecordLine[]; nextOffset: number; 
           if (offset < fromOffset || offset >= endOffset) continue;
           if (key !== '' && !(isSearchable && fieldOf(cursor, cursor.keyAt, cursor.keyBytes)?.includes(wanted)))
             continue;
-          if (records.push(lineOf(cursor, header, kind, maxPayloadBytes)) > limit) records.shift();
+          if (records.push(lineOf(cursor, header, kind, limits)) > limit) records.shift();
           if (!keepsLast && records.length === limit) return { records, nextOffset: offset + 1, problem: null };
         }
         nextOffset = Math.min(endOffset, Math.max(nextOffset, header.lastOffset + 1));

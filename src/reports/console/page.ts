@@ -43,6 +43,9 @@ export interface Pulse {
   /** The commands that pages suggest use this address. It is null where it is not known. */
   readonly bootstrapServer: string | null;
   readonly nowMs: number;
-  /** The totals cover all topics since the broker started. */
-  readonly traffic: { readonly bytesIn: number; readonly bytesOut: number } | null;
+  readonly nodeId: number;
+  /** These are all of the cluster's brokers, whether they are up or not. A directory has none. */
+  readonly brokerIds: readonly number[];
+  /** The metadata has these as down. */
+  readonly downBrokerIds: readonly number[];
 }

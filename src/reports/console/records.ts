@@ -7,6 +7,7 @@ import { type Picking, pickJob, type RecordLine } from './jobs.ts';
 
 export const PAGE_RECORDS = 50;
 const LISTED_PAYLOAD_BYTES = 1024;
+const LISTED_FRAMED_BYTES = 32 * 1024;
 const OPENED_PAYLOAD_BYTES = 1024 * 1024;
 export const MAX_SEARCHED_BYTES = 64 * 1024 * 1024;
 const MAX_READS = 512;
@@ -29,6 +30,13 @@ export interface RecordsRequest extends PartitionName {
   readonly maxSearchedBytes: number;
   /** The page has only the record at `offset`, with more of its payload. */
   readonly isOpened: boolean;
+  /** `decodeRecords` will see the page. */
+  readonly isForDecoding: boolean;
+}
+
+export function payloadLimitsOf(isOpened: boolean, isForDecoding: boolean) {
+  if (isOpened) return { maxPayloadBytes: OPENED_PAYLOAD_BYTES, maxFramedBytes: 0 };
+  return { maxPayloadBytes: LISTED_PAYLOAD_BYTES, maxFramedBytes: isForDecoding ? LISTED_FRAMED_BYTES : 0 };
 }
 
 export interface RecordsReport {
@@ -36,6 +44,7 @@ export interface RecordsReport {
   /** A topic that is deleted and created again has another id. */
   readonly topicId: string | null;
   readonly partitionCount: number;
+  readonly segmentCount: number;
   /** The offsets from `startOffset` to below `endOffset` can be read. */
   readonly startOffset: number;
   readonly endOffset: number;
@@ -72,7 +81,7 @@ export async function readRecordPage(
   const { highWatermark, lastStableOffset } = view.log;
   const startOffset = source.firstFetchableOffset(view);
   const within = (offset: number): number => Math.max(startOffset, Math.min(offset, highWatermark));
-  const maxPayloadBytes = isOpened ? OPENED_PAYLOAD_BYTES : LISTED_PAYLOAD_BYTES;
+  const limits = payloadLimitsOf(isOpened, request.isForDecoding);
   let [readBytes, reads] = [0, 0];
   let problem: string | null = null;
   const damage: string[] = [];
@@ -84,7 +93,7 @@ export async function readRecordPage(
       const fetched = await source.fetch(view, bounds.fromOffset, maxBytes);
       if (!fetched.records?.length) return { records: [], nextOffset: bounds.endOffset, problem: null };
       readBytes += fetched.records.length;
-      const picking = { topic, partition, fetched, lastStableOffset, key, maxPayloadBytes, ...bounds };
+      const picking = { topic, partition, fetched, lastStableOffset, key, ...limits, ...bounds };
       return await source.runner.run(pickJob, picking, { signal });
     } catch (error) {
       if (codeOf(error) !== 'KLAMM_CORRUPT_BATCH') throw error;
@@ -158,6 +167,7 @@ export async function readRecordPage(
     nowMs: source.nowMs(),
     topicId: placed?.id ?? null,
     partitionCount: placed?.partitions.length ?? partition + 1,
+    segmentCount: view.log.segments.length,
     startOffset,
     endOffset: highWatermark,
     lastStableOffset,

@@ -33,7 +33,7 @@ export interface PartitionLine {
   readonly partition: number;
   readonly placement: Placement | null;
   readonly segmentCount: number;
-  /** The picture is null if this node has no replica, or cannot read it. */
+  /** The picture is null if no replica can be read. */
   readonly picture: Picture | null;
   readonly offlineCause: string | null;
 }
@@ -42,7 +42,11 @@ export interface PartitionLine {
 export interface Limits {
   readonly maxAge: { readonly maxAgeMs: number; readonly oldestMs: number | null } | null;
   /** Retention would delete `heldBackBytes` of `sizeBytes` now, if it did not wait for these groups. */
-  readonly waiting: { readonly groups: readonly string[]; readonly heldBackBytes: number; readonly sizeBytes: number } | null;
+  readonly waiting: {
+    readonly groups: readonly string[];
+    readonly heldBackBytes: number;
+    readonly sizeBytes: number;
+  } | null;
 }
 
 export interface TopicPage extends TopicTotals {
@@ -58,6 +62,8 @@ export interface TopicPage extends TopicTotals {
 
 export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'limits' | 'policy' | 'sizeBytes' | 'caveats'> {
   readonly placement: Placement | null;
+  /** The page is of this broker's replica. */
+  readonly brokerId: number;
   readonly segmentCount: number;
   /** The picture and the segments show only the range that was requested. */
   readonly picture: Picture;
@@ -100,7 +106,11 @@ function limitsOf({ config, partitions }: Pick<TopicView, 'config' | 'partitions
   return {
     maxAge: maxAgeMs < Infinity ? { maxAgeMs, oldestMs: finiteOrNull(oldestMs) } : null,
     waiting: groups
-      ? { groups, heldBackBytes: sumOf(partitions, ({ log }) => heldBackBytes(log, config, nowMs)), sizeBytes: bytesOf(readable) }
+      ? {
+          groups,
+          heldBackBytes: sumOf(partitions, ({ log }) => heldBackBytes(log, config, nowMs)),
+          sizeBytes: bytesOf(readable),
+        }
       : null,
   };
 }
@@ -166,6 +176,7 @@ export async function partitionPage(
     nowMs,
     policy: describePolicy({ name: view.topic, config: view.config }, source.layers),
     limits: limitsOf({ config: view.config, partitions: [view] }, nowMs),
+    brokerId: source.nodeId,
     placement: placed ? placementOf(source, placed) : null,
     sizeBytes: bytesOf(view.log.segments),
     segmentCount: all.length,
@@ -183,7 +194,8 @@ export async function partitionPage(
 }
 
 /** A span is one segment, or a run of similar segments where there are too many to draw. */
-export interface Span extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier' | 'reason'> {
+export interface Span
+  extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier' | 'reason'> {
   readonly count: number;
   readonly atBytes: number;
   /** Retention deletes the span at the next check. */
@@ -219,7 +231,8 @@ function spansOf(segments: readonly SegmentReport[], maxSpans: number): Span[] {
   const spans: Span[] = [];
   for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue, reason } of segments) {
     const last = spans.at(-1);
-    const isAlike = last?.state === state && last.tier === tier && last.isDue === isDue && fateOf(last) === fateOf({ reason });
+    const isAlike =
+      last?.state === state && last.tier === tier && last.isDue === isDue && fateOf(last) === fateOf({ reason });
     if (isAlike && last.sizeBytes + sizeBytes <= mergedBytes) {
       spans[spans.length - 1] = { ...last, endOffset, sizeBytes: last.sizeBytes + sizeBytes, count: last.count + 1 };
     } else {
