@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { listed } from '../reports/words.ts';
 import { Paused, Source, useReport } from './api.ts';
 import { type Here, linkTo, useHere } from './location.ts';
@@ -60,7 +60,7 @@ function Frame({ isPaused, onPause }: { isPaused: boolean; onPause(): void }) {
   const main = useRef<HTMLElement>(null);
   const pageKey = JSON.stringify([here.path, here.query.get('id')]);
   const shownKey = useRef(pageKey);
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (shownKey.current === pageKey) return;
     shownKey.current = pageKey;
     main.current?.focus({ preventScroll: true });

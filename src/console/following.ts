@@ -19,8 +19,7 @@ export const IN_PLACE: Follow<Records> = {
     // A list that was short for lack of records has room for the new ones.
     const hasMore = last.isForward && !last.isFull && last.searched.to === last.endOffset;
     const hasFailed = last.problem !== null && last.searchedBytes === 0;
-    if (isOutdated(last, next) || hasFailed || (hasMore && next.endOffset > last.endOffset))
-      return undefined;
+    if (isOutdated(last, next) || hasFailed || (hasMore && next.endOffset > last.endOffset)) return undefined;
     const { startOffset, endOffset, partitionCount } = next;
     const records = last.records.filter(({ offset }) => offset >= startOffset);
     return { ...last, startOffset, endOffset, partitionCount, records };

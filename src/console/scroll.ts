@@ -12,6 +12,8 @@ export function keepScrollPlaces(): void {
     clearTimeout(timer);
     timer = setTimeout(note, SETTLE_MS);
   });
+  // A note that is still due would overwrite the place of the entry that has just been reached.
+  addEventListener('popstate', () => clearTimeout(timer));
   addEventListener('click', note, { capture: true });
 }
 

@@ -9,7 +9,7 @@ import { GroupRequests } from '../groups/requests.ts';
 import { mirrorJson } from '../mirror/support.ts';
 import { DAY, HOUR, MINUTE } from '../reports/clinic.ts';
 import { AUTHORIZER, aclOf, grant, PASSWORD } from '../security/secured.ts';
-import { startKlamm } from '../support/broker-process.ts';
+import { HOST, startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab, type Tab } from '../support/browser.ts';
 import { type KlammCluster, QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
 import { temporaryDir } from '../support/leftovers.ts';
@@ -35,6 +35,7 @@ let url: string;
 let previewed: { records: number; startOffsets: number[]; losses: string[]; checkAtMs: number };
 
 const klamm = (...words: string[]) => outputOf(runKlamm(...words, '--bootstrap-server', cluster.broker(1).address));
+const as = (user: string) => ({ headers: { authorization: `Basic ${btoa(`${user}:${PASSWORD}`)}` } });
 const text = (wanted: string | RegExp) => tab.page.getByText(wanted).first().waitFor();
 const rowsOf = (name: string) => tab.page.getByRole('table', { name, exact: true }).locator('tbody tr');
 const partitionOf = (partition: number) => tab.page.getByRole('region', { name: `Partition ${partition}` });
@@ -52,16 +53,22 @@ beforeAll(async () => {
       ...QUICK_CLUSTER,
       ...AUTHORIZER,
       'min.insync.replicas': 1,
-      'super.users': 'User:ANONYMOUS',
-      'klamm.first.user.name': 'alice',
-      'klamm.first.user.password': PASSWORD,
+      'super.users': 'User:ANONYMOUS;User:admin',
+      'sasl.enabled.mechanisms': 'SCRAM-SHA-256',
+      'klamm.first.users': JSON.stringify({ admin: PASSWORD, alice: PASSWORD }),
     },
-    perBroker: (nodeId) => ({ settings: nodeId === 1 ? {} : { 'klamm.http.listener': 'off' } }),
+    perBroker: (nodeId) => ({
+      moreListeners: [`SASL_PLAINTEXT://${HOST}:0`],
+      settings: nodeId === 1 ? {} : { 'klamm.http.listener': 'off' },
+    }),
   });
   url = await consoleUrlOf(cluster.broker(1));
   await cluster.createTopic('orders', { assignment: ASSIGNMENT, settings: { 'segment.ms': 1000 } });
   await cluster.createTopic('single', { assignment: [[1], [3]] });
-  tab = await openTab(browser, url, { reducedMotion: 'reduce' });
+  tab = await openTab(browser, url, {
+    reducedMotion: 'reduce',
+    httpCredentials: { username: 'admin', password: PASSWORD },
+  });
 }, 120_000);
 afterAll(() => Promise.all([browser?.close(), cluster?.close()]));
 afterEach(() => expect(tab.faults.splice(0)).toEqual([]));
@@ -69,7 +76,12 @@ afterEach(() => expect(tab.faults.splice(0)).toEqual([]));
 /** Gives the time by which every leader has had its next check, once that leaves time to apply a change. */
 function nextCheck() {
   const read = async () => {
-    const { change, topic } = await askConsole(url, 'preview', { topic: 'orders', set: 'retention.ms=1d' });
+    const { change, topic } = await askConsole(
+      url,
+      'preview',
+      { topic: 'orders', set: 'retention.ms=1d' },
+      as('admin'),
+    );
     return change.checkAtMs - topic.nowMs > 10_000 && change.checkAtMs;
   };
   return until('a check that is far enough', read, { timeoutMs: MINUTE, everyMs: 500 });
@@ -124,7 +136,9 @@ test("every broker is listed, and another's replica, files and configs are shown
   await go('#/brokers');
   await text('3 of 3');
   const rows = await cellsOf('Brokers');
-  expect(rows.map(([, listener]) => listener)).toEqual(cluster.brokers.map(({ address }) => `PLAINTEXT://${address}`));
+  expect(rows.map(([, listeners]) => listeners.split(',')[0])).toEqual(
+    cluster.brokers.map(({ address }) => `PLAINTEXT://${address}`),
+  );
   await text(cluster.broker(3).directory);
   await page.getByRole('link', { name: 'Broker 2' }).click();
   await text('Disk of broker 2');
@@ -152,7 +166,7 @@ test('backups and mirrors are drawn, on a page that fits a phone', async () => {
   const source = await startKlamm();
   onTestFinished(() => source.close());
   await source.createTopic('copied', {}, 3);
-  await mirrorJson(cluster.broker(1), '--create', 'old', '--source', source.address);
+  await mirrorJson(cluster.broker(1), '--create', '--name', 'old', '--source', source.address);
   const store = pathToFileURL(temporaryDir()).href;
   await klamm('backup', '--to', store);
   await page.setViewportSize({ width: 320, height: 700 });
@@ -182,13 +196,12 @@ test("other brokers show a user no more than that user's rights allow", async ()
     cluster.broker(1),
     rights.map((each) => aclOf('alice', each)),
   );
-  const headers = { authorization: `Basic ${btoa(`alice:${PASSWORD}`)}` };
   const ask = (name: string, query = {}) =>
     askConsole(
       url,
       name,
       { topic: 'orders', partition: 1, id: 'billing', set: 'retention.ms=1', ...query },
-      { headers },
+      as('alice'),
     );
   await until('the ACLs', async () => (await ask('group')).partitions?.count === 3);
   for (const name of ['home', 'doctor', 'topic', 'partition', 'groups', 'group', 'preview', 'brokers', 'history'])
@@ -200,7 +213,7 @@ test("other brokers show a user no more than that user's rights allow", async ()
 
 test('after a change of the password, the page asks for the login', async () => {
   const own = await openTab(browser, url, {
-    extraHTTPHeaders: { authorization: `Basic ${btoa(`alice:${PASSWORD}`)}` },
+    httpCredentials: { username: 'alice', password: PASSWORD },
   });
   onTestFinished(() => own.page.close());
   await own.go('#/groups');

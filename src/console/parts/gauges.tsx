@@ -40,7 +40,12 @@ export function Gauge({ title, share, colour = 'closed', reading, children }: Pr
 export function BudgetGauge({ use: { usedBytes, maxBytes, shortage } }: { use: BudgetUse }) {
   const share = usedBytes / maxBytes;
   return (
-    <Gauge title="Budget" share={share} colour={shortage ? 'due' : share < NEARLY_FULL ? 'closed' : 'dirty'} reading={`${formatBytes(usedBytes)} of ${formatBytes(maxBytes)}`}>
+    <Gauge
+      title="Budget"
+      share={share}
+      colour={shortage ? 'due' : share < NEARLY_FULL ? 'closed' : 'dirty'}
+      reading={`${formatBytes(usedBytes)} of ${formatBytes(maxBytes)}`}
+    >
       {shortage ? (
         <span class="bad">
           Records are being rejected. <Prose text={shortage} />
@@ -58,7 +63,15 @@ interface Directory extends DirectoryView {
   readonly fillsAtMs?: number | null;
 }
 
-export function Directories({ of, nowMs, namesBrokers }: { of: readonly Directory[]; nowMs: number; namesBrokers: boolean }) {
+export function Directories({
+  of,
+  nowMs,
+  namesBrokers,
+}: {
+  of: readonly Directory[];
+  nowMs: number;
+  namesBrokers: boolean;
+}) {
   if (of.length === 0) return null;
   return (
     <section class="card directories" aria-label="Log directories">
@@ -75,7 +88,12 @@ export function Directories({ of, nowMs, namesBrokers }: { of: readonly Director
               {isFull && <span class="chip bad">full</span>}
             </p>
             {failure === undefined ? (
-              <Gauge title="Disk" share={share} colour={isFull ? 'due' : share < NEARLY_FULL ? 'closed' : 'dirty'} reading={`${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} free`}>
+              <Gauge
+                title="Disk"
+                share={share}
+                colour={isFull ? 'due' : share < NEARLY_FULL ? 'closed' : 'dirty'}
+                reading={`${formatBytes(usableBytes)} of ${formatBytes(totalBytes)} free`}
+              >
                 {fillsAtMs !== null && `At today's rates it fills ${inTime(fillsAtMs, nowMs)}.`}
               </Gauge>
             ) : (
@@ -89,18 +107,36 @@ export function Directories({ of, nowMs, namesBrokers }: { of: readonly Director
   );
 }
 
-export function LimitGauges({ limits: { maxAge, waiting }, budget, nowMs }: { limits: Limits; budget?: BudgetUse | null; nowMs: number }) {
+export function LimitGauges({
+  limits: { maxAge, waiting },
+  budget,
+  nowMs,
+}: {
+  limits: Limits;
+  budget?: BudgetUse | null;
+  nowMs: number;
+}) {
   if (!maxAge && !waiting && !budget) return null;
   const ageMs = nowMs - (maxAge?.oldestMs ?? nowMs);
   return (
     <div class="card gauges">
       {maxAge && (
-        <Gauge title="Maximum age" share={ageMs / maxAge.maxAgeMs} reading={`${maxAge.oldestMs === null ? 'no records' : spanOf(Math.min(ageMs, maxAge.maxAgeMs))} of ${formatDuration(maxAge.maxAgeMs)}`}>
-          {maxAge.oldestMs !== null && `The oldest record expires ${inTime(maxAge.oldestMs + maxAge.maxAgeMs, nowMs)}, read or not.`}
+        <Gauge
+          title="Maximum age"
+          share={ageMs / maxAge.maxAgeMs}
+          reading={`${maxAge.oldestMs === null ? 'no records' : spanOf(Math.min(ageMs, maxAge.maxAgeMs))} of ${formatDuration(maxAge.maxAgeMs)}`}
+        >
+          {maxAge.oldestMs !== null &&
+            `The oldest record expires ${inTime(maxAge.oldestMs + maxAge.maxAgeMs, nowMs)}, read or not.`}
         </Gauge>
       )}
       {waiting && (
-        <Gauge title="Waiting for groups" share={waiting.heldBackBytes / waiting.sizeBytes} colour="dirty" reading={`${formatBytes(waiting.heldBackBytes)} of ${formatBytes(waiting.sizeBytes)}`}>
+        <Gauge
+          title="Waiting for groups"
+          share={waiting.heldBackBytes / waiting.sizeBytes}
+          colour="dirty"
+          reading={`${formatBytes(waiting.heldBackBytes)} of ${formatBytes(waiting.sizeBytes)}`}
+        >
           That much is past retention, and stays until it is read by{' '}
           <bdi>{waiting.groups.includes(EVERY_GROUP) ? 'all groups' : listed(waiting.groups)}</bdi>.
         </Gauge>
