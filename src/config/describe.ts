@@ -7,6 +7,7 @@ import {
   isKlammConfig,
   printValue,
   splitList,
+  type TopicDefinition,
   type Value,
 } from './definition.ts';
 import { BROKER_CONFIGS, brokerDefinitionOf } from './definitions/broker.ts';
@@ -104,6 +105,9 @@ function printed(value: Value | null): string | null {
   return value === null ? null : printValue(value);
 }
 
+/** Layers never change, so all topics share the entries for what they do not set. */
+const inheritedEntries = new WeakMap<ConfigLayers, Map<Definition, DescribedConfig>>();
+
 /**
  * The entries are in the order of DescribeConfigs. CreateTopics sorts them by name.
  *
@@ -115,14 +119,22 @@ export function describeTopicConfigs(
   layers: ConfigLayers,
   named?: ReadonlySet<string>,
 ): DescribedConfig[] {
+  const inherited = inheritedEntries.get(layers) ?? new Map<Definition, DescribedConfig>();
+  inheritedEntries.set(layers, inherited);
+  const describe = (definition: TopicDefinition): DescribedConfig => {
+    const { name, synonyms: family } = definition;
+    const value = printed(topicValue(name, topic, layers));
+    const own = topic.has(name) ? [{ name, value, source: Source.topic }] : [];
+    const synonyms = family[0] === undefined ? [] : synonymsOf(family[0], family, layers);
+    return entry(definition, value, [...own, ...synonyms], false);
+  };
   return topicOrder()
     .filter(({ name, internal }) => topic.has(name) || (isKlammConfig(name) ? named?.has(name) : !internal))
     .map((definition) => {
-      const { name, synonyms: family } = definition;
-      const value = printed(topicValue(name, topic, layers));
-      const own = topic.has(name) ? [{ name, value, source: Source.topic }] : [];
-      const inherited = family[0] === undefined ? [] : synonymsOf(family[0], family, layers);
-      return entry(definition, value, [...own, ...inherited], false);
+      if (topic.has(definition.name)) return describe(definition);
+      const known = inherited.get(definition) ?? describe(definition);
+      inherited.set(definition, known);
+      return known;
     });
 }
 

@@ -1,4 +1,5 @@
 import type { Uuid } from '../platform/uuid.ts';
+import { AclIndex } from '../security/acl.ts';
 import { entityKey, type Quota } from '../security/quotas.ts';
 import { type BrokerImage, brokerOf, brokerRecord } from './brokers.ts';
 import { changedPartition, type PartitionImage, partitionOf, partitionRecord } from './partition.ts';
@@ -25,8 +26,7 @@ export class AccessImage {
   readonly acls: ReadonlyMap<Uuid, Acl> = this.#acls;
   /** The credentials are keyed by user name, and then by the mechanism's code. */
   readonly users: ReadonlyMap<string, ReadonlyMap<number, Credential>> = this.#users;
-  /** This goes up with each change to the ACLs. */
-  aclsVersion = 0;
+  readonly aclIndex = new AclIndex();
   /** The quotas are keyed by `entityKey`. */
   readonly quotas: ReadonlyMap<string, Quota> = this.#quotas;
   quotasVersion = 0;
@@ -35,12 +35,12 @@ export class AccessImage {
   apply(record: MetadataRecord): void {
     switch (record.type) {
       case 'AccessControlEntry':
+        this.#removeAcl(record.id);
         this.#acls.set(record.id, record);
-        this.aclsVersion++;
+        this.aclIndex.add(record);
         break;
       case 'RemoveAccessControlEntry':
-        this.#acls.delete(record.id);
-        this.aclsVersion++;
+        this.#removeAcl(record.id);
         break;
       case 'UserScramCredential':
         this.#users.set(record.name, new Map(this.#users.get(record.name)).set(record.mechanism, record));
@@ -61,9 +61,14 @@ export class AccessImage {
     }
   }
 
+  #removeAcl(id: Uuid): void {
+    const acl = this.#acls.get(id);
+    if (acl) this.aclIndex.remove(acl);
+    this.#acls.delete(id);
+  }
+
   clear(): void {
-    for (const map of [this.#acls, this.#users, this.#quotas]) map.clear();
-    this.aclsVersion++;
+    for (const each of [this.#acls, this.aclIndex, this.#users, this.#quotas]) each.clear();
     this.quotasVersion++;
   }
 

@@ -43,3 +43,14 @@ export function discard(bytes: Uint8Array): void {
   }
   closedPort.postMessage(null, [bytes.buffer as ArrayBuffer]);
 }
+
+/** Up to this size a loop is faster than Buffer's `copy`, which makes a view first. */
+const MAX_LOOPED_BYTES = 64;
+
+/** The ranges must not overlap, and the target must have room. Returns the number of bytes. */
+export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
+  const sizeBytes = Math.min(end, source.length) - start;
+  if (sizeBytes > MAX_LOOPED_BYTES || sizeBytes < 0) return source.copy(target, at, start, end);
+  for (let index = 0; index < sizeBytes; index++) target[at + index] = source[start + index] as number;
+  return sizeBytes;
+}

@@ -1,4 +1,4 @@
-import { writeInt64 } from '../platform/bytes.ts';
+import { copyBytes, writeInt64 } from '../platform/bytes.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { MAX_STRING_BYTES } from './reader.ts';
@@ -13,6 +13,8 @@ const INITIAL_BYTES = 1024;
 const MAX_KEPT_BYTES = 1024 * 1024;
 /** Up to here a loop beats the call into native code, and a length fits one varint byte. */
 const MAX_SHORT_STRING_LENGTH = 64;
+/** A topic's id is often written many times in a row, and decoding it costs more than the rest of an offset. */
+const lastUuid: { text?: Uuid | undefined; bytes: Buffer } = { bytes: Buffer.alloc(16) };
 
 /** Writes the wire's types into `bytes[0..at)`. Any write may replace `bytes` with a larger buffer. */
 export class Writer {
@@ -30,7 +32,9 @@ export class Writer {
   /** A copy of what has been written. */
   toBuffer(): Buffer {
     assert(this.slices.length === 0, 'a message with slices is not copied');
-    return Buffer.from(this.bytes.subarray(0, this.at));
+    const copy = Buffer.allocUnsafe(this.at);
+    copyBytes(this.bytes, 0, this.at, copy, 0);
+    return copy;
   }
 
   /** Makes room for some bytes, and returns where they begin. */
@@ -66,7 +70,13 @@ export class Writer {
 
   int32(value: number): void {
     const at = this.reserve(4);
-    this.bytes.writeInt32BE(value, at);
+    const { bytes } = this;
+    // Buffer's own method is slower, and is left the numbers that it rejects or rounds.
+    if ((value | 0) !== value) return void bytes.writeInt32BE(value, at);
+    bytes[at] = value >> 24;
+    bytes[at + 1] = value >> 16;
+    bytes[at + 2] = value >> 8;
+    bytes[at + 3] = value;
   }
 
   int64(value: number): void {
@@ -81,7 +91,12 @@ export class Writer {
 
   uuid(value: Uuid): void {
     const at = this.reserve(16);
-    assert(this.bytes.write(value, at, 16, 'base64url') === 16, 'a uuid has 16 bytes');
+    if (value !== lastUuid.text) {
+      lastUuid.text = undefined;
+      assert(lastUuid.bytes.write(value, 'base64url') === 16, 'a uuid has 16 bytes');
+      lastUuid.text = value;
+    }
+    for (let index = 0; index < 16; index++) this.bytes[at + index] = lastUuid.bytes[index] as number;
   }
 
   uvarint(value: number): void {

@@ -1,3 +1,5 @@
+import { copyBytes } from '../platform/bytes.ts';
+
 /**
  * Beyond this, all the room that is allowed is taken at once: pages cost nothing until written, but outgrown buffers
  * do.
@@ -34,7 +36,7 @@ export class Sink {
 
   append(source: Buffer, start = 0, end: number = source.length): void {
     this.reserve(end - start);
-    this.at += source.copy(this.bytes, this.at, start, end);
+    this.at += copyBytes(source, start, end, this.bytes, this.at);
   }
 
   /** A zigzag varint, exact for every safe integer. */

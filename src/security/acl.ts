@@ -85,48 +85,88 @@ export function unknownPartOf(filter: AclFilter): string | undefined {
   return parts.find(([, words, code]) => !Object.values<number>(words).includes(code))?.[0];
 }
 
+/** The ACLs on one name or prefix, by principal. */
+type AclsByPrincipal = ReadonlyMap<string, readonly Acl[]>;
+
 interface OfOneType {
-  readonly all: Acl[];
-  readonly literal: Map<string, Acl[]>;
-  readonly prefixed: Map<string, Acl[]>;
+  readonly all: Set<Acl>;
+  readonly literal: Map<string, Map<string, Acl[]>>;
+  readonly prefixed: Map<string, Map<string, Acl[]>>;
+  /** A length stays after its last prefix has gone, which costs only a lookup. */
   readonly prefixLengths: Set<number>;
 }
 
-const NONE: readonly Acl[] = [];
-
-/** Finds a resource's ACLs in a time that does not grow with the ACLs of other resources. */
+/** Finds, adds and removes a resource's ACLs in a time that does not grow with the ACLs of other resources. */
 export class AclIndex {
+  /** This rises with each change. */
+  version = 0;
   readonly #byType = new Map<number, OfOneType>();
 
-  constructor(acls: Iterable<Acl>) {
-    for (const acl of acls) {
-      const { resourceType, resourceName, patternType } = acl;
-      const ofType: OfOneType = this.#byType.get(resourceType) ?? {
-        all: [],
-        literal: new Map(),
-        prefixed: new Map(),
-        prefixLengths: new Set(),
-      };
-      this.#byType.set(resourceType, ofType);
-      ofType.all.push(acl);
-      if (patternType === Pattern.prefixed) ofType.prefixLengths.add(resourceName.length);
-      const byName = patternType === Pattern.prefixed ? ofType.prefixed : ofType.literal;
-      if (!byName.get(resourceName)?.push(acl)) byName.set(resourceName, [acl]);
-    }
+  #namesFor({ resourceType, patternType }: Acl): OfOneType['literal'] | undefined {
+    return this.#byType.get(resourceType)?.[patternType === Pattern.prefixed ? 'prefixed' : 'literal'];
   }
 
-  ofType(resourceType: number): readonly Acl[] {
-    return this.#byType.get(resourceType)?.all ?? NONE;
+  add(acl: Acl): void {
+    const { resourceType, resourceName, patternType, principal } = acl;
+    const ofType: OfOneType = this.#byType.get(resourceType) ?? {
+      all: new Set(),
+      literal: new Map(),
+      prefixed: new Map(),
+      prefixLengths: new Set(),
+    };
+    this.#byType.set(resourceType, ofType);
+    ofType.all.add(acl);
+    if (patternType === Pattern.prefixed) ofType.prefixLengths.add(resourceName.length);
+    const byName = this.#namesFor(acl) as OfOneType['literal'];
+    const byPrincipal = byName.get(resourceName) ?? new Map<string, Acl[]>();
+    byName.set(resourceName, byPrincipal);
+    if (!byPrincipal.get(principal)?.push(acl)) byPrincipal.set(principal, [acl]);
+    this.version++;
   }
 
-  /** Returns the ACLs on the resource's name, on its prefixes and on the wildcard. */
-  on(resourceType: number, name: string): Acl[] {
+  /** Takes an object that has been added. */
+  remove(acl: Acl): void {
+    const { resourceType, resourceName, principal } = acl;
+    const byName = this.#namesFor(acl);
+    const byPrincipal = byName?.get(resourceName);
+    const others = byPrincipal?.get(principal)?.filter((each) => each !== acl) ?? [];
+    if (others.length > 0) byPrincipal?.set(principal, others);
+    else byPrincipal?.delete(principal);
+    if (byPrincipal?.size === 0) byName?.delete(resourceName);
+    this.#byType.get(resourceType)?.all.delete(acl);
+    this.version++;
+  }
+
+  clear(): void {
+    this.#byType.clear();
+    this.version++;
+  }
+
+  /** Whether an equal ACL has been added. */
+  has(acl: Acl): boolean {
+    const { patternType, host, operation, permissionType } = acl;
+    const own = this.#namesFor(acl)?.get(acl.resourceName)?.get(acl.principal) ?? [];
+    return own.some(
+      (each) =>
+        each.host === host &&
+        each.operation === operation &&
+        each.permissionType === permissionType &&
+        each.patternType === patternType,
+    );
+  }
+
+  ofType(resourceType: number): Acl[] {
+    return [...(this.#byType.get(resourceType)?.all ?? [])];
+  }
+
+  /** Returns the ACLs on the resource's name, on its prefixes and on the wildcard. No map is empty. */
+  on(resourceType: number, name: string): AclsByPrincipal[] {
     const ofType = this.#byType.get(resourceType);
     if (!ofType) return [];
     const found = [ofType.literal.get(name), ofType.literal.get(WILDCARD)];
     for (const length of ofType.prefixLengths) {
       if (length <= name.length) found.push(ofType.prefixed.get(name.slice(0, length)));
     }
-    return found.flatMap((acls) => acls ?? NONE);
+    return found.filter((acls) => acls !== undefined);
   }
 }

@@ -3,7 +3,7 @@ import type { Machine } from '../platform/machine.ts';
 import { addressRange } from '../platform/net/address-range.ts';
 import {
   type Acl,
-  AclIndex,
+  type AclIndex,
   CLUSTER_NAME,
   Operation,
   type OperationName,
@@ -14,12 +14,6 @@ import {
   WILDCARD,
 } from './acl.ts';
 
-export interface AclSource {
-  readonly acls: ReadonlyMap<unknown, Acl>;
-  /** The version rises with each change to the ACLs. */
-  readonly aclsVersion: number;
-}
-
 /** Clients retry, so each denial is logged once in a window, and a window logs only so many. */
 const DENIAL_WINDOW_MS = 10_000;
 const MAX_DENIALS_PER_WINDOW = 50;
@@ -27,27 +21,15 @@ const MAX_DENIALS_PER_WINDOW = 50;
 /** Makes the decisions of Kafka's StandardAuthorizer, from the current ACLs. */
 export class Authorizer {
   readonly config: AuthorizerConfig;
-  readonly #source: AclSource;
+  readonly index: AclIndex;
   readonly #machine: Pick<Machine, 'clock' | 'logger'>;
-  #indexed: { version: number; index: AclIndex } | undefined;
   readonly #denials = new Set<string>();
   #windowEndMs = 0;
 
-  constructor(config: AuthorizerConfig, source: AclSource, machine: Pick<Machine, 'clock' | 'logger'>) {
+  constructor(config: AuthorizerConfig, index: AclIndex, machine: Pick<Machine, 'clock' | 'logger'>) {
     this.config = config;
-    this.#source = source;
+    this.index = index;
     this.#machine = machine;
-  }
-
-  get version(): number {
-    return this.#source.aclsVersion;
-  }
-
-  get index(): AclIndex {
-    const { version } = this;
-    if (this.#indexed?.version !== version)
-      this.#indexed = { version, index: new AclIndex(this.#source.acls.values()) };
-    return this.#indexed.index;
   }
 
   /** A client that has not authenticated is the user ANONYMOUS. */
@@ -120,7 +102,7 @@ export class Rights {
 
   /** The version rises whenever these rights may have changed. */
   get version(): number {
-    return this.#authorizer.version;
+    return this.#authorizer.index.version;
   }
 
   /** Checks a right without logging a denial, for filtering what a response shows. */
@@ -171,13 +153,15 @@ export class Rights {
   }
 
   #decide(type: ResourceName, name: string): number {
-    const acls = this.#authorizer.index.on(Resource[type], name);
-    if (acls.length === 0) return this.#authorizer.config.allowsIfNoAcl ? EVERY_OPERATION : 0;
+    const found = this.#authorizer.index.on(Resource[type], name);
+    if (found.length === 0) return this.#authorizer.config.allowsIfNoAcl ? EVERY_OPERATION : 0;
     let [allowed, denied] = [0, 0];
-    for (const acl of acls) {
-      if (!this.#isOwn(acl)) continue;
-      if (acl.permissionType === Permission.allow) allowed |= bitsOf(acl) | (IMPLIED[acl.operation] ?? 0);
-      else denied |= bitsOf(acl);
+    for (const acls of found) {
+      for (const acl of [...(acls.get(this.principal) ?? []), ...(acls.get(EVERYONE) ?? [])]) {
+        if (!coversHost(acl, this.host)) continue;
+        if (acl.permissionType === Permission.allow) allowed |= bitsOf(acl) | (IMPLIED[acl.operation] ?? 0);
+        else denied |= bitsOf(acl);
+      }
     }
     return allowed & ~denied;
   }

@@ -26,7 +26,7 @@ export function createSecurity(config: BrokerConfig, access: AccessImage, machin
   const { authorizer } = config.security;
   return {
     /** Without an authorizer, every client that connects may do everything. */
-    authorizer: authorizer && new Authorizer(authorizer, access, machine),
+    authorizer: authorizer && new Authorizer(authorizer, access.aclIndex, machine),
     passwords: new Passwords((name) => access.users.get(name)),
     /** The listeners that offer OAUTHBEARER have one each, by name. */
     tokenValidators: new Map(

@@ -6,7 +6,7 @@ import { decideCreateAcls } from '../../src/metadata/decisions/security.ts';
 import { MetadataImage } from '../../src/metadata/image.ts';
 import { configRecord, type MetadataRecord, ResourceType } from '../../src/metadata/records.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
-import { Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
+import { AclIndex, Operation, Pattern, Permission, Resource } from '../../src/security/acl.ts';
 import { Authorizer } from '../../src/security/authorizer.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { IMAGE_VARIABLES as IMAGE } from '../support/image.ts';
@@ -145,9 +145,10 @@ describe("an ACL's host", () => {
     ['FE80:0000::0001', 'fe80::1%eth0', 'fe80::2%eth0'],
     ['::ffff:10.0.0.1', '10.0.0.1', '10.0.0.2'],
   ])('%s covers %s and not %s', (host, inside, outside) => {
-    const acls = new Map([denial(host), { ...denial('*'), permissionType: Permission.allow }].entries());
+    const index = new AclIndex();
+    for (const acl of [denial(host), { ...denial('*'), permissionType: Permission.allow }]) index.add(acl);
     const config = { superUsers: new Set<string>(), allowsIfNoAcl: false };
-    const authorizer = new Authorizer(config, { acls, aclsVersion: 0 }, testMachine());
+    const authorizer = new Authorizer(config, index, testMachine());
     const mayRead = (address: string) => authorizer.rightsOf('a', address).has('Read', 'Topic', 't');
     expect([mayRead(inside), mayRead(outside)]).toEqual([false, true]);
   });

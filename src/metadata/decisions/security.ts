@@ -101,13 +101,14 @@ export function decideCreateAcls(
   wanted: readonly Acl[],
   newId: () => Uuid,
 ): Decision<ApiResult[]> {
-  const known = new Set(Array.from(image.access.acls.values(), keyOfAcl));
+  const { acls, aclIndex } = image.access;
+  const added = new Set<string>();
   const records: MetadataRecord[] = [];
   const result = wanted.map((acl) => {
     const rejection = aclRejectionOf(acl, image.level);
     if (rejection) return rejection;
-    if (known.size === known.add(keyOfAcl(acl)).size) return SUCCESS;
-    if (records.length >= MAX_CHANGED_ACLS || known.size > MAX_ACLS) {
+    if (aclIndex.has(acl) || added.size === added.add(keyOfAcl(acl)).size) return SUCCESS;
+    if (records.length >= MAX_CHANGED_ACLS || acls.size + added.size > MAX_ACLS) {
       const limits = `A request creates at most ${MAX_CHANGED_ACLS} ACLs, and there can be ${MAX_ACLS} in all.`;
       throw new ApiError(ErrorCode.POLICY_VIOLATION, limits);
     }

@@ -213,8 +213,9 @@ function describeResource(
   { resourceType, resourceName: name }: Resource,
   keys: ReadonlySet<string>,
   broker: BrokerContext,
+  layers: ConfigLayers,
 ): DescribedConfig[] {
-  const { controller, config, layers } = broker;
+  const { controller, config } = broker;
   if (resourceType === ResourceType.topic) {
     checkTopicName(name);
     if (!controller.image.topics.has(name)) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, '');
@@ -235,15 +236,22 @@ function describeResource(
 /** A resource is a topic, a group, this broker, or the cluster's defaults, whose name is empty. */
 export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
   let allowance = broker.controller.image.topics.size + MAX_REPEATS;
+  const { layers } = broker;
   const results = request.resources.map((resource) => {
     const { resourceType, resourceName } = resource;
     const keys = new Set(resource.configurationKeys);
     try {
       if (allowance === 0) throw invalidRequest('The request repeats its resources too often. Name each once.');
-      const configs = describeResource(resource, keys, broker)
+      const configs = describeResource(resource, keys, broker, layers)
         .filter(({ name }) => keys.size === 0 || keys.has(name))
         .map((config) => ({
-          ...config,
+          // A spread here would take a third of the request's time.
+          name: config.name,
+          value: config.value,
+          readOnly: config.readOnly,
+          configSource: config.configSource,
+          isSensitive: config.isSensitive,
+          configType: config.configType,
           synonyms: request.includeSynonyms ? config.synonyms : [],
           documentation: request.includeDocumentation ? config.documentation : null,
         }));

@@ -22,6 +22,8 @@ import { lookUp, Time } from '../offset-lookup.ts';
 const MAX_SYNC_WAIT_MS = 1000;
 /** A log that stays closed for longer is reported as offline. */
 const MAX_REOPEN_WAIT_MS = 10_000;
+/** A request for many partitions lets other clients in this often. */
+const MAX_TURN_MS = 2;
 const FIRST_VERSION_THAT_WAITS = 5;
 const FIRST_VERSIONS = new Map<number, number>([
   [Time.latest, 1],
@@ -46,20 +48,27 @@ function pendingSyncs(
 
 export const listOffsets = serve(ListOffsets, async (request, { version }, broker) => {
   const { replicas, tiers } = broker;
+  const { clock } = broker.machine;
   await pendingSyncs(broker, request.topics);
-  const counts = new Map<string, number>();
+  const countsByTopic = new Map<string, Map<number, number>>();
   for (const { name, partitions } of request.topics) {
-    for (const { partitionIndex } of partitions) {
-      counts.set(`${name}-${partitionIndex}`, (counts.get(`${name}-${partitionIndex}`) ?? 0) + 1);
-    }
+    const counts = countsByTopic.get(name) ?? new Map<number, number>();
+    countsByTopic.set(name, counts);
+    for (const { partitionIndex } of partitions) counts.set(partitionIndex, (counts.get(partitionIndex) ?? 0) + 1);
   }
   const topics = [];
+  let turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
   for (const { name, partitions } of request.topics) {
+    const counts = countsByTopic.get(name) as Map<number, number>;
     const responses = [];
     for (const { partitionIndex, currentLeaderEpoch, timestamp } of partitions) {
-      const count = counts.get(`${name}-${partitionIndex}`);
+      const count = counts.get(partitionIndex);
       // A partition that is named twice is rejected once.
-      if (!counts.delete(`${name}-${partitionIndex}`)) continue;
+      if (!counts.delete(partitionIndex)) continue;
+      if (clock.monotonicMs() > turnEndMs) {
+        await clock.nextTurn();
+        turnEndMs = clock.monotonicMs() + MAX_TURN_MS;
+      }
       const partition = replicas.byName.get(name)?.partitions[partitionIndex];
       const isKnownTime = timestamp >= 0 || version >= (FIRST_VERSIONS.get(timestamp) ?? Infinity);
       if (count !== 1) responses.push({ partitionIndex, errorCode: ErrorCode.INVALID_REQUEST });
@@ -74,7 +83,10 @@ export const listOffsets = serve(ListOffsets, async (request, { version }, broke
           const isInDoubt = !knowsEnd && (timestamp === Time.latest || (timestamp >= 0 && found.offset === undefined));
           const errorCode =
             version >= FIRST_VERSION_THAT_WAITS ? ErrorCode.OFFSET_NOT_AVAILABLE : ErrorCode.LEADER_NOT_AVAILABLE;
-          responses.push({ partitionIndex, ...(isInDoubt ? { errorCode } : found) });
+          const { offset, timestamp: foundAt, leaderEpoch } = found;
+          responses.push(
+            isInDoubt ? { partitionIndex, errorCode } : { partitionIndex, offset, timestamp: foundAt, leaderEpoch },
+          );
         } catch (error) {
           responses.push({ partitionIndex, errorCode: partition.errorCodeFor(error) });
         }

@@ -85,7 +85,7 @@ function respond(
   rejections: Rejection[],
 ): Response {
   const brokers = nodesFor(broker, call);
-  const isReachable = (id: number): boolean => brokers.some(({ nodeId }) => nodeId === id);
+  const reachable = new Set(brokers.map(({ nodeId }) => nodeId));
   const noListener =
     call.version >= LISTENER_ERROR_FROM_VERSION ? ErrorCode.LISTENER_NOT_FOUND : ErrorCode.LEADER_NOT_AVAILABLE;
   return {
@@ -99,7 +99,7 @@ function respond(
         const partitions =
           topic &&
           describePartitions(broker, topic).map((partition) =>
-            isReachable(partition.leaderId)
+            reachable.has(partition.leaderId)
               ? partition
               : {
                   ...partition,

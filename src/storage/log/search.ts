@@ -29,7 +29,7 @@ export async function searchByTime(log: Log, timestamp: number): Promise<FoundRe
   await auditPassed(log, timestamp);
   await walk(log, timestamp, (header, cursor) => {
     const record = findByTime(cursor.bytes(), timestamp, log.localLogStartOffset);
-    found = record && { ...record, leaderEpoch: header.leaderEpoch };
+    found = record && { offset: record.offset, timestamp: record.timestamp, leaderEpoch: header.leaderEpoch };
     return found !== undefined;
   });
   if (found && found.timestamp > timestamp) expectNoCorruptRangeBefore(log, found.offset);
@@ -113,7 +113,8 @@ async function newestTimeBefore(log: Log, endOffset: number, floor: number): Pro
 /** Visits the batches that reach `timestamp`. Only an offset is carried from one step to the next. */
 async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
   const endOffset = log.logEndOffset;
-  for (let offset = 0; offset < endOffset; await log.context.clock.nextTurn()) {
+  for (let offset = 0; offset < endOffset; ) {
+    if (offset > 0) await log.context.clock.nextTurn();
     offset = await whenReady(() => step(log, Math.max(offset, log.localLogStartOffset), timestamp, visit));
   }
 }
@@ -126,7 +127,8 @@ function step(log: Log, offset: number, timestamp: number, visit: Visit): number
   if (!segment) return Infinity;
   expectAudited(log, segment);
   const goodOffset = segment.firstGoodOffset(offset);
-  const fromPosition = segment.locate(goodOffset)?.position ?? segment.sizeBytes;
+  const isFromStart = goodOffset <= segment.baseOffset && segment.corruptRanges.length === 0;
+  const fromPosition = isFromStart ? 0 : (segment.locate(goodOffset)?.position ?? segment.sizeBytes);
   const position = Math.max(fromPosition, segment.positionBefore(timestamp));
   const corruptRange = segment.corruptRangeAfter(position);
   const cursor = new BatchCursor(segment.data, position, corruptRange?.from.position ?? segment.sizeBytes, window);
