@@ -31,7 +31,7 @@ export interface ConsumerOptions extends Required<FetchOptions> {
 /** Follows the partitions of some topics: all of them, or its assignment in a group. */
 export class Consumer {
   readonly #cluster: Cluster;
-  readonly #options: ConsumerOptions;
+  #options: ConsumerOptions;
   readonly #gaps: GapWatch;
   #positions: ConsumerPosition[] = [];
   /** The topics and partition counts from which the positions were made. */
@@ -48,6 +48,20 @@ export class Consumer {
 
   get isAtEnd(): boolean {
     return this.#options.stopsAtEnd && this.#positions.every(({ offset, endOffset }) => offset >= endOffset);
+  }
+
+  /** The offsets that are left to read, or Infinity. */
+  get offsetsLeft(): number {
+    return this.#positions.reduce((sum, { offset, endOffset }) => sum + Math.max(0, endOffset - offset), 0);
+  }
+
+  /** From now on, it reads only up to where the partitions end now. */
+  async stopAtEnd(): Promise<void> {
+    if (this.#options.stopsAtEnd) return;
+    this.#refreshedAtMs = -Infinity;
+    await this.keepUp();
+    this.#options = { ...this.#options, stopsAtEnd: true };
+    await this.#assign(this.#positions, this.#positions, this.#options.startOffsets);
   }
 
   /** Rebalances and commits if either is due. Returns true if the positions are new. */

@@ -2,7 +2,7 @@ import { writeInt64 } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
 import { codecOf, compress } from './compression/codecs.ts';
 import { type CompressionLevels, DEFAULT_LEVELS } from './compression/format.ts';
-import type { RecordCursor, RecordHeader } from './cursor.ts';
+import type { RecordCursor } from './cursor.ts';
 import {
   At,
   Attribute,
@@ -21,7 +21,8 @@ export interface NewRecord {
   key?: Buffer | null;
   value?: Buffer | null;
   timestamp: number;
-  headers?: readonly RecordHeader[];
+  /** A name that is not UTF-8 is given as bytes. */
+  headers?: readonly { name: string | Buffer; value: Buffer | null }[];
 }
 
 export interface BatchFields {
@@ -49,7 +50,7 @@ export function encodeRecord({ key, value, headers = [] }: NewRecord, scratch: S
   appendSized(scratch, value);
   scratch.varint(headers.length);
   for (const header of headers) {
-    appendSized(scratch, Buffer.from(header.name));
+    appendSized(scratch, typeof header.name === 'string' ? Buffer.from(header.name) : header.name);
     appendSized(scratch, header.value);
   }
   return { bytes: scratch.bytes, keyAt: 0, keyBytes: key ? key.length : -1, end: scratch.at };

@@ -56,10 +56,26 @@ function parseDescriptor(base64: string): Pick<Protobuf.IParserResult, 'root' | 
   return { root, package: file.package || undefined, imports: file.dependency };
 }
 
+const OPTION_TOKENS = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\/\/.*|\/\*[\s\S]*?\*\/|\)[\w.]*\s*=\s*[{[]|[{}[\]]/g;
+
+/** The parser rejects a list of messages in a custom option, which Connect's converter writes. No such value matters here. */
+function withoutCustomValues(text: string): string {
+  let [kept, from, depth] = ['', 0, 0];
+  for (const { 0: token, index } of text.matchAll(OPTION_TOKENS)) {
+    if (depth === 0 && token.startsWith(')'))
+      [kept, depth] = [`${kept}${text.slice(from, index + token.length - 1)}0`, 1];
+    else if (depth > 0 && (token === '{' || token === '[')) depth++;
+    else if (depth > 0 && (token === '}' || token === ']') && --depth === 0) from = index + 1;
+  }
+  return kept + text.slice(from);
+}
+
 /** Adds a file, and the built-in files that it imports. Returns the file's own messages, in order. */
 function addFile(root: Protobuf.Root, text: string, imported: Set<string>): Protobuf.Type[] {
   const { parse, common, Field } = protobuf();
-  const file = /^[\w+/]+={0,2}$/.test(text) ? parseDescriptor(text) : parse(text, { keepCase: true });
+  const file = /^[\w+/]+={0,2}$/.test(text)
+    ? parseDescriptor(text)
+    : parse(withoutCustomValues(text), { keepCase: true });
   for (const path of file.imports ?? []) {
     if (imported.has(path)) continue;
     imported.add(path);

@@ -66,6 +66,34 @@ test("shows a key's history across partitions, and its latest value", async () =
   expect(await klamm.rejection('keys accounts --key gone --value')).toContain('tombstone');
 });
 
+test('a tombstone in another partition does not pass for the end of a key', async () => {
+  await broker.createTopic('split', { 'retention.ms': -1 }, 3);
+  await broker.append('split', batchOf('k=old k=kept', 1000), 0);
+  await broker.append('split', batchOf('k=other k', 1500), 1);
+  await broker.append('split', batchOf('k', 2000), 2);
+  const text = await klamm.ok('keys split --key k');
+  expect(text).toContain(
+    'Latest: a tombstone in partition 2\nThe key lives on in partition 0, at offset 1: "kept"\nA record',
+  );
+  expect(JSON.parse(await klamm.ok('keys split --key k --json')).livesOn).toMatchObject([
+    { partition: 0, value: 'kept' },
+  ]);
+  expect(await klamm.rejection('keys split --key k --value')).toContain('lives on in partition 0');
+});
+
+test('a directory tells of deleted records whose bytes remain', async () => {
+  await broker.createTopic('trimmed');
+  await broker.append('trimmed', batchOf('ann=secret', Date.now()));
+  await broker.append('trimmed', batchOf('bob=1 bob=2', Date.now()));
+  await broker.deleteRecords('trimmed', 2);
+  const dir = `${broker.directory}/trimmed-0`;
+  const remain = `remain in ${dir}/00000000000000000000.log`;
+  expect((await runKlamm('keys', dir, '--key', 'ann')).stderr).toContain(`1 deleted record ${remain}`);
+  expect((await runKlamm('keys', dir)).stdout).toContain(`2 deleted records ${remain}`);
+  const { history, remains } = JSON.parse((await runKlamm('keys', dir, '--key', 'bob', '--json')).stdout);
+  expect([history, remains]).toMatchObject([[{ value: '2' }], [{ kind: 'deleted', records: 1 }]]);
+});
+
 test('fails, and still reports the rest, where a file is damaged', async () => {
   await broker.createTopic('torn');
   for (const records of ['a=1', 'b=2']) await broker.append('torn', batchOf(records, Date.now()));

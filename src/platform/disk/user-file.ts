@@ -52,3 +52,22 @@ export function isSameFile(first: string, second: string): boolean {
   const [a, b] = [first, second].map((path) => fs.statSync(path, { bigint: true, throwIfNoEntry: false }));
   return a !== undefined && a.dev === b?.dev && a.ino === b.ino;
 }
+
+export interface RereadableInput {
+  /** Gives again the last `sizeBytes` of standard input, once it has been read to its end. */
+  reread(sizeBytes: number): AsyncIterable<Buffer>;
+}
+
+/** Gives undefined unless standard input is a plain file that has content. */
+export function rereadableInput(): RereadableInput | undefined {
+  const before = fs.fstatSync(0);
+  if (!before.isFile() || before.size === 0) return undefined;
+  return {
+    reread(sizeBytes) {
+      const { size, mtimeMs } = fs.fstatSync(0);
+      if (size !== before.size || mtimeMs !== before.mtimeMs)
+        throw new KlammError('KLAMM_UNREADABLE_FILE', 'The input changed while it was read. Let its writer finish.');
+      return fs.createReadStream('', { fd: 0, start: size - sizeBytes, end: size - 1, autoClose: false });
+    },
+  };
+}

@@ -97,9 +97,6 @@ export class KeyCounter {
   }
 }
 
-/** A history keeps this much of each value. The latest record is kept whole. */
-const MAX_HISTORY_BYTES = 4096;
-
 export interface RecordFold<Report> {
   /** A partition's records come together, and in order. */
   add(cursor: RecordCursor, header: BatchHeader, partition: number): void;
@@ -161,6 +158,11 @@ export interface KeyHistory {
   records: number;
   partitions: number[];
   latest: KeyRecord | undefined;
+  /**
+   * The key's last record in each other partition, unless that is a tombstone. A tombstone or a newer value replaces only
+   * what its own partition holds, so these stay readable.
+   */
+  livesOn: KeyRecord[];
   /** These are the key's last records, oldest first. */
   history: KeyRecord[];
 }
@@ -177,35 +179,43 @@ function merged(first: KeyRecord[], second: KeyRecord[], limit: number): KeyReco
   return newestFirst.reverse();
 }
 
-function shortened(record: KeyRecord): KeyRecord {
+function shortened(record: KeyRecord, maxBytes: number): KeyRecord {
   const { value } = record;
-  return value && value.length > MAX_HISTORY_BYTES
-    ? { ...record, value: Buffer.from(value.subarray(0, MAX_HISTORY_BYTES)) }
-    : record;
+  return value && value.length > maxBytes ? { ...record, value: Buffer.from(value.subarray(0, maxBytes)) } : record;
 }
 
-/** Looks in every partition, as producers differ in where they send a key, and a topic may have grown. */
-export function traceKey(key: Buffer, limit: number): RecordFold<KeyHistory> {
-  const report: KeyHistory = { records: 0, partitions: [], latest: undefined, history: [] };
+/**
+ * Takes one key's records from every partition, as producers differ in where they send a key, and a topic may have grown.
+ * The latest record is kept whole, and of each other value `maxValueBytes`.
+ */
+export function traceKey(limit: number, maxValueBytes: number): RecordFold<KeyHistory> {
+  const report: KeyHistory = { records: 0, partitions: [], latest: undefined, livesOn: [], history: [] };
   let [recent, last]: [KeyRecord[], KeyRecord | undefined] = [[], undefined];
   const endPartition = (): void => {
     if (!last) return;
     report.partitions.push(last.partition);
     if (last.timestamp >= (report.latest?.timestamp ?? -Infinity)) report.latest = last;
+    if (last.value) report.livesOn.push(shortened(last, maxValueBytes));
     report.history = merged(report.history, recent.splice(0), limit);
   };
   return {
     add(cursor, header, partition) {
-      const { bytes, keyAt, keyBytes, valueBytes } = cursor;
-      if (keyBytes !== key.length || key.compare(bytes, keyAt, keyAt + keyBytes) !== 0) return;
       if (partition !== last?.partition) endPartition();
       report.records++;
-      last = { ...recordAt(cursor, header), partition, valueBytes: Math.max(-1, valueBytes) };
-      if (recent.push(shortened(last)) >= 2 * limit) recent = recent.slice(limit);
+      last = { ...recordAt(cursor, header), partition, valueBytes: Math.max(-1, cursor.valueBytes) };
+      if (recent.push(shortened(last, maxValueBytes)) >= 2 * limit) recent = recent.slice(limit);
     },
     finish() {
       endPartition();
-      return report;
+      return { ...report, livesOn: report.livesOn.filter(({ partition }) => partition !== report.latest?.partition) };
     },
   };
+}
+
+/** Records that are in a file, though no consumer of committed records gets them. */
+export interface Remains {
+  readonly path: string;
+  /** A `deleted` record is below the log start offset, and an `uncommitted` one is aborted or not yet stable. */
+  readonly kind: 'deleted' | 'uncommitted';
+  records: number;
 }

@@ -74,18 +74,20 @@ export function searchFilesByTime(disk: ReadableDisk, view: PartitionView, timeM
   return offset;
 }
 
-/** Visits the committed batches in order, for `klamm keys`. Damage ends a segment early, and is added to `caveats`. */
-export function readCommitted(
+/**
+ * Gives the batches of records in order, for `klamm keys`, also those below the log start offset. Each is valid until the
+ * next. Damage ends a segment early, and is added to `caveats`.
+ */
+export function* storedBatches(
   disk: ReadableDisk,
   view: PartitionView,
   caveats: Set<string>,
-  visit: (bytes: Buffer, header: BatchHeader) => void,
-): void {
-  const { segments, logStartOffset } = view.log;
+): Generator<{ bytes: Buffer; header: BatchHeader; isAborted: boolean; path: string }> {
+  const { segments } = view.log;
   const dir = dirOf(view);
   const files = afterSwaps(disk, view.swapPaths);
   const aborted = new AbortedFilter(segments.flatMap(({ baseOffset }) => readTxnIndex(files, dir, baseOffset)));
-  let nextOffset = logStartOffset;
+  let nextOffset = 0;
   for (const segment of segments) {
     const { baseOffset, sizeBytes } = segment;
     const path = pathOf(dir, baseOffset, '.log');
@@ -101,7 +103,8 @@ export function readCommitted(
       for (let header = cursor.next(); header; header = cursor.next()) {
         if (header.lastOffset < nextOffset) continue;
         nextOffset = header.lastOffset + 1;
-        if (!aborted.hides(header, cursor)) visit(cursor.bytes(), header);
+        const isAborted = aborted.hides(header, cursor);
+        if (!(header.attributes & Attribute.control)) yield { bytes: cursor.bytes(), header, isAborted, path };
       }
       if (cursor.damage) damaged(cursor.position, cursor.damage);
     } catch (error) {

@@ -29,6 +29,17 @@ export function withConnectFlags(command: Command): Command {
   return command;
 }
 
+export interface RegistryFlags {
+  schemaRegistry?: string | undefined;
+  schemaRegistryConfig?: string | undefined;
+}
+
+export function withRegistryFlags(command: Command): Command {
+  return command
+    .option('--schema-registry <url>', 'decode Avro, Protobuf and JSON Schema by the schemas of this registry')
+    .option('--schema-registry-config <file>', "the registry's basic.auth.user.info, bearer.auth.token and ssl.*");
+}
+
 export function mistake(message: string): KlammError {
   return new KlammError('KLAMM_BAD_USAGE', message);
 }

@@ -18,7 +18,7 @@ import { defineErase } from './definitions/erase.ts';
 import { defineFeatures } from './definitions/features.ts';
 import { defineMirror } from './definitions/mirror.ts';
 import { defineImport, defineRestore, defineVerify } from './definitions/offline.ts';
-import { defineConsume, defineProduce, defineRepartition } from './definitions/records.ts';
+import { defineConsume, defineExport, defineProduce, defineRepartition } from './definitions/records.ts';
 import { defineLeaderElection, defineReassignPartitions } from './definitions/replicas.ts';
 import { defineConsole, defineKeys, defineMetrics, defineReports } from './definitions/reports.ts';
 import { defineShareGroups } from './definitions/share-groups.ts';
@@ -50,6 +50,7 @@ export function createProgram(): Command {
   defineAcceptLoss(program);
   defineProduce(program);
   defineConsume(program);
+  defineExport(program);
   defineVerify(program);
   defineDumpLog(program);
   defineImport(program);

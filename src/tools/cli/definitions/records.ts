@@ -1,11 +1,14 @@
 // The commands that write, read and copy records.
 
 import { type Command, Option } from 'commander';
-import { reject, repeated, whole, withConnectFlags, withOlderNames } from '../flags.ts';
+import { reject, repeated, whole, withConnectFlags, withOlderNames, withRegistryFlags } from '../flags.ts';
 
 const PRODUCE_NOTES = `
 Each line of standard input is one record, byte for byte. Keys go where Java's producer sends them.
 The command succeeds only if every record was acknowledged.
+
+With --json, a record keeps its partition, timestamp and headers. The command stops at a copied record that
+may have been aborted, or that the topic would restamp or at once delete. A file is checked whole beforehand.
 
 Reader properties: parse.key, key.separator (tab), parse.headers, headers.delimiter (tab),
 headers.separator (,), headers.key.separator (:), null.marker, ignore.error.
@@ -13,7 +16,7 @@ headers.separator (,), headers.key.separator (:), null.marker, ignore.error.
 Examples:
   echo hello | klamm produce --topic greetings
   klamm produce --topic prices --reader-property parse.key=true --reader-property key.separator== < prices.txt
-  klamm consume --topic a --from-beginning --until-end --json | klamm produce --topic b --json`;
+  klamm export --topic a --to a.jsonl && klamm produce --topic b --json < a.jsonl`;
 
 export function defineProduce(program: Command): void {
   const command = program
@@ -21,7 +24,18 @@ export function defineProduce(program: Command): void {
     .description('write lines of standard input to a topic, as kafka-console-producer does')
     .requiredOption('--topic <name>', 'the topic, which the broker may create')
     .option('--partition <id>', 'write everything to this partition', whole(0))
-    .addOption(new Option('--json', 'read what `consume --json` prints').conflicts(['readerProperty', 'readerConfig']))
+    .addOption(
+      new Option('--json', 'read the JSON Lines of `export` or `consume --json`').conflicts([
+        'readerProperty',
+        'readerConfig',
+      ]),
+    )
+    .addOption(
+      new Option('--repartition', 'with --json, place records by their keys, whatever "partition" says').conflicts(
+        'partition',
+      ),
+    )
+    .option('--allow-expiry', "with --json, copy even records that the topic's retention will delete at once")
     .option('--reader-property <key=value>', 'how to split a line; can be repeated', repeated)
     .option('--reader-config <file>', 'a file of reader properties')
     .option('--line-reader <class>', "only Kafka's default, LineMessageReader")
@@ -50,25 +64,37 @@ export function defineProduce(program: Command): void {
     .action(async (flags) => (await import('../records/produce.ts')).produce(flags));
 }
 
+function withFilterFlags(command: Command): Command {
+  return command
+    .option('--until-time <time>', 'only records from before this time')
+    .option('--key <text>', 'only records with this key')
+    .addOption(new Option('--key-hex <digits>', 'the same, for a key that is not text').conflicts('key'))
+    .option('--contains <text>', 'only records whose key or value has this text; can be repeated', repeated)
+    .option('--header <name[=value]>', 'only records with this header; can be repeated', repeated);
+}
+
 const CONSUME_NOTES = `
 It waits for new records unless told where to start. Without --group it joins no group and stores nothing.
 In a pipe, bytes are exact. On a terminal, control characters show as escapes.
+A record has to pass every filter. With --until-time, it stops at the partitions' ends once that time has come.
 
-Formatter properties: print.timestamp, print.partition, print.offset, print.epoch, print.headers, print.key,
-print.value, key.separator, line.separator, headers.separator, null.literal, and key.deserializer,
+Formatter properties: print.timestamp, print.topic, print.partition, print.offset, print.epoch, print.headers,
+print.key, print.value, key.separator, line.separator, headers.separator, null.literal, and key.deserializer,
 value.deserializer and headers.deserializer.
 
 Examples:
   klamm consume --topic orders --from-beginning --until-end | wc -l
   klamm consume --topic orders --from-time '15m ago' --formatter-property print.key=true
-  klamm consume --topic orders --partition 2 --offset 731 --max-messages 1 --json`;
+  klamm consume --topic orders --partition 2 --offset 731 --max-messages 1 --json
+  klamm consume --topic orders,refunds --from-time '2h ago' --until-time '1h ago' --contains A-1042 --json
+  klamm consume --topic orders --from-beginning --schema-registry http://localhost:8081`;
 
 export function defineConsume(program: Command): void {
   const formatting = ['formatter', 'formatterProperty', 'formatterConfig', 'keyDeserializer', 'valueDeserializer'];
   const command = program
     .command('consume')
     .description("print a topic's records, as kafka-console-consumer does")
-    .option('--topic <name>', 'the topic')
+    .option('--topic <name>', 'the topic, or several with commas between; can be repeated', repeated)
     .option('--include <pattern>', 'every topic that a regular expression matches, new ones too')
     .addOption(new Option('--partition <id>', 'only this partition').argParser(whole(0)).conflicts('include'))
     .option('--from-beginning', "start at the oldest record, or at the group's committed offset")
@@ -91,6 +117,7 @@ export function defineConsume(program: Command): void {
     .option('--key-deserializer <class>', "Kafka's for String, UUID, Boolean, Short, Integer, Long, Float or Double")
     .option('--value-deserializer <class>', 'the same, for values')
     .option('--skip-message-on-error', 'skip a record that its deserializer cannot read');
+  withRegistryFlags(withFilterFlags(command));
   withOlderNames(withConnectFlags(command), {
     '--consumer.config': '--command-config',
     '--consumer-property': '--command-property',
@@ -100,6 +127,30 @@ export function defineConsume(program: Command): void {
   reject(command, { '--enable-systest-events': "it serves only Kafka's own system tests" })
     .addHelpText('after', CONSUME_NOTES)
     .action(async (flags) => (await import('../records/consume.ts')).consume(flags));
+}
+
+const EXPORT_NOTES = `
+It writes the records that are committed when it starts, by partition and offset. The file gets its name only once
+it is whole. \`klamm produce --json\` loads JSON Lines again, byte for byte.
+
+Examples:
+  klamm export --topic orders --to orders.parquet
+  klamm export --topic orders --to alice.jsonl --key alice --schema-registry http://localhost:8081`;
+
+export function defineExport(program: Command): void {
+  const command = program
+    .command('export')
+    .description("write a topic's committed records to a file of Parquet or JSON Lines")
+    .requiredOption('--topic <name>', 'the topic')
+    .requiredOption('--to <file>', 'the file, whose name ends in .parquet or .jsonl')
+    .addOption(new Option('--format <format>', 'the format, if the name does not tell').choices(['parquet', 'jsonl']))
+    .option('--overwrite', 'replace a file that exists')
+    .option('--partition <id>', 'only this partition', whole(0))
+    .option('--from-time <time>', 'only records since a date, "2h ago", or milliseconds since 1970');
+  withRegistryFlags(withFilterFlags(command)).option('--json', 'print the result as JSON');
+  withConnectFlags(command)
+    .addHelpText('after', EXPORT_NOTES)
+    .action(async (flags) => (await import('../records/export.ts')).exportTopic(flags));
 }
 
 const REPARTITION_NOTES = `

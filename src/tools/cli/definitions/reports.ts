@@ -2,7 +2,7 @@
 
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { MAX_PORT } from '../../../config/hosts.ts';
-import { repeated, whole, withConnectFlags } from '../flags.ts';
+import { repeated, whole, withConnectFlags, withRegistryFlags } from '../flags.ts';
 
 const MAX_INT = 2 ** 31 - 1;
 const SCOPE = "a topic of a running Klamm; or a log directory or partition directory of Klamm's or Kafka's";
@@ -150,6 +150,7 @@ export function defineConsole(program: Command): void {
 const KEYS_NOTES = `
 It reads every committed record, in bounded memory. Beyond 100,000 different keys, their number is an
 estimate, and a count may show as a range. A path holds a slash, and is read without a broker or a lock.
+Only a path shows the deleted records whose bytes are still in the files.
 
 Examples:
   klamm keys orders --from-time '1h ago'
@@ -169,7 +170,7 @@ export function defineKeys(program: Command): void {
     .addOption(new Option('--key-hex <digits>', 'the same, for a key that is not text').conflicts('key'))
     .addOption(new Option('--value', "print only the key's latest value, byte for byte").conflicts('json'))
     .option('--json', 'print the report as JSON');
-  withConnectFlags(command)
+  withConnectFlags(withRegistryFlags(command))
     .addHelpText('after', KEYS_NOTES)
     .action(async (subject, flags) => (await import('../reports/keys.ts')).keys(subject, flags));
 }

@@ -18,24 +18,25 @@ import {
   type TopicPartition,
 } from '../../../client/leaders.ts';
 import { Membership } from '../../../client/membership.ts';
-import { parseTime } from '../../../config/units.ts';
+import { whenReady } from '../../../platform/disk/not-ready.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
 import { openRecords } from '../../../record/cursor.ts';
 import { Sink } from '../../../record/sink.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
-import { type ConnectFlags, exactlyOne, mistake, topicPattern } from '../flags.ts';
+import { type ConnectFlags, commaList, exactlyOne, mistake, type RegistryFlags, topicPattern } from '../flags.ts';
 import { watchInterrupts } from '../interrupt.ts';
-import { beforeQuietExit, remark, write } from '../output.ts';
+import { beforeQuietExit, type Progress, remark, showProgress, write } from '../output.ts';
+import { decoderOf, type FieldDecoder } from './decoding.ts';
+import { type FilterFlags, filterOf, type RecordFilter, type TimeRange, timeRangeOf } from './filter.ts';
 import { createFormatter, createJsonFormatter, type Formatter } from './formatter.ts';
 
-interface ConsumeFlags extends ConnectFlags {
-  topic?: string;
+interface ConsumeFlags extends ConnectFlags, RegistryFlags, FilterFlags {
+  topic?: string[];
   include?: string;
   partition?: number;
   offset?: string;
   fromBeginning?: true;
-  fromTime?: string;
   untilEnd?: true;
   maxMessages?: number;
   timeoutMs?: number;
@@ -54,9 +55,10 @@ const WRITE_BYTES = 256 * 1024;
 /** The last commit and the LeaveGroup each get this long, since they may queue behind a join. */
 const CLOSE_TIMEOUT_MS = 10_000;
 
-function formatterOf(flags: ConsumeFlags): Formatter {
+function formatterOf(flags: ConsumeFlags, decode: FieldDecoder | undefined, isolation: Isolation): Formatter {
   const isTerminal = process.stdout.isTTY === true;
-  if (flags.json) return createJsonFormatter(isTerminal);
+  if (flags.json)
+    return createJsonFormatter(isTerminal, { decode, isTable: false, mayBeAborted: isolation === 'read_uncommitted' });
   if (flags.formatter !== undefined && !flags.formatter.endsWith('.DefaultMessageFormatter')) {
     throw mistake('--formatter cannot load a Java class. Use --json, or `klamm dump-log` to decode internal topics.');
   }
@@ -64,7 +66,7 @@ function formatterOf(flags: ConsumeFlags): Formatter {
   if (flags.keyDeserializer) pairs.push(`key.deserializer=${flags.keyDeserializer}`);
   if (flags.valueDeserializer) pairs.push(`value.deserializer=${flags.valueDeserializer}`);
   return toolProperties('--formatter-property', flags.formatterConfig, pairs, (given) =>
-    createFormatter(given, isTerminal),
+    createFormatter(given, isTerminal, decode),
   );
 }
 
@@ -74,11 +76,13 @@ class Printer {
   maxCount: number;
   readonly #output = new Sink(Buffer.allocUnsafe(2 * WRITE_BYTES));
   readonly #format: Formatter;
+  readonly #passes: RecordFilter | undefined;
   readonly #skipsErrors: boolean;
   #nextOffset = 0;
 
-  constructor(flags: ConsumeFlags) {
-    this.#format = formatterOf(flags);
+  constructor(flags: ConsumeFlags, format: Formatter, passes: RecordFilter | undefined) {
+    this.#format = format;
+    this.#passes = passes;
     this.#skipsErrors = flags.skipMessageOnError ?? false;
     this.maxCount = flags.maxMessages === undefined || flags.maxMessages < 0 ? Infinity : flags.maxMessages;
   }
@@ -92,7 +96,8 @@ class Printer {
     try {
       for (const batch of batchesIn(position, fetched)) {
         if (this.isDone || this.#nextOffset >= position.endOffset) return;
-        this.#formatBatch(position, batch);
+        // After the wait for a schema, the batch goes on at the next offset.
+        await whenReady(() => this.#formatBatch(position, batch));
         if (this.#output.at >= WRITE_BYTES) await this.#flush(position);
       }
     } finally {
@@ -107,8 +112,10 @@ class Printer {
       if (this.isDone) return;
       if (offset >= position.endOffset) break;
       try {
-        this.#format(this.#output, cursor, header, position);
-        this.count++;
+        if (!this.#passes || this.#passes(cursor, header)) {
+          this.#format(this.#output, cursor, header, position);
+          this.count++;
+        }
       } catch (error) {
         this.#output.at = start;
         if (!(error instanceof KlammError) || error.code !== 'KLAMM_BAD_INPUT') throw error;
@@ -129,12 +136,27 @@ class Printer {
   }
 }
 
-async function follow(consumer: Consumer, printer: Printer, idleLimitMs: number): Promise<void> {
+interface Following {
+  readonly idleLimitMs: number;
+  /** From this time on, the partitions are read only to their ends. */
+  readonly untilMs: number;
+  readonly progress: Progress | undefined;
+}
+
+async function follow(
+  consumer: Consumer,
+  printer: Printer,
+  { idleLimitMs, untilMs, progress }: Following,
+): Promise<void> {
+  let total = Infinity;
   let idleSinceMs = performance.now();
   const leftMs = (): number => Math.max(0, Math.ceil(idleSinceMs + idleLimitMs - performance.now()));
   while (!printer.isDone) {
     if (await consumer.keepUp()) idleSinceMs = performance.now();
+    if (Date.now() >= untilMs) await consumer.stopAtEnd();
     if (printer.isDone || consumer.isAtEnd) return;
+    if (progress && total === Infinity) total = consumer.offsetsLeft;
+    if (total < Infinity) progress?.update(total - consumer.offsetsLeft, total);
     const [wasLate, responses] = [leftMs() === 0, await consumer.fetch(leftMs())];
     for (const [position, fetched] of responses) await printer.print(position, fetched);
     if (responses.some(([, { records }]) => records?.length)) idleSinceMs = performance.now();
@@ -144,9 +166,15 @@ async function follow(consumer: Consumer, printer: Printer, idleLimitMs: number)
 
 export async function consume(flags: ConsumeFlags): Promise<void> {
   exactlyOne(flags, ['topic', 'include']);
-  const printer = new Printer(flags);
   const properties = propertiesOf(flags, { 'group.id': flags.group, 'isolation.level': flags.isolationLevel });
-  const [reading, groupOn] = [readConsumerOptions(flags, properties), groupOf(flags, properties)];
+  const [times, decode] = [timeRangeOf(flags, Date.now()), await decoderOf(flags)];
+  const { untilMs = Infinity } = times;
+  // Alone, --from-time only says where to start.
+  const passes = filterOf(flags, untilMs < Infinity ? times : {}, decode);
+  const [reading, groupOn] = [readConsumerOptions(flags, properties, times), groupOf(flags, properties, passes)];
+  const printer = new Printer(flags, formatterOf(flags, decode, reading.isolation), passes);
+  // Without a filter, the records themselves show how far the command is.
+  const progress = passes && showProgress('Offsets read');
   await withCluster(properties, async (cluster) => {
     const options = { ...reading, group: groupOn(cluster) };
     const consumer = new Consumer(cluster, options);
@@ -157,14 +185,21 @@ export async function consume(flags: ConsumeFlags): Promise<void> {
     beforeQuietExit(leave);
     const idleLimitMs = flags.timeoutMs === undefined || flags.timeoutMs < 0 ? Infinity : flags.timeoutMs;
     try {
-      await Promise.race([follow(consumer, printer, idleLimitMs), watchInterrupts().arrival]);
+      await Promise.race([follow(consumer, printer, { idleLimitMs, untilMs, progress }), watchInterrupts().arrival]);
     } finally {
+      progress?.clear();
       printer.maxCount = printer.count;
       const hasCommitted = await withTimeout(cluster.clock, CLOSE_TIMEOUT_MS, consumer.commit(), () => false).catch(
         () => false,
       );
       if (!hasCommitted) remark('Warning: the last commit failed, so the group will read some records again.');
       await leave();
+    }
+    const hasStart = (flags.fromBeginning ?? flags.offset ?? flags.fromTime) !== undefined;
+    const isAtLatest = !hasStart && properties.text('auto.offset.reset')?.trim().toLowerCase() !== 'earliest';
+    if (printer.count === 0 && isAtLatest && (flags.untilEnd || untilMs < Infinity)) {
+      const where = options.group ? "at the group's offsets, or else at the end" : 'at the end';
+      remark(`It started ${where}. For the records that are there already, add --from-beginning or --from-time.`);
     }
     remark(`Processed a total of ${printer.count} messages`);
   });
@@ -191,14 +226,18 @@ async function checkedOffset(
   throw outOfRange(`${nameOf(only)} has no offset ${offset}. Give one from ${start} to ${end}.`);
 }
 
-function startOf(flags: ConsumeFlags, reset: string, isolation: Isolation): ConsumerOptions['startOffsets'] {
-  const { offset = flags.fromBeginning ? 'earliest' : reset, fromTime } = flags;
+function startOf(
+  flags: ConsumeFlags,
+  timeMs: number | undefined,
+  reset: string,
+  isolation: Isolation,
+): ConsumerOptions['startOffsets'] {
+  const { offset = flags.fromBeginning ? 'earliest' : reset } = flags;
   if (/^\d{1,15}$/.test(offset)) return (cluster, partitions) => checkedOffset(cluster, partitions, Number(offset));
   const word = offset.toLowerCase();
   if (flags.offset !== undefined && word !== 'earliest' && word !== 'latest') {
     throw mistake(`--offset is "${offset}". Give earliest, latest or a number from 0 on.`);
   }
-  const timeMs = fromTime === undefined ? undefined : Math.max(0, parseTime(fromTime, Date.now()));
   return (cluster, partitions) => {
     if (timeMs === undefined && word === 'none') {
       throw outOfRange(
@@ -210,7 +249,7 @@ function startOf(flags: ConsumeFlags, reset: string, isolation: Isolation): Cons
 }
 
 function topicsOf(
-  { topic = '', include, partition = 0 }: ConsumeFlags,
+  { topic = [], include, partition = 0 }: ConsumeFlags,
   properties: Properties,
 ): ConsumerOptions['findTopics'] {
   if (include !== undefined) {
@@ -219,16 +258,24 @@ function topicsOf(
       (await cluster.describe()).filter(({ name, isInternal }) => matches(name) && !(isInternal && skipsInternal));
   }
   const describe = properties.flag('allow.auto.create.topics', false) ? describeOrCreate : describeTopic;
+  const names = [...new Set(topic.flatMap((list) => commaList(list)))];
+  if (names.length === 0) throw mistake('--topic is empty. Give it a name.');
   return async (cluster) => {
-    const found = await describe(cluster, topic);
-    if (partition < found.partitions.length) return [found];
-    throw mistake(`${topic} has the partitions 0 to ${found.partitions.length - 1}, and no ${partition}.`);
+    const topics = await Promise.all(names.map((name) => describe(cluster, name)));
+    const short = topics.find(({ partitions }) => partition >= partitions.length);
+    if (!short) return topics;
+    throw mistake(`${short.name} has the partitions 0 to ${short.partitions.length - 1}, and no ${partition}.`);
   };
 }
 
-function groupOf(flags: ConsumeFlags, properties: Properties): (cluster: Cluster) => ConsumerOptions['group'] {
+function groupOf(
+  flags: ConsumeFlags,
+  properties: Properties,
+  filter: RecordFilter | undefined,
+): (cluster: Cluster) => ConsumerOptions['group'] {
   const id = properties.text('group.id');
   if (!id) return () => undefined;
+  if (filter) throw mistake('A group would commit past the records that a filter hides. Leave out the group.');
   if ((flags.partition ?? flags.offset ?? flags.fromTime) !== undefined) {
     throw mistake(
       'A group chooses its own partitions and offsets. Move it with `klamm consumer-groups --reset-offsets`.',
@@ -248,11 +295,15 @@ function groupOf(flags: ConsumeFlags, properties: Properties): (cluster: Cluster
 }
 
 /** Reads and checks everything before there is a connection. */
-function readConsumerOptions(flags: ConsumeFlags, properties: Properties): Omit<ConsumerOptions, 'group'> {
+function readConsumerOptions(
+  flags: ConsumeFlags,
+  properties: Properties,
+  { fromMs }: TimeRange,
+): Omit<ConsumerOptions, 'group'> {
   const isolation = properties.choice('isolation.level', ['read_uncommitted', 'read_committed'], 'read_uncommitted');
   const reset = properties.choice('auto.offset.reset', ['earliest', 'latest', 'none'], 'latest');
   return {
-    startOffsets: startOf(flags, reset, isolation),
+    startOffsets: startOf(flags, fromMs, reset, isolation),
     findTopics: topicsOf(flags, properties),
     isolation,
     partition: flags.partition,

@@ -3,12 +3,13 @@ import type { TopicPartition } from '../../../client/leaders.ts';
 import { printValue } from '../../../config/definition.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { printable } from '../../../platform/logger.ts';
-import { type RecordCursor, recordAt, timestampAt } from '../../../record/cursor.ts';
+import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../../record/header.ts';
 import type { Sink } from '../../../record/sink.ts';
 import { shortestFloat } from '../../../schemas/json-text.ts';
 import { mistake } from '../flags.ts';
-import { recordFields } from './record-json.ts';
+import type { FieldDecoder } from './decoding.ts';
+import { type LineStyle, recordLine } from './record-json.ts';
 
 /** Appends the cursor's current record. */
 export type Formatter = (output: Sink, cursor: RecordCursor, header: BatchHeader, from: TopicPartition) => void;
@@ -18,9 +19,9 @@ function appendText(output: Sink, text: string): void {
   output.at += output.bytes.write(text, output.at);
 }
 
-export function createJsonFormatter(isTerminal: boolean): Formatter {
-  return (output, cursor, header, { topic, partition }) => {
-    const line = JSON.stringify({ topic, partition, ...recordFields(recordAt(cursor, header)) });
+export function createJsonFormatter(isTerminal: boolean, style: LineStyle): Formatter {
+  return (output, cursor, header, from) => {
+    const line = recordLine(cursor, header, from, style);
     appendText(output, `${isTerminal ? printable(line) : line}\n`);
   };
 }
@@ -31,21 +32,25 @@ function timeText(cursor: RecordCursor, header: BatchHeader): string {
 }
 
 /** Prints what Kafka's default formatter prints, by its properties. */
-export function createFormatter(properties: Properties, isTerminal: boolean): Formatter {
+export function createFormatter(
+  properties: Properties,
+  isTerminal: boolean,
+  decode: FieldDecoder | undefined,
+): Formatter {
   const bytesOf = (name: string, fallback: string): Buffer => Buffer.from(properties.text(name) ?? fallback);
   const [between, after] = [bytesOf('key.separator', '\t'), bytesOf('line.separator', '\n')];
   const [betweenHeaders, nullLiteral] = [bytesOf('headers.separator', ','), bytesOf('null.literal', 'null')];
-  const [ofKeys, ofValues, ofHeaders] = ['key', 'value', 'headers'].map((part) =>
-    deserializerNamed(properties.text(`${part}.deserializer`)),
+  const bySchema = decode && ((bytes: Buffer) => decode(bytes)?.json);
+  const [ofKeys, ofValues, ofHeaders] = ['key', 'value', 'headers'].map(
+    (part) => deserializerNamed(properties.text(`${part}.deserializer`)) ?? (part === 'headers' ? undefined : bySchema),
   );
 
   function appendStored(output: Sink, bytes: Buffer, at: number, sizeBytes: number, read?: Deserializer): void {
+    const text = sizeBytes < 0 ? undefined : read?.(bytes.subarray(at, at + sizeBytes));
     if (sizeBytes < 0) output.append(nullLiteral);
-    else if (!read && !isTerminal) output.append(bytes, at, at + sizeBytes);
-    else {
-      const text = (read ?? String)(bytes.subarray(at, at + sizeBytes));
-      appendText(output, isTerminal ? printable(text) : text);
-    }
+    else if (isTerminal) appendText(output, printable(text ?? bytes.toString(undefined, at, at + sizeBytes)));
+    else if (text === undefined) output.append(bytes, at, at + sizeBytes);
+    else appendText(output, text);
   }
 
   const appendHeaders: Formatter = (output, cursor) => {
@@ -60,6 +65,8 @@ export function createFormatter(properties: Properties, isTerminal: boolean): Fo
 
   const parts: Record<string, Formatter> = {
     timestamp: (output, cursor, header) => appendText(output, timeText(cursor, header)),
+    topic: (output, _cursor, _header, { topic }) =>
+      appendText(output, `Topic:${isTerminal ? printable(topic) : topic}`),
     partition: (output, _cursor, _header, { partition }) => appendText(output, `Partition:${partition}`),
     offset: (output, { offsetDelta }, { baseOffset }) => appendText(output, `Offset:${baseOffset + offsetDelta}`),
     epoch: (output, _, { leaderEpoch }) => appendText(output, `Epoch:${leaderEpoch < 0 ? 'NOT_PRESENT' : leaderEpoch}`),
@@ -79,7 +86,8 @@ export function createFormatter(properties: Properties, isTerminal: boolean): Fo
   };
 }
 
-export type Deserializer = (bytes: Buffer) => string;
+/** Gives undefined for bytes that are printed as they are. */
+export type Deserializer = (bytes: Buffer) => string | undefined;
 
 function fixed(sizeBytes: number, read: Deserializer): Deserializer {
   return (bytes) => {

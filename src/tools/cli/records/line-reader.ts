@@ -7,7 +7,8 @@ import { mistake } from '../flags.ts';
 const NEWLINE = 10;
 const MAX_LINE_BYTES = 64 * 1024 * 1024;
 
-export type LineReader = (line: Buffer) => NewRecord;
+/** A line may choose its partition, or hold no record. */
+export type LineReader = (line: Buffer) => (NewRecord & { readonly partition?: number | undefined }) | undefined;
 
 /** `fault` completes a sentence that begins with "Line 7". */
 export function badLine(fault: string): KlammError {

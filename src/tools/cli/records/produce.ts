@@ -1,19 +1,19 @@
-import { describeConfigs, describeOrCreate, Resource } from '../../../client/admin.ts';
+import { Readable } from 'node:stream';
+import { type ConfigEntry, describeConfigs, describeOrCreate, Resource } from '../../../client/admin.ts';
 import { MAX_INT32, type Properties } from '../../../client/client-config.ts';
 import { type Cluster, isRejection } from '../../../client/cluster.ts';
 import { batchLimitOf, newProducer, Producer } from '../../../client/producer.ts';
+import { rereadableInput } from '../../../platform/disk/user-file.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake } from '../flags.ts';
 import { watchInterrupts } from '../interrupt.ts';
 import { remark, showProgress } from '../output.ts';
+import { createJsonLoader, type JsonLoader, type LoadFlags } from './json-loader.ts';
 import { createLineReader, type LineReader, linesOf } from './line-reader.ts';
-import { readJsonLine } from './record-json.ts';
 
-interface ProduceFlags extends ConnectFlags {
-  topic: string;
-  partition?: number;
+interface ProduceFlags extends ConnectFlags, LoadFlags {
   json?: true;
   readerProperty?: string[];
   readerConfig?: string;
@@ -52,11 +52,11 @@ function readConfigs(properties: Properties) {
   };
 }
 
-async function batchLimitFor(cluster: Cluster, topic: string): Promise<number> {
+async function configsIfAllowed(cluster: Cluster, topic: string): Promise<ConfigEntry[] | undefined> {
   try {
-    return batchLimitOf(await describeConfigs(cluster, Resource.topic, topic));
+    return await describeConfigs(cluster, Resource.topic, topic);
   } catch (error) {
-    if (isRejection(error, 'TOPIC_AUTHORIZATION_FAILED', 'UNKNOWN_TOPIC_OR_PARTITION')) return SAFE_BATCH_BYTES;
+    if (isRejection(error, 'TOPIC_AUTHORIZATION_FAILED', 'UNKNOWN_TOPIC_OR_PARTITION')) return undefined;
     throw error;
   }
 }
@@ -65,8 +65,10 @@ export async function produce(flags: ProduceFlags): Promise<void> {
   if (flags.lineReader !== undefined && !flags.lineReader.endsWith('.LineMessageReader')) {
     throw mistake('--line-reader cannot load a Java class. Use --reader-property, or --json.');
   }
-  const read = flags.json
-    ? readJsonLine
+  if (!flags.json && (flags.repartition || flags.allowExpiry))
+    throw mistake('--repartition and --allow-expiry go with --json.');
+  const readText = flags.json
+    ? undefined
     : toolProperties('--reader-property', flags.readerConfig, flags.readerProperty, createLineReader);
   const properties = propertiesOf(flags, {
     acks: flags.requestRequiredAcks,
@@ -86,11 +88,16 @@ export async function produce(flags: ProduceFlags): Promise<void> {
     const { partitions } = await describeOrCreate(cluster, topic);
     if (partition >= partitions.length)
       throw mistake(`${topic} has the partitions 0 to ${partitions.length - 1}, and no ${partition}.`);
-    const batchBytes = config.batchBytes < 0 ? await batchLimitFor(cluster, topic) : config.batchBytes;
+    const configs = flags.json || config.batchBytes < 0 ? await configsIfAllowed(cluster, topic) : undefined;
+    const batchBytes = config.batchBytes >= 0 ? config.batchBytes : configs ? batchLimitOf(configs) : SAFE_BATCH_BYTES;
+    const partitionCount = (): number => cluster.topics.get(topic)?.partitions.length ?? partitions.length;
+    const input = readText
+      ? { chunks: process.stdin, read: readText }
+      : await checkedInput(createJsonLoader(flags, { configs, partitionCount }));
     const identity = config.isIdempotent ? await newProducer(cluster) : undefined;
     const producer = new Producer(cluster, { ...config, topic, batchBytes, identity });
     let describedAtMs = performance.now();
-    await copyInput(producer, read, flags, async () => {
+    await copyInput(producer, input, flags, async () => {
       if (performance.now() - describedAtMs < config.metadataMaxAgeMs) return;
       await cluster.describe([topic]);
       describedAtMs = performance.now();
@@ -98,9 +105,48 @@ export async function produce(flags: ProduceFlags): Promise<void> {
   });
 }
 
+interface Input {
+  readonly chunks: AsyncIterable<Buffer>;
+  readonly read: LineReader;
+}
+
+function explained(error: unknown, line: number, acknowledged: number): unknown {
+  if (!(error instanceof KlammError)) return error;
+  const cause = error.code === 'KLAMM_BAD_INPUT' ? `Line ${line} ${error.message}.` : error.message;
+  return new KlammError(error.code, `${cause} Records acknowledged: ${acknowledged}.`);
+}
+
+/** A file is checked to its end first, so that a line which is rejected does not leave half a copy. */
+async function checkedInput({ read, readAgain }: JsonLoader): Promise<Input> {
+  const file = rereadableInput();
+  if (!file) return { chunks: process.stdin, read };
+  const progress = showProgress('Lines checked');
+  let [lineCount, sizeBytes] = [0, 0];
+  async function* measured(): AsyncGenerator<Buffer> {
+    for await (const chunk of process.stdin) {
+      sizeBytes += chunk.length;
+      yield chunk;
+    }
+  }
+  try {
+    for await (const lines of linesOf(measured())) {
+      for (const line of lines) {
+        read(line);
+        lineCount++;
+      }
+      progress.update(lineCount);
+    }
+    return { chunks: sizeBytes > 0 ? file.reread(sizeBytes) : Readable.from([]), read: readAgain };
+  } catch (error) {
+    throw explained(error, lineCount + 1, 0);
+  } finally {
+    progress.clear();
+  }
+}
+
 async function copyInput(
   producer: Producer,
-  read: LineReader,
+  { chunks, read }: Input,
   flags: ProduceFlags,
   refresh: () => Promise<void>,
 ): Promise<void> {
@@ -109,11 +155,12 @@ async function copyInput(
   if (process.stdin.isTTY) remark(`Each line is a record for ${flags.topic}. Ctrl-D ends.`);
   let lineCount = 0;
   const copying = async (): Promise<void> => {
-    for await (const lines of linesOf(process.stdin)) {
+    for await (const lines of linesOf(chunks)) {
       await refresh();
       for (const line of lines) {
         if (interrupt.hasCome) return;
-        producer.add(read(line), flags.partition);
+        const record = read(line);
+        if (record) producer.add(record, record.partition ?? flags.partition);
         lineCount++;
         if (flags.sync) await producer.flush();
       }
@@ -128,9 +175,7 @@ async function copyInput(
     if (interrupt.hasCome && !process.stdin.isTTY)
       throw new KlammError('KLAMM_INTERRUPTED', 'A signal came before the end of the input.');
   } catch (error) {
-    if (!(error instanceof KlammError)) throw error;
-    const cause = error.code === 'KLAMM_BAD_INPUT' ? `Line ${lineCount + 1} ${error.message}.` : error.message;
-    throw new KlammError(error.code, `${cause} Records acknowledged: ${producer.acknowledged}.`);
+    throw explained(error, lineCount + 1, producer.acknowledged);
   } finally {
     progress.clear();
   }

@@ -1,0 +1,94 @@
+// `produce --json` makes a faithful copy, or stops before the first record that the target would change or lose.
+import { type ConfigEntry, valueIn } from '../../../client/admin.ts';
+import { formatBytes, formatDuration, formatTime } from '../../../config/units.ts';
+import { counted } from '../../../reports/words.ts';
+import { alterCommand } from '../../repartition/target.ts';
+import { remark } from '../output.ts';
+import { badLine, type LineReader } from './line-reader.ts';
+import { type JsonRecord, readJsonLine } from './record-json.ts';
+
+export interface LoadFlags {
+  topic: string;
+  partition?: number;
+  repartition?: true;
+  allowExpiry?: true;
+}
+
+export interface LoadTarget {
+  /** These are undefined if this user may not read them. */
+  readonly configs: readonly ConfigEntry[] | undefined;
+  partitionCount(): number;
+}
+
+export interface JsonLoader {
+  readonly read: LineReader;
+  /** This is for a line that `read` has accepted. */
+  readonly readAgain: LineReader;
+}
+
+export function createJsonLoader(flags: LoadFlags, { configs, partitionCount }: LoadTarget): JsonLoader {
+  const { topic } = flags;
+  const limitOf = (name: string): number => {
+    const applies = name.startsWith('klamm.') || valueIn(configs ?? [], 'cleanup.policy')?.includes('delete');
+    const limit = Number(valueIn(configs ?? [], name) ?? -1);
+    return applies && limit >= 0 ? limit : Infinity;
+  };
+  const ageConfig =
+    limitOf('klamm.retention.max.ms') < limitOf('retention.ms') ? 'klamm.retention.max.ms' : 'retention.ms';
+  const [maxAgeMs, maxBytes] = [limitOf(ageConfig), limitOf('retention.bytes')];
+  const isRestamped = valueIn(configs ?? [], 'message.timestamp.type') === 'LogAppendTime';
+  const keepsPartitions = flags.partition === undefined && !flags.repartition;
+  const bytesByPartition = new Map<number | undefined, number>();
+  const warned = new Set<string>();
+  const warnOnce = (kind: string, text: string): void => {
+    if (!warned.has(kind)) remark(`Warning: ${text}.`);
+    warned.add(kind);
+  };
+
+  function checkTime({ timestamp, isCopy }: JsonRecord): void {
+    if (isCopy && !configs) warnOnce('configs', `this user may not read how long ${topic} keeps old records`);
+    if (isCopy && isRestamped) {
+      const advice = `Run ${alterCommand(topic, 'message.timestamp.type=CreateTime')}, or take "timestamp" out of the lines`;
+      throw badLine(`has a timestamp that ${topic} would replace. ${advice}`);
+    }
+    if (flags.allowExpiry || isRestamped || timestamp < 0 || timestamp >= Date.now() - maxAgeMs) return;
+    if (!isCopy && warned.has('age')) return;
+    const fact = `is from ${formatTime(timestamp)}, and ${topic} keeps records for only ${formatDuration(maxAgeMs)}`;
+    // A time that was typed by hand is meant, as in a trial of retention.
+    if (!isCopy) warnOnce('age', `a record ${fact}`);
+    else throw badLine(`${fact}. Run ${alterCommand(topic, `${ageConfig}=-1`)}, or add --allow-expiry`);
+  }
+
+  /** Compression and framing make the stored size uncertain, so this only warns. */
+  function checkSize({ key, value }: JsonRecord, partition: number | undefined): void {
+    const sizeBytes = (bytesByPartition.get(partition) ?? 0) + (key?.length ?? 0) + (value?.length ?? 0);
+    bytesByPartition.set(partition, sizeBytes);
+    if (sizeBytes <= maxBytes * (partition === undefined ? partitionCount() : 1) || warned.has('size')) return;
+    warnOnce(
+      'size',
+      `${topic} keeps ${formatBytes(maxBytes)} in a partition, so it may delete the first of these records`,
+    );
+  }
+
+  function readAgain(line: Buffer): JsonRecord | undefined {
+    const record = readJsonLine(line);
+    return keepsPartitions || !record ? record : { ...record, partition: flags.partition };
+  }
+
+  function read(line: Buffer): JsonRecord | undefined {
+    const record = readAgain(line);
+    if (!record) return undefined;
+    const { partition } = record;
+    if (partition !== undefined && partition >= partitionCount()) {
+      const advice = 'Give the topic as many as the source has, or add --repartition';
+      throw badLine(
+        `is for partition ${partition}, and ${topic} has ${counted(partitionCount(), 'partition')}. ${advice}`,
+      );
+    }
+    checkTime(record);
+    if (maxBytes < Infinity && !flags.allowExpiry) checkSize(record, partition);
+    return record;
+  }
+
+  return { read, readAgain };
+}
