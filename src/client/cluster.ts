@@ -36,6 +36,7 @@ const RETRIABLE: readonly Name[] = [
   'OFFSET_NOT_AVAILABLE',
   'UNSTABLE_OFFSET_COMMIT',
   'CONCURRENT_TRANSACTIONS',
+  'THROTTLING_QUOTA_EXCEEDED',
 ];
 const LOST_CONNECTION = ['KLAMM_DISCONNECTED', 'KLAMM_UNREACHABLE', 'KLAMM_TIMED_OUT'];
 /** A broker that dies hangs up only once, and a network that fails seldom picks the same request so often. */

@@ -23,15 +23,13 @@ export function isKafkaOnly(key: string): boolean {
 
 /** Returns the broker config for which the key is most likely a typo. */
 export function nearestBrokerConfig(key: string): string | undefined {
-  if (key.length > MAX_NAME_LENGTH) return undefined;
-  const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
   // Other images and frameworks put these prefixes before Kafka's names.
   const plain = key
     .toLowerCase()
     .replace(/[_-]/g, '.')
     .replace(/^(kafka\.)?(cfg\.)?/, '');
-  const nearest = closest(plain, [...BROKER_CONFIGS.keys(), ...kafkaOnlyNames(), ...TOPIC_CONFIGS.keys()]);
-  if (distance(plain, nearest) > plain.length * MAX_SLIP_RATIO) return undefined;
+  const nearest = nearestName(plain, [...BROKER_CONFIGS.keys(), ...kafkaOnlyNames(), ...TOPIC_CONFIGS.keys()]);
+  if (nearest === undefined) return undefined;
   const topicConfig = TOPIC_CONFIGS.get(nearest);
   return topicConfig ? topicConfig.synonyms[0] : nearest;
 }
@@ -54,14 +52,20 @@ export function explainUnknown(key: string, spell: (name: string) => string = St
   return `${shown} is not a config, and has no effect.`;
 }
 
+/** Returns the one of `names` for which the word is most likely a typo. */
+export function nearestName(word: string, names: readonly string[]): string | undefined {
+  if (word.length > MAX_NAME_LENGTH) return undefined;
+  const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
+  const nearest = closest(word, names);
+  return distance(word, nearest) > word.length * MAX_SLIP_RATIO ? undefined : nearest;
+}
+
 const UNIT_OF_ENDING = new Map(
   Object.entries({ second: 's', sec: 's', minute: 'm', min: 'm', hour: 'h', day: 'd', week: 'w', mb: 'MB', gb: 'GB' }),
 );
 
 /** Gives the topic config that was most likely meant, with the value too if the name's own unit must go into it. */
 function meantTopicConfig(key: string, value = ''): string | undefined {
-  if (key.length > MAX_NAME_LENGTH) return undefined;
-  const { closest, distance } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
   const words = key
     .replace(/(?<=[a-z])(?=[A-Z])/g, '.')
     .toLowerCase()
@@ -71,8 +75,7 @@ function meantTopicConfig(key: string, value = ''): string | undefined {
   const owners = new Map<string, string>();
   for (const { name, synonyms } of TOPIC_CONFIGS.values())
     for (const each of [...synonyms, name]) owners.set(each, name);
-  const nearest = closest(plain, [...owners.keys()]);
-  const meant = distance(plain, nearest) > plain.length * MAX_SLIP_RATIO ? undefined : owners.get(nearest);
+  const meant = owners.get(nearestName(plain, [...owners.keys()]) ?? '');
   // Whoever corrected only the name of `retention.hours=24` would keep records for 24 ms.
   if (meant && unit && /^\d+(\.\d+)?$/.test(value.trim())) return `${meant}=${value.trim()}${unit}`;
   return meant?.endsWith('.ms') && words.at(-1) !== 'ms' ? `${meant}, in milliseconds or like 7d` : meant;

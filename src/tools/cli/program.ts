@@ -10,6 +10,7 @@ import {
   defineRelease,
   defineTopics,
 } from './definitions/admin.ts';
+import { defineApply } from './definitions/apply.ts';
 import { defineBackup } from './definitions/backup.ts';
 import { defineCluster } from './definitions/cluster.ts';
 import { defineCompletion } from './definitions/completion.ts';
@@ -36,6 +37,7 @@ export function createProgram(): Command {
   defineRepartition(program);
   defineTopics(program);
   defineConfigs(program);
+  defineApply(program);
   defineLogDirs(program);
   defineConsumerGroups(program);
   defineShareGroups(program);

@@ -1,13 +1,11 @@
 import { type ConfigEntry, describeConfigs, Resource, valueIn } from '../../../client/admin.ts';
-import type { Cluster, TopicMetadata } from '../../../client/cluster.ts';
+import type { Cluster } from '../../../client/cluster.ts';
 import { listOrders } from '../../../client/erasure.ts';
-import { flatten, nameOf, offsetsAt, Position, partitionsOf } from '../../../client/leaders.ts';
 import { BUDGET } from '../../../config/broker-config.ts';
 import { DELETION_HOLD } from '../../../config/precedence.ts';
 import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { groupBy, maxOf, sumOf } from '../../../platform/lists.ts';
-import { DescribeLogDirs } from '../../../protocol/messages/describe-log-dirs.ts';
 import { isOver } from '../../../reports/budget.ts';
 import type { BrokerChangeReport } from '../../../reports/explain/broker-change.ts';
 import { describeLosses } from '../../../reports/sentences.ts';
@@ -18,52 +16,15 @@ import type { ConnectFlags } from '../flags.ts';
 import { type Column, formatTable, printJson, printLines, showProgress } from '../output.ts';
 import { askUntilCounted } from '../reports/scope.ts';
 import { alterResource } from './configs.ts';
+import { COMPACTS, type Limits, limitOf, limitsOf, localSizes, upperBounds } from './deletion-bounds.ts';
 
 interface ReleaseFlags extends ConnectFlags {
   json?: true;
   execute?: boolean;
 }
 
-const COMPACTS = "all but each key's latest record";
-
 const limitText = (limit: number, format: (limit: number) => string): string =>
   limit === Infinity ? '-' : format(limit);
-
-/** Gives the size of each partition's largest replica. */
-async function localSizes(cluster: Cluster): Promise<Map<string, number>> {
-  const sizes = new Map<string, number>();
-  for (const id of cluster.brokers.keys()) {
-    const { results } = await cluster.onBroker(id, (connection) => connection.call(DescribeLogDirs, { topics: null }));
-    for (const replica of results.flatMap(({ topics }) => flatten(topics))) {
-      sizes.set(nameOf(replica), Math.max(replica.partitionSize, sizes.get(nameOf(replica)) ?? 0));
-    }
-  }
-  return sizes;
-}
-
-type Limits = Awaited<ReturnType<typeof limitsOf>>;
-
-/** A limit is Infinity if it is not set, or if the policy does not delete. */
-async function limitsOf(cluster: Cluster, topic: TopicMetadata) {
-  const configs = await describeConfigs(cluster, Resource.topic, topic.name);
-  const policy = valueIn(configs, 'cleanup.policy') ?? '';
-  const isTiered = valueIn(configs, 'remote.storage.enable') === 'true';
-  const deletes = policy.includes('delete') || (isTiered && policy === '');
-  return {
-    topic,
-    policy,
-    isTiered,
-    retentionMs: deletes ? limitIn(configs, 'retention.ms') : Infinity,
-    retentionBytes: deletes ? limitIn(configs, 'retention.bytes') : Infinity,
-    maxAgeMs: limitIn(configs, 'klamm.retention.max.ms'),
-    groups: valueIn(configs, 'klamm.retention.groups') ?? '',
-  };
-}
-
-function limitIn(configs: readonly ConfigEntry[], name: string): number {
-  const limit = Number(valueIn(configs, name) ?? -1);
-  return limit >= 0 && limit <= Number.MAX_SAFE_INTEGER ? limit : Infinity;
-}
 
 /** What the release would delete of each topic, and sentences that go below the table. */
 interface Outlook {
@@ -114,31 +75,9 @@ async function askBrokers(cluster: Cluster, flags: ConnectFlags): Promise<Outloo
 /** Without the brokers' reports, the offsets and sizes that any client gets give an upper bound. */
 async function guess(cluster: Cluster, brokers: readonly ConfigEntry[][], cause: string): Promise<Outlook> {
   const sizes = await localSizes(cluster);
-  const intervalMs = maxOf(brokers, (configs) => limitIn(configs, 'log.retention.check.interval.ms'));
-  const budgetBytes = maxOf(brokers, (configs) => limitIn(configs, BUDGET));
-  const deletionsOf = async ({
-    topic,
-    policy,
-    isTiered,
-    retentionMs,
-    retentionBytes,
-    maxAgeMs,
-  }: Limits): Promise<string[]> => {
-    const excessBytes = sumOf(partitionsOf(topic), (each) =>
-      Math.max(0, (sizes.get(nameOf(each)) ?? 0) - retentionBytes),
-    );
-    const expired = await describeExpired(cluster, topic, retentionMs - intervalMs).catch((error: unknown) => {
-      if (error instanceof KlammError) return [`unknown (${error.message})`];
-      throw error;
-    });
-    return [
-      ...expired,
-      ...(maxAgeMs < Infinity ? ['every record past the maximum age'] : []),
-      ...(excessBytes > 0 ? [`up to ${formatBytes(excessBytes)} beyond retention.bytes`] : []),
-      ...(isTiered && retentionBytes < Infinity ? ['the remote segments beyond retention.bytes'] : []),
-      ...(policy.includes('compact') ? [COMPACTS] : []),
-    ];
-  };
+  const intervalMs = maxOf(brokers, (configs) => limitOf(valueIn(configs, 'log.retention.check.interval.ms')));
+  const budgetBytes = maxOf(brokers, (configs) => limitOf(valueIn(configs, BUDGET)));
+  const deletionsOf = (limits: Limits): Promise<string[]> => upperBounds(cluster, limits, sizes, intervalMs);
   const budget = `The largest topics are trimmed too, wherever a log directory is over ${formatBytes(budgetBytes)}.`;
   const notes = [
     `These are upper bounds, up to the next check, since a broker gave no report. ${cause}`,
@@ -147,22 +86,13 @@ async function guess(cluster: Cluster, brokers: readonly ConfigEntry[][], cause:
   return { deletionsOf, notes };
 }
 
-async function describeExpired(cluster: Cluster, topic: TopicMetadata, ageMs: number): Promise<string[]> {
-  if (!(ageMs < Infinity)) return [];
-  if (topic.partitions.some(({ leaderId }) => leaderId < 0)) return ['unknown, as a partition has no leader'];
-  const partitions = partitionsOf(topic);
-  const starts = await offsetsAt(cluster, partitions, Position.earliest);
-  const kept = await offsetsAt(cluster, partitions, Math.max(0, Math.floor(cluster.clock.wallMs() - ageMs)));
-  const count = kept.reduce((sum, offset, index) => sum + Math.max(0, offset - (starts[index] ?? 0)), 0);
-  return count > 0 ? [`up to ${counted(count, 'record')} past retention.ms`] : [];
-}
-
 type Row = Limits & { deletions: string[] };
 
 async function rowsOf(cluster: Cluster, { deletionsOf }: Outlook): Promise<Row[]> {
   const rows: Row[] = [];
   for (const topic of await cluster.describe()) {
-    const limits = await limitsOf(cluster, topic);
+    const configs = await describeConfigs(cluster, Resource.topic, topic.name);
+    const limits = limitsOf(topic, (name) => valueIn(configs, name));
     rows.push({ ...limits, deletions: await deletionsOf(limits) });
   }
   return rows;

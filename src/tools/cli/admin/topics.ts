@@ -79,7 +79,8 @@ export async function topics(flags: TopicsFlags): Promise<void> {
     const found = await select(cluster, flags);
     if (action === 'list') return printExact(found.length > 0 ? found.map(({ name }) => name) : ['']);
     const asked = flags.topicId ?? flags.topic;
-    if (found.length > 0) return { describe: describeTopics, alter, delete: remove }[action](cluster, found, flags);
+    if (found.length > 0)
+      return { describe: describeTopics, alter, delete: deleteTopics }[action](cluster, found, flags);
     if (asked === undefined || flags.ifExists) return;
     throw new KlammError('KLAMM_NO_SUCH_TOPIC', `No topic matches "${asked}". \`klamm topics --list\` shows them.`);
   });
@@ -141,7 +142,7 @@ async function alter(cluster: Cluster, found: TopicMetadata[], flags: TopicsFlag
   }
 }
 
-async function remove(cluster: Cluster, found: TopicMetadata[]): Promise<void> {
+export async function deleteTopics(cluster: Cluster, found: TopicMetadata[]): Promise<void> {
   for (const { name, topicId } of found) {
     await cluster.onController(async (connection) => {
       const body = { topicNames: [name], timeoutMs: cluster.config.requestTimeoutMs };

@@ -8,7 +8,7 @@ import { counted, listed } from '../../../reports/words.ts';
 import { reassignmentsIn } from '../admin/topics.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, topicPattern } from '../flags.ts';
-import { printLines, remark } from '../output.ts';
+import { printLines, remark, showProgress } from '../output.ts';
 
 interface ReplicateFlags extends ConnectFlags {
   replicationFactor: number;
@@ -30,43 +30,63 @@ async function assignmentsIn(cluster: Cluster): Promise<(Assignment & { inSyncCo
 /** Copying takes as long as there is data, so only the user ends this wait early. */
 async function untilCopied(cluster: Cluster, isChosen: (topic: string) => boolean, factor: number): Promise<void> {
   let remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
-  for (;;) {
-    const waiting = (await assignmentsIn(cluster)).filter((each) => isChosen(each.topic) && each.inSyncCount < factor);
-    if (waiting.length === 0) return;
-    if (cluster.clock.monotonicMs() >= remarkAtMs) {
-      remark(`Still waiting for replicas of ${listed(waiting.map(nameOf))}. If that stalls, run klamm doctor.`);
-      remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
+  const progress = showProgress('Partitions in sync');
+  try {
+    for (;;) {
+      const chosen = (await assignmentsIn(cluster)).filter((each) => isChosen(each.topic));
+      const waiting = chosen.filter((each) => each.inSyncCount < factor);
+      if (waiting.length === 0) return;
+      if (cluster.clock.monotonicMs() >= remarkAtMs) {
+        remark(`Still waiting for replicas of ${listed(waiting.map(nameOf))}. If that stalls, run klamm doctor.`);
+        remarkAtMs = cluster.clock.monotonicMs() + REMARK_EVERY_MS;
+      }
+      progress.update(chosen.length - waiting.length, chosen.length);
+      await cluster.sleep(POLL_MS);
     }
-    await cluster.sleep(POLL_MS);
+  } finally {
+    progress.clear();
   }
+}
+
+/** Gives the assignments that bring each chosen partition up to `factor` replicas. */
+async function planFor(cluster: Cluster, isChosen: (topic: string) => boolean, factor: number): Promise<Assignment[]> {
+  const { brokers } = await cluster.onAny((connection) => connection.call(Metadata, { topics: [] }));
+  if (brokers.length < factor) {
+    const up = counted(brokers.length, 'broker');
+    throw mistake(`${factor} replicas need as many brokers, and the cluster has ${up} up. Start the others first.`);
+  }
+  const all = await assignmentsIn(cluster);
+  const moves = await reassignmentsIn(cluster);
+  const countOf = (each: Assignment): number =>
+    each.replicas.length - (moves.get(nameOf(each))?.removingReplicas.length ?? 0);
+  const short = all.filter((each) => isChosen(each.topic) && countOf(each) < factor);
+  const moving = short.map(nameOf).filter((name) => moves.has(name));
+  if (moving.length > 0) {
+    throw mistake(
+      `Replicas of ${listed(moving)} are being reassigned. Nothing was changed. Run this when that is over.`,
+    );
+  }
+  return planReplicas(all, short, new Map(brokers.map(({ nodeId, rack }) => [nodeId, rack])), factor);
+}
+
+/** Resolves once the new replicas are in sync. */
+export async function addReplicas(
+  cluster: Cluster,
+  isChosen: (topic: string) => boolean,
+  factor: number,
+): Promise<void> {
+  await submit(cluster, await planFor(cluster, isChosen, factor));
+  await untilCopied(cluster, isChosen, factor);
 }
 
 export function replicate(flags: ReplicateFlags): Promise<void> {
   const { replicationFactor: factor, topic } = flags;
   const matches = topic === undefined ? () => true : topicPattern(topic);
   return withCluster(flags, async (cluster) => {
-    const { brokers } = await cluster.onAny((connection) => connection.call(Metadata, { topics: [] }));
-    if (brokers.length < factor) {
-      const up = counted(brokers.length, 'broker');
-      throw mistake(`${factor} replicas need as many brokers, and the cluster has ${up} up. Start the others first.`);
-    }
-    const all = await assignmentsIn(cluster);
-    const chosen = all.filter((each) => matches(each.topic));
-    if (topic !== undefined && chosen.length === 0) {
+    const plan = await planFor(cluster, matches, factor);
+    if (topic !== undefined && ![...cluster.topics.keys()].some(matches)) {
       throw new KlammError('KLAMM_NO_SUCH_TOPIC', `No topic matches "${topic}". \`klamm topics --list\` shows them.`);
     }
-    const moves = await reassignmentsIn(cluster);
-    const countOf = (each: Assignment): number =>
-      each.replicas.length - (moves.get(nameOf(each))?.removingReplicas.length ?? 0);
-    const short = chosen.filter((each) => countOf(each) < factor);
-    const moving = short.map(nameOf).filter((name) => moves.has(name));
-    if (moving.length > 0) {
-      throw mistake(
-        `Replicas of ${listed(moving)} are being reassigned. Nothing was changed. Run this when that is over.`,
-      );
-    }
-    const racks = new Map(brokers.map(({ nodeId, rack }) => [nodeId, rack]));
-    const plan = planReplicas(all, short, racks, factor);
     if (flags.dryRun) {
       const partitions = plan.map(({ topic, partition, replicas }) => ({ topic, partition, replicas }));
       return printLines([JSON.stringify({ version: 1, partitions })]);

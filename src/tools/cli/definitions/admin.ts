@@ -18,6 +18,7 @@ export function defineTopics(program: Command): void {
     .option('--create', 'create a topic')
     .option('--alter', 'add partitions; keys then move, which `klamm repartition` avoids')
     .option('--delete', 'delete topics and their records')
+    .option('--export', 'print topics, ACLs and quotas as the YAML that `klamm apply` reads')
     .option('--topic <name>', 'a topic or, except with --create, a regular expression')
     .option('--topic-id <id>', 'describe the topic with this id')
     .option('--partitions <count>', "the number of partitions (default: the broker's)", whole(1, 2 ** 31 - 1))
@@ -38,7 +39,11 @@ export function defineTopics(program: Command): void {
     '--zookeeper <address>': 'use --bootstrap-server',
   })
     .addHelpText('after', TOPICS_NOTES)
-    .action(async (flags) => (await import('../admin/topics.ts')).topics(flags));
+    .action(async (flags) =>
+      flags.export
+        ? (await import('../apply/export.ts')).exportCluster(flags)
+        : (await import('../admin/topics.ts')).topics(flags),
+    );
 }
 
 const CONFIGS_NOTES = `
