@@ -34,7 +34,7 @@ describe('a file of offsets', () => {
   });
 
   test.each([
-    ['orders,0,5\n\norders,1,1.23457E+11', 'line 3: the offset "1.23457E+11" has been rounded'],
+    ['orders,0,5\n\norders,1,1.23457E+11', 'line 3: the offset "1.23457E+11" has an exponent'],
     ['orders;0;1.000', 'line 1: the offset "1.000" is no plain whole number'],
     ['orders,0,5\norders,1,1,234', 'line 2: it has 4 columns'],
     ['topic,partition,offset\norders,1,1,234', 'line 2: it has more columns'],

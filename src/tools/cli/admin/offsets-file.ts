@@ -66,15 +66,19 @@ export function readOffsetsFile(path: string, soleGroupId: string | undefined): 
   const rows = dataRows(path);
   return rows.map(({ line, cells }) => {
     const [groupId, topic = '', partition = '', offset = ''] = cells.length === 3 ? [soleGroupId, ...cells] : cells;
-    if (cells.length < 3 || cells.length > 4 || !groupId || !/^[\w.-]+$/.test(topic))
+    if (cells.length < 3 || cells.length > 4 || !groupId)
       throw fileFault(path, line, `it is not ${form}. Write it as --export does.`);
     // A comma in an offset would otherwise make the topic a group, whose row is passed over.
     if (cells.length !== rows[0]?.cells.length)
       throw fileFault(path, line, `it has ${cells.length} columns, unlike the first row. Write each as ${form}.`);
+    if (!/^[\w.-]+$/.test(topic))
+      throw fileFault(path, line, `"${topic}" is no topic's name. Write each row as ${form}.`);
     const whole = (field: Field, text: string, min: number, max: number): number => {
       const value = wholeNumberOf(text);
       if (value >= min && value <= max) return value;
-      const cause = /\dE\+\d/i.test(text) ? 'has been rounded by a spreadsheet' : 'is no plain whole number';
+      const cause = /\dE\+\d/i.test(text)
+        ? 'has an exponent, so a spreadsheet may have rounded it'
+        : 'is no plain whole number';
       throw fileFault(path, line, `the ${field} "${text}" ${cause}. Write only its digits.`);
     };
     return {

@@ -5,7 +5,7 @@ import { nameOf, offsetsAt, Position, partitionsOf } from '../../../client/leade
 import { formatBytes } from '../../../config/units.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { lazy } from '../../../platform/lazy.ts';
-import { sumOf } from '../../../platform/lists.ts';
+import { inChunks, sumOf } from '../../../platform/lists.ts';
 import { describeEffect } from '../../../reports/sentences.ts';
 import { counted } from '../../../reports/words.ts';
 import { limitsOf, localSizes, upperBounds } from '../admin/deletion-bounds.ts';
@@ -16,6 +16,7 @@ import { askUntilCounted } from '../reports/scope.ts';
 import type { Plan, TopicChange } from './plan.ts';
 import type { BrokerDefaults, TopicState } from './state.ts';
 
+const PREVIEWS_AT_ONCE = 8;
 const DECIDES_DELETION = /retention|^cleanup\.policy$|segment\.(ms|bytes)$|^remote\.|compaction/;
 
 /** Gives the cause if the brokers reject a question or cannot be reached. */
@@ -91,21 +92,28 @@ export async function previewPlan(
     ];
   };
 
+  const ofChange = async (change: TopicChange, state: TopicState): Promise<string[]> => {
+    const compacts = state.effective.get('cleanup.policy')?.includes('compact');
+    const stale = compacts ? ', and compaction would never remove their earlier records' : '';
+    const moved = `Keys would move to other partitions${stale}. \`klamm repartition\` avoids that.`;
+    return [...(change.partitions ? [moved] : []), ...(await ofConfigs(change, state))];
+  };
+
+  const changes = new Map(plan.changedTopics.map((change) => [change.name, change]));
+  const previewOf = (name: string): Promise<string[]> => {
+    const [change, state] = [changes.get(name), states.get(name) as TopicState];
+    if (change) return ofChange(change, state);
+    return ofDeletion(state).catch((error) => [`All its records would be deleted. ${causeOf(error)}`]);
+  };
+
+  const names = [...changes.keys(), ...plan.deletedTopics];
   const previews = new Map<string, string[]>();
   const topics = showProgress('Topics previewed');
-  const total = plan.changedTopics.length + plan.deletedTopics.length;
   try {
-    for (const change of plan.changedTopics) {
-      const state = states.get(change.name) as TopicState;
-      const compacts = state.effective.get('cleanup.policy')?.includes('compact');
-      const moved = `Keys would move to other partitions${compacts ? ', and compaction would never remove their earlier records' : ''}. \`klamm repartition\` avoids that.`;
-      previews.set(change.name, [...(change.partitions ? [moved] : []), ...(await ofConfigs(change, state))]);
-      topics.update(previews.size, total);
-    }
-    for (const name of plan.deletedTopics) {
-      const failed = (error: unknown) => [`All its records would be deleted. ${causeOf(error)}`];
-      previews.set(name, await ofDeletion(states.get(name) as TopicState).catch(failed));
-      topics.update(previews.size, total);
+    for (const some of inChunks(names, PREVIEWS_AT_ONCE)) {
+      const sentences = await Promise.all(some.map(previewOf));
+      for (const [at, name] of some.entries()) previews.set(name, sentences[at] ?? []);
+      topics.update(previews.size, names.length);
     }
   } finally {
     topics.clear();
