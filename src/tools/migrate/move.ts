@@ -48,6 +48,11 @@ export interface MoveOptions extends Pick<NodeOptions, 'settings'> {
   isDryRun: boolean;
 }
 
+interface LeaveOptions extends MoveOptions {
+  acceptsLoss: boolean;
+  onProgress?(readBytes: number): void;
+}
+
 export interface MoveReport {
   readonly clusterId: string;
   readonly nodeId: number;
@@ -211,10 +216,17 @@ function findGaps(disk: Disk, { nodeId, logDirs }: Move, image: MetadataImage): 
 }
 
 /** Reads through each replica that others could repair, since afterwards there are no others. */
-function findDamaged(disk: Disk, { logDirs }: Move, image: MetadataImage): string[] {
-  const isDamaged = (dir: string): boolean =>
-    disk.stat(dir) !== undefined &&
-    (readSegmentList(disk, dir).holes.length > 0 || verify(disk, dir).counts.damage > 0);
+function findDamaged(disk: Disk, { logDirs }: Move, image: MetadataImage, options: LeaveOptions): string[] {
+  let readBytes = 0;
+  const isDamaged = (dir: string): boolean => {
+    if (disk.stat(dir) === undefined) return false;
+    const earlierBytes = readBytes;
+    const onProgress = (doneBytes: number): void => {
+      readBytes = earlierBytes + doneBytes;
+      options.onProgress?.(readBytes);
+    };
+    return readSegmentList(disk, dir).holes.length > 0 || verify(disk, dir, { onProgress }).counts.damage > 0;
+  };
   return [...image.topics.values()]
     .flatMap(({ name: topic, partitions }) =>
       partitions.flatMap(({ replicas }, partition) => (replicas.length > 1 ? dirNameOf({ topic, partition }) : [])),
@@ -275,7 +287,7 @@ function singleRecords(disk: Disk, { nodeId, directories }: Move, image: Metadat
 }
 
 /** Makes a stopped broker a single node. etcd is only read. */
-export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsLoss: boolean }): Promise<MoveReport> {
+export function leaveCluster(machine: Machine, options: LeaveOptions): Promise<MoveReport> {
   const { disk } = machine;
   return withMove(machine, options, async (move) => {
     const { clusterId, nodeId, store, directories, scratch } = move;
@@ -308,7 +320,7 @@ export function leaveCluster(machine: Machine, options: MoveOptions & { acceptsL
         `Broker ${nodeId} may lack records of ${listed(behind)}, as it was out of sync or did not stop cleanly. Nothing was changed. Start the cluster, wait until all is in sync, and stop this broker last; or give those records up with --accept-loss.`,
       );
     }
-    const damaged = findDamaged(disk, move, image);
+    const damaged = findDamaged(disk, move, image, options);
     if (damaged.length > 0 && !options.acceptsLoss) {
       throw rejection(
         `Broker ${nodeId} has damage in ${listed(damaged)}, where other replicas may be whole. Nothing was changed. Run klamm verify --repair on its directories, start the cluster, which heals it, and stop this broker last; or give those records up with --accept-loss.`,

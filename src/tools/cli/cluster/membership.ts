@@ -1,8 +1,9 @@
+import { formatBytes } from '../../../config/units.ts';
 import { createMachine } from '../../../node/machine.ts';
 import { counted } from '../../../reports/words.ts';
 import { joinCluster, leaveCluster, type MoveOptions, type MoveReport } from '../../migrate/move.ts';
 import { readBrokerConfigs } from '../broker-configs.ts';
-import { printLines, REMARKS } from '../output.ts';
+import { printLines, REMARKS, showProgress } from '../output.ts';
 
 interface MembershipFlags {
   override?: string[];
@@ -38,7 +39,9 @@ export async function join(path: string | undefined, flags: MembershipFlags): Pr
 }
 
 export async function leave(path: string | undefined, flags: MembershipFlags): Promise<void> {
-  const report = await leaveCluster(machine, { ...optionsOf(path, flags), acceptsLoss: flags.acceptLoss === true });
+  const progress = showProgress('Verifying', formatBytes);
+  const options = { ...optionsOf(path, flags), acceptsLoss: flags.acceptLoss === true, onProgress: progress.update };
+  const report = await leaveCluster(machine, options).finally(progress.clear);
   await print(report, 'a single node', flags, [
     'Remove the klamm.etcd configs and any replication factor above 1, and start Klamm or Kafka on it.',
     "Do not start the other brokers again. Their data and the cluster's keys in etcd are untouched, for you to delete.",
