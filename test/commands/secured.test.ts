@@ -65,3 +65,27 @@ test('sets, shows and deletes a quota', async () => {
   await klamm.ok('configs --alter --user erin --client-defaults --delete-config producer_byte_rate');
   expect(await klamm.ok('configs --describe --user erin --client-defaults')).toBe('');
 });
+
+test('a user who may only look gets the difference from apply, and cannot make the change', async () => {
+  const { broker, pki } = secured;
+  await new Commands(broker.address).ok('configs --alter --user erin --add-config SCRAM-SHA-512=[password=secret8]');
+  await broker.createTopic('reviewed');
+  await grant(broker, [aclOf('erin', 'DescribeConfigs Topic reviewed'), aclOf('erin', 'Describe Topic reviewed')]);
+  const erin = new Commands(`${HOST}:${secured.portOf('SASL_PLAINTEXT')}`);
+  const properties =
+    'security.protocol=SASL_PLAINTEXT\nsasl.mechanism=SCRAM-SHA-512\nsasl.username=erin\nsasl.password=secret8';
+  const login = `--command-config ${pki.write('erin.properties', properties)}`;
+  const file = pki.write('reviewed.yaml', 'topics: { reviewed: { config: { retention.ms: 1d } } }');
+  expect(await erin.run(`apply ${file} ${login}`)).toMatchObject({
+    exitCode: 0,
+    stdout: expect.stringMatching(/\+ retention.ms: 1d .*nothing would be deleted yet/s),
+    stderr: expect.stringContaining('cannot make every change'),
+  });
+  expect((await erin.run(`apply ${file} --execute ${login}`)).stderr).toMatch(
+    /AUTHORIZATION_FAILED.*\nNothing was changed/,
+  );
+  expect(await erin.run(`topics --export ${login}`)).toMatchObject({
+    stdout: expect.stringMatching(/^topics:\n {2}reviewed:.*config: \{\}\n$/s),
+    stderr: expect.stringContaining('the file is not complete'),
+  });
+});

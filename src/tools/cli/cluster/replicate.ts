@@ -69,6 +69,10 @@ async function planFor(cluster: Cluster, isChosen: (topic: string) => boolean, f
   return planReplicas(all, short, new Map(brokers.map(({ nodeId, rack }) => [nodeId, rack])), factor);
 }
 
+async function submit(cluster: Cluster, plan: readonly Assignment[]): Promise<void> {
+  for (const each of await reassign(cluster, plan)) accepted(`add replicas to ${nameOf(each)}`, each);
+}
+
 /** Resolves once the new replicas are in sync. */
 export async function addReplicas(
   cluster: Cluster,
@@ -91,7 +95,7 @@ export function replicate(flags: ReplicateFlags): Promise<void> {
       const partitions = plan.map(({ topic, partition, replicas }) => ({ topic, partition, replicas }));
       return printLines([JSON.stringify({ version: 1, partitions })]);
     }
-    for (const each of await reassign(cluster, plan)) accepted(`add replicas to ${nameOf(each)}`, each);
+    await submit(cluster, plan);
     if (plan.length > 0) await printLines([`Adding replicas to ${counted(plan.length, 'partition')}.`]);
     await untilCopied(cluster, matches, factor);
     const subject = topic === undefined ? 'Every partition' : `Every partition of ${topic}`;
