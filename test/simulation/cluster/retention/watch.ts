@@ -253,7 +253,13 @@ export class Watch {
       // docs/tiering.md: a segment that waits for its upload stays, even past retention.ms.
       const upload = this.#copies.get(STORE)?.get(record);
       const freeAtMs = Math.max(committedAtMs, model.isTiered ? (upload?.sinceMs ?? Infinity) : 0);
-      if (this.#isOverdue(Math.max(boundMs, freeAtMs + CATCH_UP_MS), ...places))
+      // docs/storage.md: a segment stays while its last records cannot be committed.
+      const isStalled =
+        offset >= log.localLogStartOffset &&
+        log.segments.spanOf(log.segments.at(offset)).endOffset > highWatermark &&
+        !partitionAt(leader, model).hasEnoughReplicas(log);
+      this.#noteHindrance(`the ISR ${model.name}`, isStalled ? 'it is too small' : undefined);
+      if (this.#isOverdue(Math.max(boundMs, freeAtMs + CATCH_UP_MS), ...places, `the ISR ${model.name}`))
         model.fail(`${where} is older than segment.ms, retention.ms and a check`);
       return;
     }
