@@ -2,6 +2,7 @@
 import { expect, test } from 'vitest';
 import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
 import { compactTopic } from '../../src/reports/compact.ts';
+import { decodeDocument, encodeDocument } from '../../src/storage/remote/keys.ts';
 import { order, SECRET, wantedOf } from '../erasure/support.ts';
 import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from '../max-age/virtual-brokers.ts';
 import { taggedBatch } from '../support/purging.ts';
@@ -324,3 +325,65 @@ test.for([false, true])('a segment that was never uploaded goes only once the st
     },
   ),
 );
+
+test("a deposed leader's unfinished upload is erased only once its offsets are in the store otherwise", () =>
+  withBrokers(
+    { count: 3, settings: { ...settings, 'klamm.remote.orphan.grace.ms': 3_600_000 }, topic },
+    async (world, one, two) => {
+      one.bucket.fault = (operation, key) => (isManifest(operation, key) ? 'hung' : undefined);
+      await one.append('t', batchOf(`a=kept ${SECRET}=x`, world.nowMs));
+      await world.when('the records to go up', () => isInStore(world, SECRET));
+      one.kill();
+      // The successor has the records in its active segment, which it has no other reason to upload.
+      await two.configure('t', { 'local.retention.bytes': -2 });
+      await order(await world.leader());
+      await world.when('the erasure', () => !isInStore(world, SECRET));
+      expect(isInStore(world, 'kept')).toBe(true);
+    },
+  ));
+
+test('a follower waits for an earlier value, though its segment is replaced as the follower reads it', () =>
+  withBrokers({ count: 3, settings, topic: { ...compacted, 'local.retention.bytes': -2 } }, async (world, one, two) => {
+    await writeSegment(world, 'k=earlier');
+    await one.append('t', taggedBatch('k=latest', { customer: '17' }, world.nowMs));
+    // The leader gets no further with its own log.
+    void one.partition.stored.work('retention', () => world.clock.sleep(60_000));
+    two.bucket.fault = (operation, key) => {
+      if (operation !== 'get' || !/\.(keys\d+|indexes)$/.test(key)) return undefined;
+      two.bucket.fault = undefined;
+      replaceUnchanged(world, key.slice(0, key.lastIndexOf('.')));
+      return undefined;
+    };
+    await order(one, wantedOf({ headers: { customer: '17' } }));
+    await world.clock.sleep(5000);
+    expect([two.bucket.fault, isInStore(world, 'earlier'), two.has('latest')]).toEqual([undefined, true, true]);
+    expect(two.messages).not.toContain('KLAMM_REMOTE_DAMAGED');
+  }));
+
+/** Does what a rewrite does that removes other records. */
+function replaceUnchanged({ objects: { objects } }: VirtualWorld, oldKey: string) {
+  const key = oldKey.replace(/-[\da-f]{4}([\da-f]+)$/, '-ffff$1');
+  for (const [name, object] of [...objects].filter(([each]) => each.startsWith(oldKey))) {
+    objects.delete(name);
+    objects.set(name.replace(oldKey, key), object);
+  }
+  const object = objects.get(`${key}.manifest`);
+  const manifest = decodeDocument<object>(object.bytes, key);
+  const revised = { ...manifest, name: key.split('/').at(-1), revision: { leaderEpoch: 0, count: 2 ** 53 - 1 } };
+  objects.set(`${key}.manifest`, { ...object, bytes: Buffer.from(encodeDocument(revised)) });
+}
+
+test('uploads and local retention go on while a local erasure waits for a long one in the store', () =>
+  withBrokers({ settings, topic: { ...compacted, 'min.cleanable.dirty.ratio': 1 } }, async (world, one) => {
+    for (const key of 'abcdefghijkl') await writeSegment(world, `${key}=1 ${SECRET}=stored`);
+    one.bucket.delayMs = () => 200;
+    await one.append('t', batchOf(`${SECRET}=local`, world.nowMs));
+    await order(one);
+    await world.clock.sleep(1000);
+    await writeSegment(world, 'z=later');
+    await world.when('the upload', () => isInStore(world, 'later') && !one.has('later'));
+    expect(isInStore(world, 'stored')).toBe(true);
+    await world.when('the erasure', () => !isInStore(world, SECRET) && !one.has(SECRET), { limitMs: 300_000 });
+    one.bucket.delayMs = undefined;
+    expect(await one.served()).toContain('0:a=1 2:b=1');
+  }));

@@ -9,7 +9,7 @@ import { confirmAborted } from '../log/aborted-checks.ts';
 import { recheck } from '../log/checks.ts';
 import type { Log } from '../log/log.ts';
 import { runAndSwap, swapIn } from '../log/removal.ts';
-import type { StoredLog } from './stored-log.ts';
+import { StoreComesFirst, type StoredLog } from './stored-log.ts';
 
 export interface Purge {
   rule: PurgeRule;
@@ -39,10 +39,17 @@ export interface PurgeResult {
 /** Removes the records that the rule names, and their old files. It interrupts a pass of the cleaner. */
 export async function purgeLog(stored: StoredLog, purge: Purge): Promise<PurgeResult> {
   if (purge.dryRun) return purgeRange(stored, stored.expectLog(), purge, purge.signal);
-  stored.abortCleaning();
-  return stored.workWhenIdle('retention', (log, signal) =>
-    purgeRange(stored, log, purge, purge.signal ? AbortSignal.any([signal, purge.signal]) : signal),
-  );
+  const run = (): Promise<PurgeResult> => {
+    stored.abortCleaning();
+    return stored.workWhenIdle('retention', (log, signal) =>
+      purgeRange(stored, log, purge, purge.signal ? AbortSignal.any([signal, purge.signal]) : signal),
+    );
+  };
+  return run().catch(async (error: unknown) => {
+    if (!(error instanceof StoreComesFirst)) throw error;
+    await stored.tier?.eraseAhead(purge.rule.erasures, purge.signal);
+    return run();
+  });
 }
 
 const budgetOf = ({ context, dir }: Log) => context.health.of(dir)?.budget;

@@ -36,8 +36,20 @@ export interface RemoteTier {
   readonly cleanedOffset: number;
   /** Uploads the closed segments and compacts the store. Gives the plan for what is left, unless this is a follower. */
   compact(signal: AbortSignal): Promise<CleaningPlan | undefined>;
-  /** Runs a compacted log's purge once the store has no earlier record of a key whose record it removes. */
+  /**
+   * Runs a compacted log's purge once the store has no earlier record of a key whose record it removes. It may throw
+   * `StoreComesFirst`.
+   */
   aroundPurge<T>(input: PurgeInput, signal: AbortSignal, purge: () => Promise<T>): Promise<T>;
+  eraseAhead(erasures: PurgeInput['rule']['erasures'], signal: AbortSignal | undefined): Promise<void>;
+}
+
+/**
+ * A local erasure has to wait for that of the store, which may take hours. Retention and uploads must not wait with it,
+ * so it lets go of the log, calls `eraseAhead` and begins again.
+ */
+export class StoreComesFirst extends Error {
+  override message = 'Its remote segments have yet to be erased from.';
 }
 
 export interface CleaningFailure {

@@ -109,7 +109,7 @@ export function planRetentionOnceUploaded(log: LogSummary, config: LogConfig, no
   );
 }
 
-type UploadVerdict = { segment: SegmentSummary } & (
+export type UploadVerdict = { segment: SegmentSummary } & (
   | { action: 'upload' }
   | { action: 'roll'; reason: 'past-local-retention' }
   | { action: 'none'; reason: 'uploaded' | 'below-start-offset' | 'copy-disabled' | 'active' | 'open-transaction' }

@@ -120,7 +120,7 @@ function markEndUnknownIfBehind(
   markEndUnknownNow(log.context.disk, log.dir, log.unknownEnd);
 }
 
-function noteLoss(remote: RemoteLog, lost: readonly SegmentName[], place: string): void {
+function noteLoss(remote: RemoteLog, lost: readonly SegmentName[], place: string, isQuiet: boolean): void {
   const { log, loss: known, gaps } = remote;
   const [gap] = gaps;
   const what = gap
@@ -129,7 +129,7 @@ function noteLoss(remote: RemoteLog, lost: readonly SegmentName[], place: string
   const cause = `KLAMM_REMOTE_DAMAGED: ${place} has lost ${what}. Check klamm.remote.url, and the store's own expiry rules.`;
   const endOffset = [...lost, ...gaps].reduce((max, each) => Math.max(max, each.endOffset), 0);
   remote.loss = endOffset > 0 ? { endOffset, cause } : undefined;
-  if (remote.loss && cause !== known?.cause) log.context.logger.error(`${log.dir}: ${cause}`);
+  if (remote.loss && cause !== known?.cause && !isQuiet) log.context.logger.error(`${log.dir}: ${cause}`);
 }
 
 export async function refreshCatalog(
@@ -198,7 +198,10 @@ export async function refreshCatalog(
         sizeBytes,
       })),
     });
-    if (role.leads && remote.isServed) noteLoss(remote, outcome.lost, place);
+    // A leader that has yet to hear of its successor would take what that one has deleted for lost.
+    const isDeposed =
+      role.isMember && inventory.finished.some(({ name }) => leaderEpochIn(name) > log.epochs.latestEpoch);
+    if (role.leads && remote.isServed) noteLoss(remote, outcome.lost, place, isDeposed);
     else remote.loss = undefined;
     return { ...outcome, inventory, progress };
   });

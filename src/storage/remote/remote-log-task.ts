@@ -1,6 +1,6 @@
 import type { RemoteConfig } from '../../config/remote-config.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
-import { KlammError } from '../../platform/errors.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
 import { maxOf } from '../../platform/lists.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { covers } from '../cleaner/erasure.ts';
@@ -15,6 +15,7 @@ import {
   planTotalRetention,
   planUploads,
   type RetentionVerdict,
+  type UploadVerdict,
   uploadLag,
 } from '../policy/retention.ts';
 import { acrossTiers, type LogSummary, type SegmentSummary } from '../policy/summary.ts';
@@ -481,9 +482,7 @@ export class RemoteLogTask {
   async #uploadNext(remoteStorage: RemoteStorage, mayRoll: boolean): Promise<boolean> {
     const { log } = this.#remote;
     const next = await this.#summarise((summary, nowMs) => {
-      const verdict = planUploads(summary, log.config, nowMs, this.hurriedOffset).find(
-        ({ action }) => action !== 'none',
-      );
+      const verdict = this.#nextUpload(summary, nowMs);
       if (verdict?.action === 'roll' && mayRoll) log.roll('retention');
       return verdict?.action === 'upload' || mayRoll ? verdict : undefined;
     });
@@ -493,6 +492,38 @@ export class RemoteLogTask {
       await this.inTurn(remoteStorage, () => this.#upload(remoteStorage, next.segment));
     }
     return next !== undefined && this.uploadHolds === 0;
+  }
+
+  /**
+   * A deposed leader may yet finish an orphan, and replicas then delete their copies of its records. So before orphans
+   * go early, this log's own copies go up. Those that cannot, as behind an open transaction, do so as soon as they can.
+   */
+  async coverOrphans(remoteStorage: RemoteStorage): Promise<void> {
+    const remote = this.#remote;
+    const { log } = remote;
+    const isOfThisLog = ({ name, endOffset }: SegmentName): boolean =>
+      this.isOfEarlierLeader(name) &&
+      endOffset <= (remote.epochs().endOf(leaderEpochIn(name), log.logEndOffset)?.endOffset ?? 0);
+    const offset = maxOf(this.leftovers.orphans.filter(isOfThisLog), ({ endOffset }) => endOffset, 0);
+    if (offset <= endOffsetOf(remote.catalog) || !log.config.tiering?.copies) return;
+    try {
+      if (offset > log.segments.active.baseOffset) log.roll('retention');
+      this.hurriedOffset = Math.max(this.hurriedOffset, log.segments.spanOf(log.segments.at(offset - 1)).endOffset);
+      for (let reached = -1; reached < endOffsetOf(remote.catalog) && endOffsetOf(remote.catalog) < offset; ) {
+        reached = endOffsetOf(remote.catalog);
+        const next = await this.#summarise((summary, nowMs) => this.#nextUpload(summary, nowMs));
+        if (next?.action === 'upload')
+          await this.inTurn(remoteStorage, () => this.#upload(remoteStorage, next.segment));
+      }
+    } catch (error) {
+      // The next round reports a fault of the disk, which must not keep records in the store that have to go.
+      if (codeOf(error)?.startsWith('KLAMM_REMOTE_') || remoteStorage.signal.aborted) throw error;
+    }
+  }
+
+  #nextUpload(summary: LogSummary, nowMs: number): UploadVerdict | undefined {
+    const verdicts = planUploads(summary, this.#remote.log.config, nowMs, this.hurriedOffset);
+    return verdicts.find(({ action }) => action !== 'none');
   }
 
   async #upload(remoteStorage: RemoteStorage, { baseOffset, endOffset }: SegmentSummary): Promise<void> {

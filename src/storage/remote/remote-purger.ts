@@ -8,6 +8,7 @@ import type { Erasure } from '../cleaner/erasure.ts';
 import { needsKeys, type PurgeRule, type PurgeTally, removedCountOf } from '../cleaner/purge-filter.ts';
 import { MAP_BYTES, MAP_LOAD_FACTOR, type PurgeInput } from '../cleaner/purge-job.ts';
 import { noteLostRecords } from '../log/groups.ts';
+import { StoreComesFirst } from '../manager/stored-log.ts';
 import { ageSpanMsOf, arrivalBoundOf, purgeTimeOf } from '../policy/max-age.ts';
 import { lacks, type Manifest } from './catalog.ts';
 import type { Mapped, PurgeOrder } from './io/rewrite-calls.ts';
@@ -48,6 +49,8 @@ export function nothingErased({ erasures }: EraseOrder): RemoteErasure {
   return { erased: erasures.map(() => 0), matched: [], ...offsets, segmentCount: 0, unreached: [] };
 }
 
+const idsOf = (erasures: readonly Erasure[]): string => erasures.map(({ id }) => id).join();
+
 function count(outcome: RemoteErasure, tally: PurgeTally): void {
   outcome.matched = [...new Set([...outcome.matched, ...tally.matched])];
   outcome.firstOffset = Math.min(outcome.firstOffset, tally.firstOffset);
@@ -74,6 +77,8 @@ export class RemotePurger {
   readonly #damaged = new Map<string, { cause: string; retryAtMs: number }>();
   /** What the erasures under way have found so far. */
   #found: { ids: string; outcome: RemoteErasure } | undefined;
+  /** The erasures that `eraseAhead` has last been through. */
+  #erasedAheadIds = '';
   /** The erasures that have been finished here. A segment that appears later gets them too. */
   #finishedIds = new Set<string>();
   /** These segments lack none of the finished erasures, of which there may be many. */
@@ -235,7 +240,7 @@ export class RemotePurger {
   async #erase(rewriter: Rewriter, order: EraseOrder): Promise<RemoteErasure> {
     const remote = this.#remote;
     const { erasures, onProgress } = order;
-    const ids = erasures.map(({ id }) => id).join();
+    const ids = idsOf(erasures);
     if (this.#found?.ids !== ids) this.#found = { ids, outcome: nothingErased(order) };
     const { outcome } = this.#found;
     const isDue = (segment: Manifest): boolean => this.#lacksAny(segment, erasures);
@@ -442,6 +447,7 @@ export class RemotePurger {
     const isSafe = (orphan: SegmentName): boolean =>
       !task.isOfEarlierLeader(orphan.name) || remote.within(orphan).every((each) => task.hasRewritten(each));
     while (task.leftovers.orphans.length > 0) {
+      await task.coverOrphans(rewriter.remoteStorage);
       await this.#forEach(rewriter, isInTheWay, (segment) => {
         tried.add(segment.name);
         return rewriter.replace({
@@ -459,31 +465,50 @@ export class RemotePurger {
 
   /**
    * A compacted log is about to lose local records. Their keys' earlier records must leave the store first, or an old
-   * value would return. A leader removes them, and a follower throws until its leader has.
+   * value would return. A leader removes them, and a follower throws until its leader has. See also `StoreComesFirst`.
    */
   async clearEarlier(rewriter: Rewriter, input: PurgeInput, leads: boolean): Promise<void> {
-    const remote = this.#remote;
     const { io, signal } = rewriter.remoteStorage;
     const { erasures } = input.rule;
     await rewriter.withMap(MAP_SIZE, async (mapId) => {
       const { lastOffset } = await io.call('mapLocalPurgedKeys', { mapId, input }, signal);
       if (lastOffset < 0) return;
-      if (!leads) await this.#task.listAsFollower(rewriter.remoteStorage);
-      else if (erasures.length > 0) await this.#line.run(() => this.#erase(rewriter, { erasures }));
+      const isEarlier = ({ baseOffset }: Manifest): boolean => baseOffset < lastOffset;
+      if (!leads) return this.#expectCleared(rewriter, isEarlier, mapId);
+      const isOwed = (each: Manifest): boolean => this.#lacksAny(each, erasures);
+      if (this.#erasedAheadIds !== idsOf(erasures) && this.#remote.segments.some(isOwed)) throw new StoreComesFirst();
+      if (erasures.length > 0) await this.#line.run(() => this.#erase(rewriter, { erasures }));
       // This waits for an upload that is under way.
       else await rewriter.step(async () => {});
-      const isEarlier = ({ baseOffset }: Manifest): boolean => baseOffset < lastOffset;
-      if (leads) return this.#forEach(rewriter, isEarlier, (segment) => this.#removeEarlier(rewriter, segment, mapId));
-      for (const segment of remote.segments.filter(isEarlier)) {
-        let isAwaited = false;
-        await this.#unlessDamaged(segment, async () => {
-          isAwaited = await this.#hasEarlier(rewriter, segment, mapId);
-        });
-        if (!isAwaited) continue;
-        const message = `${remote.log.dir} waits for its leader to remove the earlier records of some keys from the store.`;
-        throw new KlammError('KLAMM_REMOTE_FAILED', message);
-      }
+      await this.#forEach(rewriter, isEarlier, (segment) => this.#removeEarlier(rewriter, segment, mapId));
     });
+  }
+
+  /** Does the long part of `clearEarlier`, which then has only the segments that have gone up meanwhile to erase. */
+  async eraseAhead(rewriter: Rewriter, erasures: readonly Erasure[]): Promise<void> {
+    await this.#line.run(() => this.#erase(rewriter, { erasures }));
+    this.#erasedAheadIds = idsOf(erasures);
+  }
+
+  /** A follower throws while one of these segments has a record that the map supersedes. */
+  async #expectCleared(rewriter: Rewriter, isEarlier: (segment: Manifest) => boolean, mapId: string): Promise<void> {
+    const remote = this.#remote;
+    const list = (): Promise<void> => this.#task.listAsFollower(rewriter.remoteStorage);
+    await list();
+    for (const segment of remote.segments.filter(isEarlier)) {
+      let isAwaited = false;
+      await this.#unlessDamaged(segment, async () => {
+        isAwaited = await this.#hasEarlier(rewriter, segment, mapId).catch(async (error: unknown) => {
+          if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') await list();
+          if (remote.has(segment)) throw error;
+          // The leader has replaced the segment since the first listing, and its successor may have the records too.
+          return true;
+        });
+      });
+      if (!isAwaited) continue;
+      const message = `${remote.log.dir} waits for its leader to remove the earlier records of some keys from the store.`;
+      throw new KlammError('KLAMM_REMOTE_FAILED', message);
+    }
   }
 }
 

@@ -8,6 +8,7 @@ import { KlammError, messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import type { Semaphore } from '../../platform/semaphore.ts';
 import { ScheduledTask } from '../../platform/time/scheduler.ts';
+import type { Erasure } from '../cleaner/erasure.ts';
 import type { PurgeInput } from '../cleaner/purge-job.ts';
 import type { RemoteTier, StoredLog } from '../manager/stored-log.ts';
 import type { CleaningPlan } from '../policy/cleaning.ts';
@@ -240,6 +241,10 @@ export class RemoteUpkeep implements RemoteTier {
     } finally {
       this.#task.uploadHolds--;
     }
+  }
+
+  eraseAhead(erasures: readonly Erasure[], signal = this.#stopping.signal): Promise<void> {
+    return untilAborted(this.#purger.eraseAhead(this.#rewriter(signal), erasures), signal);
   }
 
   /** Resolves once no scheduled work is under way. */
