@@ -67,18 +67,18 @@ function denial({ principal }: Rights, operation: string, resource: string): Htt
   return new HttpError(403, 'KLAMM_FORBIDDEN', `${principal} needs ${operation} on ${resource}. Ask for an ACL.`);
 }
 
-/** Throws unless the caller has the right that the route needs. Gives the caller's rights if ACLs are on. */
+/** Throws unless the caller has the right that the route needs. Gives its user, and its rights if ACLs are on. */
 export async function authorize(
   route: Route,
   request: IncomingMessage,
   broker: BrokerContext,
   { isPrivate, certifiedUser }: { isPrivate: boolean; certifiedUser?: string | undefined },
-): Promise<Rights | undefined> {
-  if (route.needs === 'nothing') return undefined;
+): Promise<{ user?: string | undefined; rights?: Rights | undefined }> {
+  if (route.needs === 'nothing') return {};
   const { authorizer } = broker.security;
   const knowsUsers = broker.config.listeners.some(({ sasl, tls }) => sasl || (tls && tls.clientAuth !== 'none'));
   const isOpen = isPrivate && !knowsUsers;
-  if (isOpen && !authorizer) return undefined;
+  if (isOpen && !authorizer) return {};
   const user = (await userOf(request, broker)) ?? certifiedUser;
   if (user === undefined && !isOpen) {
     const message =
@@ -88,7 +88,7 @@ export async function authorize(
   const rights = authorizer?.rightsOf(user, addressOf(request.socket));
   const operation = route.needs === 'alter' ? 'Alter' : 'Describe';
   if (rights?.allows(operation, 'Cluster') === false) throw denial(rights, operation, 'the cluster');
-  return rights;
+  return { user, rights };
 }
 
 /** Every argument named `topic` is checked, on any route. */

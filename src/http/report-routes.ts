@@ -2,6 +2,7 @@
 
 import type { NodeSource } from '../reports/source/source.ts';
 import { visibleTo } from '../reports/source/visible.ts';
+import { audit } from '../security/audit.ts';
 import { badArgument, type HttpCall, positive, type Route, topicIn, whole } from './route.ts';
 
 const DEFAULT_LIMIT = 100;
@@ -88,11 +89,14 @@ export const REPORT_ROUTES: readonly Route[] = [
     method: 'POST',
     path: '/api/compact',
     needs: 'alter',
-    async respond({ broker, body: { topic, partition }, signal }) {
+    async respond({ broker, actor, body: { topic, partition }, signal }) {
       if (partition !== undefined && typeof partition !== 'number') throw badArgument('partition', 'a number');
       const { compactEverywhere } = await import('../reports/compact.ts');
       const source = (await import('../reports/cluster/source.ts')).clusterSource(broker, { signal });
-      return compactEverywhere(broker, source, { topic: topicIn(topic), partition }, signal);
+      const report = await compactEverywhere(broker, source, { topic: topicIn(topic), partition }, signal);
+      const text = `compacted ${partition === undefined ? `the topic ${report.topic}` : `${report.topic}-${partition}`}`;
+      audit(broker.machine.logger, actor, [{ event: 'topic-compacted', text, fields: { topic: report.topic } }]);
+      return report;
     },
   },
 ];

@@ -1,4 +1,5 @@
 import { KlammError } from '../platform/errors.ts';
+import type { Actor } from '../security/audit.ts';
 import type { Rights } from '../security/authorizer.ts';
 import type { BrokerContext } from '../server/context.ts';
 
@@ -7,6 +8,8 @@ export type Right = 'nothing' | 'describe' | 'alter';
 
 export interface HttpCall {
   readonly broker: BrokerContext;
+  /** The broker's log names the caller by this. */
+  readonly actor: Actor;
   /** These are set only with ACLs on. The route's right, and those on an argument `topic`, are already checked. */
   readonly rights: Rights | undefined;
   readonly query: URLSearchParams;

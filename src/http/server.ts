@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
+import { addressOf } from '../platform/net/network.ts';
 import type { Accepted } from '../platform/net/node-network.ts';
 import type { Clock, Timer } from '../platform/time/clock.ts';
 import type { BrokerContext } from '../server/context.ts';
@@ -65,7 +66,7 @@ async function respond(
     const message = "Another cluster's broker has this HTTP address. Check the intended one's klamm.http.listener.";
     throw new HttpError(421, 'KLAMM_WRONG_BROKER', message);
   }
-  const rights = await authorize(route, request, serving(), {
+  const { user, rights } = await authorize(route, request, serving(), {
     isPrivate: site.isPrivate,
     certifiedUser: certifiedUsers.get(request.socket),
   });
@@ -73,7 +74,9 @@ async function respond(
   onRead();
   const query = new URLSearchParams(search);
   authorizeTopics(route, rights, [...query.getAll('topic'), body.topic]);
-  return route.respond({ broker: serving(), rights, query, body, signal });
+  const clientId = request.headers['user-agent'] ?? null;
+  const actor = { user, clientAddress: addressOf(request.socket), clientId, isHttp: true };
+  return route.respond({ broker: serving(), actor, rights, query, body, signal });
 }
 
 function rejectionFor(error: unknown, { logger }: Pick<Machine, 'logger'>): HttpError {

@@ -2,7 +2,9 @@ import { messageOf } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { sharedRun } from '../platform/semaphore.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
+import { type Actor, audit, type Deed } from '../security/audit.ts';
 import type { Cluster } from './cluster.ts';
+import { deedsOf } from './deeds.ts';
 import type { MetadataImage } from './image.ts';
 import { producerIdFloorOf } from './mirrors.ts';
 import { type MetadataRecord, OwnResourceType, ResourceType } from './records.ts';
@@ -71,6 +73,24 @@ export abstract class Controller {
    * again if another broker's change came first, and after REQUEST_TIMED_OUT the change may still be stored.
    */
   abstract change<T>(decide: Decide<T>): Promise<T>;
+
+  /** As `change`, and the log says who made it. It leaves out the values of the `hidden` configs. */
+  async changeAs<T>(actor: Actor, decide: Decide<T>, hidden: readonly string[] = []): Promise<T> {
+    let deeds: Deed[] = [];
+    try {
+      const result = await this.change((image) => {
+        const decision = decide(image);
+        deeds = deedsOf(decision.records, image, hidden);
+        return decision;
+      });
+      audit(this.#logger, actor, deeds);
+      return result;
+    } catch (error) {
+      if (error instanceof ApiError && error.errorCode === ErrorCode.REQUEST_TIMED_OUT)
+        audit(this.#logger, actor, deeds, true);
+      throw error;
+    }
+  }
 
   /** Lets the change under way finish, and on a single node those that wait too. */
   abstract close(): Promise<void>;

@@ -82,7 +82,9 @@ export async function followAcls(
       `The source denies ${denial.acl.principal} in a way that cannot be stored here. ${denial.errorMessage}`,
     );
   for (let isWhole = trial.records.length === 0; !isWhole; ) {
-    ({ isWhole } = await controller.change((image) => decide(image, name, theirs, included)));
+    ({ isWhole } = await controller.changeAs({ part: `The mirror ${name}` }, (image) =>
+      decide(image, name, theirs, included),
+    ));
   }
   return trial.result.rejected.map(
     ({ acl, errorMessage }) => `An ACL of ${acl.principal} does not follow. ${errorMessage}`,

@@ -145,7 +145,10 @@ export async function followTopics(
       };
       try {
         if (decide(controller.image, (text) => outcome.notes.push(`${topic.name}: ${text}`)).length > 0)
-          await controller.change((image) => ({ records: decide(image), result: undefined }));
+          await controller.changeAs({ part: `The mirror ${name}` }, (image) => ({
+            records: decide(image),
+            result: undefined,
+          }));
       } catch (error) {
         outcome.missing.push(`${topic.name} does not follow the source. ${messageOf(error)}`);
       }

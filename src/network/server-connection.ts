@@ -1,5 +1,6 @@
 import type { SaslConfig } from '../config/security-config.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
+import { LoggerName } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Channel } from '../platform/net/channel.ts';
 import type { Socket } from '../platform/net/network.ts';
@@ -15,6 +16,7 @@ import { SaslAuthenticate } from '../protocol/messages/sasl-authenticate.ts';
 import { SaslHandshake } from '../protocol/messages/sasl-handshake.ts';
 import { Reader } from '../protocol/reader.ts';
 import type { ReplicaFetch } from '../protocol/replica-fetch.ts';
+import { describeActor } from '../security/audit.ts';
 import type { Authorizer, Rights } from '../security/authorizer.ts';
 import type { TokenValidator } from '../security/oauth/validator.ts';
 import type { Quotas } from '../security/quotas.ts';
@@ -272,6 +274,7 @@ export class ServerConnection<Broker extends NetworkContext> {
       const { api } = handler;
       authenticator?.admit(api);
       const { correlationId, clientId } = readRequestHeader(reader, api, version);
+      if (broker.machine.logger.levels?.logsRequests) this.#logRequest(api, version, clientId, sizeBytes);
       reader.maxElements = maxRequestElements;
       const request = decode(api.request, version, reader);
       inFlight = new InFlightRequest(api, version, correlationId, this.#turnStartedMs);
@@ -303,6 +306,16 @@ export class ServerConnection<Broker extends NetworkContext> {
     } catch (error) {
       this.#fail(inFlight, error);
     }
+  }
+
+  /** A request's body may hold records or a password, so only its header is told. */
+  #logRequest({ name: api }: Api, version: number, clientId: string | null, sizeBytes: number): void {
+    const { who, fields } = describeActor({ user: this.#user, clientAddress: this.#channel.address, clientId });
+    const details = { ...fields, logger: LoggerName.request, event: 'request', api, version, sizeBytes };
+    this.#server.broker.machine.logger.levels?.unfiltered.debug(
+      `${who} sent ${api} v${version}, of ${sizeBytes} bytes.`,
+      details,
+    );
   }
 
   /** Quotas must not hold up a login, or the work that brokers do for each other. */

@@ -1,4 +1,5 @@
 import type { AuthorizerConfig } from '../config/security-config.ts';
+import { LoggerName } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { addressRange } from '../platform/net/address-range.ts';
 import {
@@ -45,7 +46,7 @@ export class Authorizer {
     }
     if (this.#denials.has(message) || this.#denials.size >= MAX_DENIALS_PER_WINDOW) return;
     this.#denials.add(message);
-    logger.info(message, { code: 'KLAMM_ACCESS_DENIED' });
+    logger.info(message, { logger: LoggerName.authorizer, code: 'KLAMM_ACCESS_DENIED' });
   }
 }
 

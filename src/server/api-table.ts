@@ -26,6 +26,7 @@ import * as security from './apis/security.ts';
 import * as share from './apis/share.ts';
 import * as topics from './apis/topics.ts';
 import * as transactions from './apis/transactions.ts';
+import { audited } from './audited.ts';
 import { type ApiHandler, serve } from './context.ts';
 import { fetch } from './fetch/fetch.ts';
 import { produce } from './produce/produce.ts';
@@ -131,5 +132,8 @@ const HANDLERS = [
 
 /** Every request type that is served, by its key. ApiVersions advertises exactly those that are Kafka's. */
 export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
-  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [handler.api.key, guarded(handler)]),
+  [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [
+    handler.api.key,
+    guarded(audited(handler)),
+  ]),
 );

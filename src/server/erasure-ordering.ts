@@ -12,11 +12,13 @@ import type { TopicImage } from '../metadata/image.ts';
 import { soleLeaderRecord } from '../metadata/partition.ts';
 import type { MetadataRecord } from '../metadata/records.ts';
 import { groupBy, sumOf } from '../platform/lists.ts';
+import { shortened } from '../platform/logger.ts';
 import { sleep, withTimeout } from '../platform/time/clock.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { DescribeErasures } from '../protocol/erasure-messages.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { OffsetForLeaderEpoch } from '../protocol/messages/offset-for-leader-epoch.ts';
+import { type Actor, audit } from '../security/audit.ts';
 import type { BrokerContext } from './context.ts';
 
 const MAX_ORDERS = 1000;
@@ -136,6 +138,7 @@ async function makeRoom(sizeBytes: number, broker: BrokerContext): Promise<Uuid[
 export async function storeOrder(
   given: Omit<ErasureOrder, 'ends'>,
   topics: readonly TopicImage[],
+  actor: Actor,
   broker: BrokerContext,
 ): Promise<Uuid[]> {
   const { controller, eraser, machine } = broker;
@@ -168,7 +171,10 @@ export async function storeOrder(
     const { order, fences } = draft();
     return { records: [...fences, ...storingRecords(order)], result: undefined };
   });
-  const message = `The erasure ${given.id} is ordered for ${topics.length} topics${given.user ? `, by ${given.user}` : ''}.`;
-  machine.logger.info(message, { event: 'erasure', order: given.id });
+  // The keys are what is to be forgotten, so the log never has them.
+  const scope = given.isForAllTopics ? 'all topics' : shortened(topics.map(({ name }) => name).join(', '));
+  audit(machine.logger, actor, [
+    { event: 'erasure', text: `ordered the erasure ${given.id} in ${scope}`, fields: { order: given.id } },
+  ]);
   return forgotten;
 }

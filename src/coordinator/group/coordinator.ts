@@ -4,6 +4,7 @@ import type { CoordinatorParts, InternalTopic } from '../runtime/internal-topic.
 import { CoordinatorRuntime } from '../runtime/runtime.ts';
 import { offsetsRetentionMs, readGroupConfig } from './config.ts';
 import { type GroupContext, GroupDeadline } from './membership.ts';
+import { RebalanceLog } from './rebalance-log.ts';
 import { RetentionHolds } from './retention-holds.ts';
 import { type AnyGroup, GroupShard } from './shard.ts';
 
@@ -28,6 +29,7 @@ export class GroupCoordinator {
       machine,
       image: controller.image,
       config,
+      rebalances: new RebalanceLog(machine),
       settingsOf: (groupId) => readSettings(controller.image.configs(ResourceType.group, groupId)),
       shareStates,
       retentionMs: () => offsetsRetentionMs(layers()),
@@ -59,6 +61,7 @@ export class GroupCoordinator {
     this.#nextSweep.clear();
     await this.holds.close();
     await this.runtime.close();
+    this.#context.rebalances.endWindow();
   }
 
   run<T>(groupId: string, action: (shard: GroupShard) => T | Promise<T>): Promise<T> {

@@ -10,6 +10,7 @@ import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { ShareCoordinator } from '../share/coordinator.ts';
 import type { GroupConfig } from './config.ts';
 import type { GroupOffsets } from './offsets.ts';
+import type { RebalanceLog } from './rebalance-log.ts';
 import type { Change } from './records.ts';
 
 export interface Committer {
@@ -57,6 +58,7 @@ export interface GroupContext {
   readonly machine: Machine;
   readonly image: MetadataImage;
   readonly config: GroupConfig;
+  readonly rebalances: RebalanceLog;
   settingsOf(groupId: string): GroupSettings;
   /** Loads the share coordinator, if nothing has needed it yet. */
   shareStates(): Promise<ShareCoordinator>;

@@ -52,7 +52,10 @@ export const isShareRecord = (record: GroupRecord): record is ShareRecord => rec
 /** A record to be written, whose fields may be left to their defaults. */
 export type Change = {
   [K in Kind]: { kind: K; key: Decoded<Kinds[K][0]>; value: Encodable<Kinds[K][1]> | null };
-}[Kind];
+}[Kind] & {
+  /** A new epoch starts a rebalance. The broker's log gives this cause, once the record is written. */
+  rebalance?: { groupId: string; cause: string };
+};
 
 const KIND_BY_TYPE = new Map<number, Kind>([
   // The oldest offsets have the same key, and the first version of the value.

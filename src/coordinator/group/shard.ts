@@ -141,6 +141,9 @@ export class GroupShard implements Shard, OwningShard {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
     void this.log.append(this.#foreign.withTombstones(changes, records), transaction);
+    for (const { kind, rebalance } of changes)
+      if (rebalance)
+        this.context.rebalances.note(rebalance.groupId, kind === 'epoch' ? 'consumer' : 'share', rebalance.cause);
   }
 
   writeInParts(changes: readonly Change[]): void {

@@ -112,7 +112,7 @@ export class InternalTopic {
       topics: [{ name, numPartitions, replicationFactor: USE_DEFAULT, assignments: [], configs: [] }],
       validateOnly: false,
     };
-    const [outcome] = await controller.change((image) =>
+    const [outcome] = await controller.changeAs({ part: 'The broker' }, (image) =>
       decideCreateTopics(image, request, {
         ...placement(),
         defaultPartitions: numPartitions,

@@ -87,7 +87,7 @@ function textsIn(body: HttpCall['body'], name: string): string[] {
 }
 
 /** Changes a topic's configs as IncrementalAlterConfigs does, all or none. */
-export async function configure({ broker, body, rights }: HttpCall): Promise<void> {
+export async function configure({ broker, body, actor }: HttpCall): Promise<void> {
   const topic = topicIn(body.topic);
   const own = broker.controller.image.configs(ResourceType.topic, topic);
   const configs = [
@@ -95,10 +95,10 @@ export async function configure({ broker, body, rights }: HttpCall): Promise<voi
     ...textsIn(body, 'reset').map((name) => ({ name, value: null, configOperation: DELETE_CONFIG })),
   ];
   const resources = [{ resourceType: ResourceType.topic, resourceName: topic, configs }];
-  const [result] = await alterResources({ resources, validateOnly: false }, { replacesAll: false }, broker).catch(
-    rejected,
-  );
+  const [result] = await alterResources(
+    { resources, validateOnly: false },
+    { replacesAll: false, actor },
+    broker,
+  ).catch(rejected);
   if (result?.errorCode) throw new KlammError('KLAMM_BAD_SETTING', result.errorMessage ?? 'The change was rejected.');
-  const changes = configs.map(({ name, value }) => `${name}=${value ?? '(inherited)'}`).join(', ');
-  broker.machine.logger.info(`The console changed the configs of ${topic}: ${changes}`, { user: rights?.principal });
 }

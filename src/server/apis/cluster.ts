@@ -93,30 +93,25 @@ export const unregisterBroker = serve(UnregisterBroker, ({ brokerId }, _call, { 
 });
 
 /** Version 0 can only say whether a downgrade is allowed. */
-export const updateFeatures = serve(
-  UpdateFeatures,
-  async (request, { version }, { controller, config, layers, machine }) => {
-    const updates = request.featureUpdates.map((update) => {
-      return version === 0 && update.allowDowngrade ? { ...update, upgradeType: UpgradeType.safeDowngrade } : update;
-    });
-    const { kraftVersion } = controller;
-    const context = {
-      nodeId: config.nodeId,
-      kraftVersion,
-      minInsyncReplicas: String(brokerValue('min.insync.replicas', layers)),
-    };
-    const result = await controller
-      .change((image) => {
-        const decision = decideUpdateFeatures(image, updates, context);
-        return request.validateOnly ? { ...decision, records: [] } : decision;
-      })
-      .catch(rejectionOf);
-    if (result.errorCode !== ErrorCode.NONE) return result;
-    const levels = updates.map(({ feature, maxVersionLevel }) => `${feature}=${maxVersionLevel}`);
-    if (!request.validateOnly) machine.logger.info(`Finalized these features: ${levels.join(', ')}.`);
-    return { errorMessage: null, results: updates.map(({ feature }) => ({ feature, errorMessage: 'NONE' })) };
-  },
-);
+export const updateFeatures = serve(UpdateFeatures, async (request, call, { controller, config, layers }) => {
+  const updates = request.featureUpdates.map((update) => {
+    return call.version === 0 && update.allowDowngrade ? { ...update, upgradeType: UpgradeType.safeDowngrade } : update;
+  });
+  const { kraftVersion } = controller;
+  const context = {
+    nodeId: config.nodeId,
+    kraftVersion,
+    minInsyncReplicas: String(brokerValue('min.insync.replicas', layers)),
+  };
+  const result = await controller
+    .changeAs(call, (image) => {
+      const decision = decideUpdateFeatures(image, updates, context);
+      return request.validateOnly ? { ...decision, records: [] } : decision;
+    })
+    .catch(rejectionOf);
+  if (result.errorCode !== ErrorCode.NONE) return result;
+  return { errorMessage: null, results: updates.map(({ feature }) => ({ feature, errorMessage: 'NONE' })) };
+});
 
 const ElectionType = { preferred: 0, unclean: 1 } as const;
 

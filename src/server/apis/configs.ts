@@ -2,7 +2,7 @@
 
 import { type Alteration, alterBroker, alterGroup, alterTopic, checkEdits, type Edit } from '../../config/alter.ts';
 import { BUDGET, budgetRejection } from '../../config/broker-config.ts';
-import { isKlammConfig, parseValue } from '../../config/definition.ts';
+import { isKlammConfig, parseValue, splitList } from '../../config/definition.ts';
 import { listenerOf } from '../../config/definitions/broker.ts';
 import {
   type DescribedConfig,
@@ -17,6 +17,7 @@ import { followsSource, isMirrorMark, mirroredRejection } from '../../config/mir
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { withGeneration } from '../../config/remote-marks.ts';
 import { type ConfigEntry, checkInternalTopicConfigs, invalidConfig, invalidRequest } from '../../config/validate.ts';
+import type { Decide } from '../../metadata/controller.ts';
 import { type ApiResult, repeated } from '../../metadata/decisions/api-result.ts';
 import { hasDeadLetters } from '../../metadata/features.ts';
 import type { MetadataImage } from '../../metadata/image.ts';
@@ -31,8 +32,10 @@ import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
 import { IncrementalAlterConfigs } from '../../protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../protocol/messages/list-config-resources.ts';
+import type { Actor } from '../../security/audit.ts';
 import { loadAcceptor } from '../../security/tls/listener.ts';
 import { type BrokerContext, serve } from '../context.ts';
+import { alterLoggers, BROKER_LOGGER, describeLoggers } from '../logger-configs.ts';
 
 export interface Resource {
   readonly resourceType: number;
@@ -49,17 +52,12 @@ type ResourceResult = Resource & ApiResult;
 /** A message repeats what the client sent, and must still fit a string with a 16-bit length. */
 const MAX_MESSAGE_LENGTH = 4096;
 
-/** Kafka's other types of resource. */
-const LACKING_TYPES: ReadonlyMap<number, string> = new Map([
-  [8, 'loggers'],
-  [16, 'client metrics'],
-]);
+const CLIENT_METRICS = 16;
 
 function unsupportedType(resourceType: number): ApiError {
-  const what = LACKING_TYPES.get(resourceType);
   return invalidRequest(
-    what
-      ? `Klamm has configs for topics, brokers and groups, but none for ${what}.`
+    resourceType === CLIENT_METRICS
+      ? 'Klamm has configs for topics, brokers and groups, but none for client metrics.'
       : `Unknown resource type ${resourceType}`,
   );
 }
@@ -168,15 +166,29 @@ function storedName({ resourceType, resourceName }: Resource): string {
 }
 
 /** Each resource is changed wholly or not at all, whatever becomes of the others. */
-export function alterResources(
+export async function alterResources(
   { resources, validateOnly }: AlterRequest,
-  { replacesAll }: Pick<Alteration, 'replacesAll'>,
+  { replacesAll, actor }: Pick<Alteration, 'replacesAll'> & { actor: Actor },
   broker: BrokerContext,
 ): Promise<ResourceResult[]> {
   const keyOf = (resource: Resource): string => `${resource.resourceType} ${storedName(resource)}`;
   const twice = repeated(resources.map(keyOf));
 
-  const outcomes = broker.controller.change((image) => {
+  // Levels are not stored, so they can be changed while the metadata cannot, which is when they may be needed.
+  const ofLoggers = new Map<Resource, ResourceResult>();
+  for (const resource of replacesAll ? [] : resources.filter(({ resourceType }) => resourceType === BROKER_LOGGER)) {
+    const { resourceType, resourceName } = resource;
+    try {
+      if (twice.has(keyOf(resource))) throw invalidRequest('Each resource must appear at most once.');
+      alterLoggers(resource, { validateOnly, actor }, broker);
+      ofLoggers.set(resource, { resourceType, resourceName, errorCode: ErrorCode.NONE, errorMessage: null });
+    } catch (error) {
+      ofLoggers.set(resource, rejectionFor(resource, error));
+    }
+  }
+  if (ofLoggers.size === resources.length) return [...ofLoggers.values()];
+
+  const decide: Decide<ResourceResult[]> = (image) => {
     const changesOf = (resource: AlterRequest['resources'][number]): ConfigEntry[] => {
       const { resourceType, resourceName, configs: edits } = resource;
       if (twice.has(keyOf(resource))) throw invalidRequest('Each resource must appear at most once.');
@@ -189,6 +201,8 @@ export function alterResources(
     const records: ReturnType<typeof configRecord>[] = [];
     const result = resources.map((resource): ResourceResult => {
       const { resourceType, resourceName } = resource;
+      const done = ofLoggers.get(resource);
+      if (done) return done;
       try {
         for (const { name, value } of changesOf(resource)) {
           records.push(configRecord(resourceType, storedName(resource), name, value));
@@ -199,8 +213,10 @@ export function alterResources(
       }
     });
     return { records: validateOnly ? [] : records, result };
-  });
-  return outcomes.catch((error: unknown) => resources.map((resource) => rejectionFor(resource, error)));
+  };
+  return broker.controller
+    .changeAs(actor, decide, splitList(broker.layers.file.get('klamm.hidden.configs') ?? ''))
+    .catch((error: unknown) => resources.map((resource) => ofLoggers.get(resource) ?? rejectionFor(resource, error)));
 }
 
 /**
@@ -225,6 +241,7 @@ function describeResource(
     if (name === '') throw invalidRequest('Group name must not be empty');
     return describeGroupConfigs(controller.image.configs(resourceType, name), layers);
   }
+  if (resourceType === BROKER_LOGGER) return describeLoggers(name, broker);
   if (resourceType !== ResourceType.broker) throw unsupportedType(resourceType);
   if (name === '') return describeClusterConfigs(layers);
   const id = nodeIdOf(name);
@@ -264,7 +281,7 @@ export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) =
   return { results };
 });
 
-const KNOWN_TYPES: readonly number[] = [...Object.values(ResourceType), ...LACKING_TYPES.keys()];
+const KNOWN_TYPES: readonly number[] = [...Object.values(ResourceType), BROKER_LOGGER, CLIENT_METRICS];
 
 /** Version 0 asks only for client metrics, of which there are none. */
 export const listConfigResources = serve(ListConfigResources, ({ resourceTypes }, { version }, broker) => {
@@ -272,24 +289,23 @@ export const listConfigResources = serve(ListConfigResources, ({ resourceTypes }
   const wants = (type: number): boolean => version > 0 && (resourceTypes.length === 0 || resourceTypes.includes(type));
   const listed = (resourceType: number, names: Iterable<string>): { resourceType: number; resourceName: string }[] =>
     wants(resourceType) ? Array.from(names, (resourceName) => ({ resourceType, resourceName })) : [];
+  const brokerIds = [...new Set([broker.config.nodeId, ...broker.controller.image.brokers.keys()])].map(String);
   return {
     configResources: [
       ...listed(ResourceType.group, broker.controller.image.configuredNames(ResourceType.group)),
-      ...listed(
-        ResourceType.broker,
-        [...new Set([broker.config.nodeId, ...broker.controller.image.brokers.keys()])].map(String),
-      ),
+      ...listed(BROKER_LOGGER, brokerIds),
+      ...listed(ResourceType.broker, brokerIds),
       ...listed(ResourceType.topic, broker.controller.image.topics.keys()),
     ],
   };
 });
 
 /** Replaces all the dynamic configs of each resource. */
-export const alterConfigs = serve(AlterConfigs, async (request, _call, broker) => ({
-  responses: await alterResources(request, { replacesAll: true }, broker),
+export const alterConfigs = serve(AlterConfigs, async (request, actor, broker) => ({
+  responses: await alterResources(request, { replacesAll: true, actor }, broker),
 }));
 
 /** Changes only the configs that it names. */
-export const incrementalAlterConfigs = serve(IncrementalAlterConfigs, async (request, _call, broker) => ({
-  responses: await alterResources(request, { replacesAll: false }, broker),
+export const incrementalAlterConfigs = serve(IncrementalAlterConfigs, async (request, actor, broker) => ({
+  responses: await alterResources(request, { replacesAll: false, actor }, broker),
 }));

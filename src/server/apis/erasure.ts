@@ -118,7 +118,7 @@ export const orderErasure = serve(OrderErasure, async (request, call, broker) =>
         ],
       };
     if (id === ZERO_UUID) throw new ApiError(ErrorCode.INVALID_REQUEST, 'An order needs an id.');
-    const forgotten = broker.eraser.orders.byId.has(id) ? [] : await storeOrder(given, topics, broker);
+    const forgotten = broker.eraser.orders.byId.has(id) ? [] : await storeOrder(given, topics, call, broker);
     const order = broker.eraser.orders.byId.get(id);
     if (!order?.keys.equals(digests.keys) || !order.headers.equals(digests.headers)) {
       throw new ApiError(ErrorCode.DUPLICATE_RESOURCE, 'Another order has this id.');

@@ -34,6 +34,7 @@ import { OffsetFetch } from '../../protocol/messages/offset-fetch.ts';
 import { SyncGroup } from '../../protocol/messages/sync-group.ts';
 import { TxnOffsetCommit } from '../../protocol/messages/txn-offset-commit.ts';
 import { authorizedOperations as operationsOn } from '../access/rule.ts';
+import { auditReset, mayBeReset } from '../audited.ts';
 import { serve } from '../context.ts';
 import { nodesFor } from '../nodes.ts';
 import { loadShares } from '../share/load.ts';
@@ -71,7 +72,7 @@ export const findCoordinator = serve(FindCoordinator, async ({ key, keyType, coo
 
 /** The response waits until the rest of the group has joined. */
 export const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
-  const { groupId, memberId, groupInstanceId, protocolType, sessionTimeoutMs } = request;
+  const { groupId, memberId, groupInstanceId, protocolType, sessionTimeoutMs, reason } = request;
   const { version } = call;
   const parameters = {
     ...callerOf(call),
@@ -80,7 +81,9 @@ export const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
     protocols: new Map(request.protocols.map(({ name, metadata }) => [name, Buffer.from(metadata)])),
   };
   const response: JoinResult = await groups
-    .run(groupId, (shard) => join(shard, { groupId, memberId, groupInstanceId, protocolType, parameters, version }))
+    .run(groupId, (shard) =>
+      join(shard, { groupId, memberId, groupInstanceId, protocolType, parameters, version, reason }),
+    )
     .catch(rejectionOf);
   return { memberId, protocolName: version >= 7 ? null : '', ...response };
 });
@@ -178,7 +181,8 @@ export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, b
 }));
 
 /** Version 10 names topics by id. */
-export const offsetCommit = serve(OffsetCommit, async (request, { version }, { groups }) => {
+export const offsetCommit = serve(OffsetCommit, async (request, call, broker) => {
+  const { version } = call;
   const topics = version >= 10 ? request.topics : request.topics.map(({ name, partitions }) => ({ name, partitions }));
   const commit = {
     ...request,
@@ -187,11 +191,15 @@ export const offsetCommit = serve(OffsetCommit, async (request, { version }, { g
     version,
     isToldWhy: version >= 9,
   };
-  return {
-    topics: await groups
-      .run(request.groupId, (shard) => commitOffsets(shard, commit))
-      .catch((error) => rejectCommit(commit, rejectionOf(error).errorCode)),
-  };
+  let isReset = false;
+  const results = await broker.groups
+    .run(request.groupId, (shard) => {
+      isReset = mayBeReset(commit, shard, call);
+      return commitOffsets(shard, commit);
+    })
+    .catch((error) => rejectCommit(commit, rejectionOf(error).errorCode));
+  if (isReset) auditReset(commit, results, call, broker);
+  return { topics: results };
 });
 
 /** From version 5 the request adds the group's partition to the transaction by itself, and 6 names topics by id. */

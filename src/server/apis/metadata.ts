@@ -123,11 +123,12 @@ function reject(request: Request, errorCode: number): Response {
   return { errorCode, topics: request.topics?.map(({ name, topicId }) => ({ errorCode, name: name ?? '', topicId })) };
 }
 
-async function autoCreate(names: string[], { chargeMutations: charge }: Call, broker: BrokerContext): Promise<void> {
+async function autoCreate(names: string[], call: Call, broker: BrokerContext): Promise<void> {
+  const charge = call.chargeMutations;
   const defaults = { numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs: [] };
   const request = { topics: names.map((name) => ({ name, ...defaults })), validateOnly: false };
   const outcomes = await broker.controller
-    .change((image) => decideCreateTopics(image, request, { ...creationRulesOn(broker), charge }))
+    .changeAs(call, (image) => decideCreateTopics(image, request, { ...creationRulesOn(broker), charge }))
     .catch((error) => [rejectionOf(error)]);
   // As in Kafka, the client only sees that the topic stays unknown, so the log has to give the reason.
   const reason = outcomes.find(({ errorCode }) => errorCode === ErrorCode.INVALID_REPLICATION_FACTOR)?.errorMessage;

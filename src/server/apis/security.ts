@@ -48,21 +48,21 @@ export const describeAcls = serve(DescribeAcls, (filter, _call, { controller, se
   return { resources: [...resources.values()] };
 });
 
-export const createAcls = serve(CreateAcls, async ({ creations }, _call, { controller, machine, security }) => {
+export const createAcls = serve(CreateAcls, async ({ creations }, call, { controller, machine, security }) => {
   if (!security.authorizer) return { results: creations.map(() => NO_AUTHORIZER) };
   const wanted = creations.map(({ resourcePatternType: patternType, ...rest }) => ({ ...rest, patternType }));
   return {
     results: await controller
-      .change((image) => decideCreateAcls(image, wanted, () => randomUuid(machine.random)))
+      .changeAs(call, (image) => decideCreateAcls(image, wanted, () => randomUuid(machine.random)))
       .catch((error) => wanted.map(() => rejectionOf(error))),
   };
 });
 
-export const deleteAcls = serve(DeleteAcls, async ({ filters }, _call, { controller, security }) => {
+export const deleteAcls = serve(DeleteAcls, async ({ filters }, call, { controller, security }) => {
   if (!security.authorizer) return { filterResults: filters.map(() => NO_AUTHORIZER) };
   return {
     filterResults: await controller
-      .change((image) => decideDeleteAcls(image, filters))
+      .changeAs(call, (image) => decideDeleteAcls(image, filters))
       .catch((error) => filters.map(() => rejectionOf(error))),
   };
 });
@@ -91,7 +91,7 @@ export const describeUserScramCredentials = serve(DescribeUserScramCredentials, 
   return { results };
 });
 
-export const alterUserScramCredentials = serve(AlterUserScramCredentials, async (request, _call, { controller }) => {
+export const alterUserScramCredentials = serve(AlterUserScramCredentials, async (request, call, { controller }) => {
   const { deletions } = request;
   const upsertions = request.upsertions.map((upsertion) => ({
     ...upsertion,
@@ -100,7 +100,7 @@ export const alterUserScramCredentials = serve(AlterUserScramCredentials, async 
   }));
   return {
     results: await controller
-      .change((image) => decideUserChanges(image, { deletions, upsertions }))
+      .changeAs(call, (image) => decideUserChanges(image, { deletions, upsertions }))
       .catch((error) => [...deletions, ...upsertions].map(({ name }) => ({ user: name, ...rejectionOf(error) }))),
   };
 });
@@ -131,8 +131,8 @@ export const describeClientQuotas = serve(DescribeClientQuotas, ({ components, s
   return { entries };
 });
 
-export const alterClientQuotas = serve(AlterClientQuotas, async (request, _call, { controller }) => ({
+export const alterClientQuotas = serve(AlterClientQuotas, async (request, call, { controller }) => ({
   entries: await controller
-    .change((image) => decideQuotas(image, request))
+    .changeAs(call, (image) => decideQuotas(image, request))
     .catch((error) => request.entries.map(({ entity }) => ({ entity, ...rejectionOf(error) }))),
 }));

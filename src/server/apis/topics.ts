@@ -20,9 +20,11 @@ import { serve } from '../context.ts';
 import { creationRulesOn, limitedPlacementOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
-export const createTopics = serve(CreateTopics, async (request, { chargeMutations: charge }, broker) => {
+export const createTopics = serve(CreateTopics, async (request, call, broker) => {
   const creations = await broker.controller
-    .change((image) => decideCreateTopics(image, request, { ...creationRulesOn(broker), charge }))
+    .changeAs(call, (image) =>
+      decideCreateTopics(image, request, { ...creationRulesOn(broker), charge: call.chargeMutations }),
+    )
     .catch((error): Creation[] => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) })));
   return {
     topics: creations.map(({ created, ...outcome }) => ({
@@ -35,31 +37,30 @@ export const createTopics = serve(CreateTopics, async (request, { chargeMutation
   };
 });
 
-export const createPartitions = serve(CreatePartitions, async (request, { chargeMutations: charge }, broker) => ({
+export const createPartitions = serve(CreatePartitions, async (request, call, broker) => ({
   results: await broker.controller
-    .change((image) => decideCreatePartitions(image, request, { ...limitedPlacementOn(broker), charge }))
+    .changeAs(call, (image) =>
+      decideCreatePartitions(image, request, { ...limitedPlacementOn(broker), charge: call.chargeMutations }),
+    )
     .catch((error) => request.topics.map(({ name }) => ({ name, ...rejectionOf(error) }))),
 }));
 
 /** Older clients do not know TOPIC_DELETION_DISABLED. */
 const DELETION_DISABLED_FROM_VERSION = 3;
 
-export const deleteTopics = serve(
-  DeleteTopics,
-  async (request, { version, chargeMutations }, { config, controller }) => {
-    const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
-    if (!config.deleteTopics) {
-      const knowsError = version >= DELETION_DISABLED_FROM_VERSION;
-      const errorCode = knowsError ? ErrorCode.TOPIC_DELETION_DISABLED : ErrorCode.INVALID_REQUEST;
-      return { responses: references.map((reference) => ({ ...reference, errorCode })) };
-    }
-    return {
-      responses: await controller
-        .change((image) => decideDeleteTopics(image, references, chargeMutations))
-        .catch((error) => references.map((reference) => ({ ...reference, ...rejectionOf(error) }))),
-    };
-  },
-);
+export const deleteTopics = serve(DeleteTopics, async (request, call, { config, controller }) => {
+  const references = [...request.topics, ...request.topicNames.map((name) => ({ name, topicId: ZERO_UUID }))];
+  if (!config.deleteTopics) {
+    const knowsError = call.version >= DELETION_DISABLED_FROM_VERSION;
+    const errorCode = knowsError ? ErrorCode.TOPIC_DELETION_DISABLED : ErrorCode.INVALID_REQUEST;
+    return { responses: references.map((reference) => ({ ...reference, errorCode })) };
+  }
+  return {
+    responses: await controller
+      .changeAs(call, (image) => decideDeleteTopics(image, references, call.chargeMutations))
+      .catch((error) => references.map((reference) => ({ ...reference, ...rejectionOf(error) }))),
+  };
+});
 
 /** The client needs Describe on each topic. */
 export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {

@@ -134,7 +134,7 @@ async function usableTopic(broker: BrokerContext, name: string) {
       { name: 'message.timestamp.type', value: 'CreateTime' },
     ];
     const topics = [{ name, numPartitions: USE_DEFAULT, replicationFactor: USE_DEFAULT, assignments: [], configs }];
-    const [outcome] = await controller.change((image) =>
+    const [outcome] = await controller.changeAs({ part: 'A share group with a dead letter' }, (image) =>
       decideCreateTopics(image, { topics, validateOnly: false }, creationRulesOn(broker)),
     );
     if (!controller.image.topics.has(name)) throw fault(`${name} cannot be created. ${outcome?.errorMessage}`);

@@ -3,6 +3,7 @@
 //   CompletingRebalance  -- the leader sends the assignment -->  Stable
 //
 // Only Stable and Empty are stored. After a restart in between, the members' requests start the rebalance again.
+
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import {
   type Committer,
@@ -12,6 +13,7 @@ import {
   rejectionOf,
   Session,
 } from '../membership.ts';
+import { memberText } from '../rebalance-log.ts';
 import type { Change, ValueOf } from '../records.ts';
 import {
   type ClassicMember,
@@ -93,7 +95,9 @@ export class ClassicGroup implements Membership {
     for (const member of this.members.all) this.renew(member);
     // A consumer group that becomes classic with partitions to assign is stored without a leader.
     const isLeaderless = !this.isEmpty && !this.leader;
-    if (isLeaderless || this.members.size > this.shard.context.config.maxClassicMembers) this.rebalance();
+    if (isLeaderless) this.rebalance('its last member of the consumer protocol has gone');
+    else if (this.members.size > this.shard.context.config.maxClassicMembers)
+      this.rebalance('it has more members than group.max.size');
   }
 
   stop(errorCode: number = ErrorCode.NOT_COORDINATOR): void {
@@ -137,11 +141,14 @@ export class ClassicGroup implements Membership {
     // A member cannot send heartbeats while its request waits. The response renews its session.
     if (!member.isNew && (member.join.isWaiting || member.sync.isWaiting)) return;
     this.#evict(member, 'its session has timed out');
-    this.rebalance();
+    const { id, parameters } = member;
+    this.rebalance(
+      `${memberText(id, parameters)} has sent no heartbeat for its session timeout of ${parameters.sessionTimeoutMs} ms`,
+    );
   }
 
   #evict(member: ClassicMember, reason: string): void {
-    this.shard.context.machine.logger.info(`Removing ${member.id} from the group ${this.id}: ${reason}.`);
+    this.shard.context.rebalances.noteRemoval(this.id, member.id, reason);
     this.members.remove(member);
   }
 
@@ -151,10 +158,11 @@ export class ClassicGroup implements Membership {
   }
 
   /** Starts a rebalance unless one is collecting joins, and ends that phase if nobody is missing. */
-  rebalance(): void {
-    const { machine, config } = this.shard.context;
+  rebalance(cause: string): void {
+    const { machine, config, rebalances } = this.shard.context;
     const nowMs = machine.clock.monotonicMs();
     if (this.#state !== 'PreparingRebalance') {
+      rebalances.note(this.id, this.type, cause);
       if (this.isEmpty) this.#gatherUntilMs = nowMs + this.members.rebalanceTimeoutMs;
       this.respondToSyncs(ErrorCode.REBALANCE_IN_PROGRESS);
       this.#enter('PreparingRebalance');
@@ -172,7 +180,8 @@ export class ClassicGroup implements Membership {
   /** A member that never joined is no reason to start a rebalance, but a running rebalance may be waiting for it. */
   dropPending(memberId: string): boolean {
     const wasPending = this.members.removePending(memberId);
-    if (wasPending && this.#state === 'PreparingRebalance' && this.#gatherUntilMs === undefined) this.rebalance();
+    if (wasPending && this.#state === 'PreparingRebalance' && this.#gatherUntilMs === undefined)
+      this.rebalance('a new member has not come back');
     return wasPending;
   }
 
@@ -183,7 +192,8 @@ export class ClassicGroup implements Membership {
     }
     const late = this.members.all.filter(({ owesSync }) => owesSync);
     for (const member of late) this.#evict(member, 'it has not asked for its assignment in time');
-    if (late.length > 0) this.rebalance();
+    if (late[0])
+      this.rebalance(`${memberText(late[0].id, late[0].parameters)} has not asked for its assignment in time`);
   }
 
   #startGeneration(): void {
@@ -226,7 +236,7 @@ export class ClassicGroup implements Membership {
     this.#enter('Stable');
     const errorCode = this.store();
     this.respondToSyncs(errorCode);
-    if (errorCode !== ErrorCode.NONE) this.rebalance();
+    if (errorCode !== ErrorCode.NONE) this.rebalance('its assignment could not be stored');
   }
 
   respondToSyncs(errorCode: number): void {

@@ -26,6 +26,8 @@ export interface Join {
   protocolType: string;
   parameters: JoinParameters;
   version: number;
+  /** The client's own words for why it joins. */
+  reason?: string | null;
 }
 
 /** From this version of JoinGroup, a new member is told its id and must join again with it. */

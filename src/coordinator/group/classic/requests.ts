@@ -9,6 +9,7 @@ import type { ConsumerGroup, ConsumerMember } from '../consumer/group.ts';
 import { hasSameKeys } from '../consumer/partitions.ts';
 import { expectGroupId, expectRoomForMember, rejectionOf, Session, unknownMember } from '../membership.ts';
 import { heartbeatInConsumerGroup, joinConsumerGroup, syncConsumerGroup } from '../migration/classic-members.ts';
+import { memberText, saying } from '../rebalance-log.ts';
 import type { GroupShard } from '../shard.ts';
 import type { ClassicGroup } from './group.ts';
 import {
@@ -18,7 +19,6 @@ import {
   hasSameProtocols,
   ID_REQUIRED_FROM,
   type Join,
-  type JoinParameters,
   type JoinResult,
   type SyncResult,
   topicsIn,
@@ -45,7 +45,7 @@ export function join(shard: GroupShard, request: Join): JoinResponse {
   const known = memberId === '' ? members.withInstanceId(groupInstanceId) : members.get(memberId);
   if (isFullFor(group, known)) {
     if (known) members.remove(known);
-    if (known) group.rebalance();
+    if (known) group.rebalance('it has more members than group.max.size');
     group.dropPending(memberId);
     return { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED, memberId: '' };
   }
@@ -55,7 +55,7 @@ export function join(shard: GroupShard, request: Join): JoinResponse {
   }
   if (memberId === '') return known ? takeOver(group, known, request) : joinWithoutId(group, request);
   if (groupInstanceId === null && members.removePending(memberId)) return addMember(group, memberId, request);
-  return rejoin(group, members.expect(memberId, groupInstanceId), parameters);
+  return rejoin(group, members.expect(memberId, groupInstanceId), request);
 }
 
 function checkAlone(shard: GroupShard, { groupId, parameters }: Join): void {
@@ -119,21 +119,23 @@ function joinWithoutId(group: ClassicGroup, request: Join): JoinResponse {
 function addMember(
   group: ClassicGroup,
   memberId: string,
-  { groupInstanceId, protocolType, parameters }: Join,
+  { groupInstanceId, protocolType, parameters, reason }: Join,
 ): JoinResponse {
   group.protocolType = protocolType;
   const member = group.add(memberId, groupInstanceId, parameters);
   member.isNew = true;
   member.session.set(NEW_MEMBER_TIMEOUT_MS);
-  return awaitGeneration(group, member);
+  return awaitGeneration(group, member, `has joined${saying(reason)}`);
 }
 
-function rejoin(group: ClassicGroup, member: ClassicMember, parameters: JoinParameters): JoinResponse {
+function rejoin(group: ClassicGroup, member: ClassicMember, { parameters, reason }: Join): JoinResponse {
   // The leader of a stable group joins to ask for a rebalance. Any other member with nothing new has missed a response.
   const isSettled = group.state === 'CompletingRebalance' || (group.state === 'Stable' && member !== group.leader);
-  if (isSettled && hasSameProtocols(member.parameters, parameters)) return group.joinResult(member);
+  const isSame = hasSameProtocols(member.parameters, parameters);
+  if (isSettled && isSame) return group.joinResult(member);
   member.parameters = parameters;
-  return awaitGeneration(group, member);
+  const deed = isSame ? 'has asked for it' : 'has joined again with another subscription or other partitions';
+  return awaitGeneration(group, member, deed + saying(reason));
 }
 
 /** A static member has restarted. If the group can go on as it is, there is no rebalance. */
@@ -146,7 +148,11 @@ function takeOver(group: ClassicGroup, member: ClassicMember, { parameters, vers
   // Only the leader can give the member the partitions of a topic that it has added.
   const hasSameTopics = hasSameKeys(formerTopics, subscribedTopicsOf(group, member));
   if (group.state !== 'Stable' || chooseProtocol(group.members.all) !== group.protocolName || !hasSameTopics) {
-    return awaitGeneration(group, member);
+    return awaitGeneration(
+      group,
+      member,
+      `has restarted as a static member${hasSameTopics ? '' : ', with other topics'}`,
+    );
   }
   const errorCode = group.store();
   if (errorCode !== ErrorCode.NONE) return { errorCode, memberId: '' };
@@ -160,15 +166,16 @@ function subscribedTopicsOf(group: ClassicGroup, member: ClassicMember): Set<str
   return new Set(group.protocolType === 'consumer' ? topicsIn(group.metadataOf(member)) : []);
 }
 
-function awaitGeneration(group: ClassicGroup, member: ClassicMember): JoinResponse {
+function awaitGeneration(group: ClassicGroup, member: ClassicMember, deed: string): JoinResponse {
   const response = member.join.wait();
-  group.rebalance();
+  group.rebalance(`${memberText(member.id, member.parameters)} ${deed}`);
   return response;
 }
 
 interface Identity {
   memberId: string;
   groupInstanceId: string | null;
+  reason?: string | null;
 }
 
 function groupOf(shard: GroupShard, groupId: string, memberId: string): ClassicGroup {
@@ -220,7 +227,8 @@ export function leave(shard: GroupShard, groupId: string, leavers: readonly Iden
   const mixed = consumerGroupIn(shard, groupId);
   const leaving = new Set<ConsumerMember>();
   let shrunk: ClassicGroup | undefined;
-  const responses = leavers.map(({ memberId, groupInstanceId }) => {
+  let cause = '';
+  const responses = leavers.map(({ memberId, groupInstanceId, reason }) => {
     const instanceAlone = memberId === '' ? groupInstanceId : null;
     try {
       if (mixed) {
@@ -229,7 +237,9 @@ export function leave(shard: GroupShard, groupId: string, leavers: readonly Iden
         const group = groupOf(shard, groupId, memberId);
         if (!group.dropPending(memberId)) {
           const { members } = group;
-          members.remove(members.withInstanceId(instanceAlone) ?? members.expect(memberId, groupInstanceId));
+          const member = members.withInstanceId(instanceAlone) ?? members.expect(memberId, groupInstanceId);
+          members.remove(member);
+          cause ||= `${memberText(member.id, member.parameters)} has left${saying(reason)}`;
           shrunk = group;
         }
       }
@@ -238,7 +248,7 @@ export function leave(shard: GroupShard, groupId: string, leavers: readonly Iden
       return { memberId, groupInstanceId, errorCode: rejectionOf(error).errorCode };
     }
   });
-  mixed?.remove(leaving);
-  shrunk?.rebalance();
+  mixed?.remove(leaving, `has left${saying(leavers[0]?.reason)}`);
+  shrunk?.rebalance(cause);
   return responses;
 }

@@ -10,6 +10,7 @@ import {
   unknownMember,
 } from '../membership.ts';
 import { downgrade } from '../migration/downgrade.ts';
+import { memberText } from '../rebalance-log.ts';
 import type { Change, ConsumerRecord, ValueOf } from '../records.ts';
 import { type CurrentAssignment, currentAssignmentOf, MemberState, NO_ASSIGNMENT } from './current-assignment.ts';
 import { keyOf, keysOf, type PartitionKey } from './partitions.ts';
@@ -200,15 +201,20 @@ export class ConsumerGroup implements Membership {
   }
 
   #evict(memberId: string, reason: string): void {
-    this.remove(new Set([this.expect(memberId)]));
-    this.shard.context.machine.logger.info(`Removed ${memberId} from the group ${this.id}: ${reason}.`);
+    this.remove(new Set([this.expect(memberId)]), `is removed, as ${reason}`);
   }
 
-  remove(leavers: ReadonlySet<ConsumerMember>): void {
-    if (leavers.size === 0) return;
+  /** `deed` says what became of the leavers, for the broker's log. */
+  remove(leavers: ReadonlySet<ConsumerMember>, deed: string): void {
+    const [first] = leavers;
+    if (!first) return;
     const staying = [...this.members.values()].filter((member) => !leavers.has(member));
-    if (this.mayDowngradeTo(staying) && this.downgrade(staying, true)) return;
-    const changes = [...[...leavers].flatMap(({ id }) => this.memberTombstones(id)), this.nextEpoch()];
+    const cause = `${memberText(first.id, first.metadata)} ${deed}`;
+    if (this.mayDowngradeTo(staying) && this.downgrade(staying, true)) {
+      this.shard.context.rebalances.note(this.id, this.type, cause);
+      return;
+    }
+    const changes = [...[...leavers].flatMap(({ id }) => this.memberTombstones(id)), this.nextEpoch(cause)];
     // After the last member, no heartbeat will come to bring the target up to date.
     const emptyTarget: Change = {
       kind: 'targetEpoch',
@@ -238,8 +244,9 @@ export class ConsumerGroup implements Membership {
   }
 
   /** The record has no hash of the topics, which makes Kafka check them when it loads the group. */
-  nextEpoch(): Change {
-    return { kind: 'epoch', key: { groupId: this.id }, value: { epoch: this.epoch + 1 } };
+  nextEpoch(cause: string): Change {
+    const groupId = this.id;
+    return { kind: 'epoch', key: { groupId }, value: { epoch: this.epoch + 1 }, rebalance: { groupId, cause } };
   }
 
   /** Kafka's replay insists on this order, as it does on that of the group's tombstones. */

@@ -118,7 +118,7 @@ function leave(group: ConsumerGroup, request: HeartbeatRequest): Response {
       currentAssignmentRecord(group, id, { ...current, epoch: Epoch.away, assigned, revoking: NONE }),
     ]);
   } else {
-    group.remove(new Set([member]));
+    group.remove(new Set([member]), 'has left');
   }
   return { memberId: id, memberEpoch: request.memberEpoch };
 }

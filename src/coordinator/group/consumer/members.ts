@@ -1,7 +1,9 @@
 // How a member enters a consumer group, changes and moves towards its target, whichever protocol it speaks.
+
 import { isDeepStrictEqual } from 'node:util';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import { expectRoomForMember, type GroupContext } from '../membership.ts';
+import { memberText } from '../rebalance-log.ts';
 import type { Change } from '../records.ts';
 import { type CurrentAssignment, reconcile, storedAssignment } from './current-assignment.ts';
 import { BLANK_METADATA, type ConsumerGroup, type ConsumerMember, type MemberMetadata } from './group.ts';
@@ -41,7 +43,9 @@ function takeOver(group: ConsumerGroup, { id, metadata, current }: ConsumerMembe
     targetRecord(group.id, memberId, group.targetOf(id)),
     currentAssignmentRecord(group, memberId, { ...current, epoch: 0, previousEpoch: 0 }),
     // If the new id was a member already, its former target assignment now belongs to nobody.
-    ...(group.members.has(memberId) ? [group.nextEpoch()] : []),
+    ...(group.members.has(memberId)
+      ? [group.nextEpoch(`${memberText(memberId, metadata)} has taken a static member's place`)]
+      : []),
   ]);
 }
 
@@ -58,9 +62,13 @@ export function metadataChanges(
     ...others.map(({ metadata }) => metadata.serverAssignor),
     after.serverAssignor,
   ]);
-  return hasSameSubscription(before, after) && assignorName === group.assignorName
-    ? [record]
-    : [record, group.nextEpoch()];
+  const isSameSubscription = hasSameSubscription(before, after);
+  if (isSameSubscription && assignorName === group.assignorName) return [record];
+  const change = isSameSubscription ? `has changed the assignor to ${assignorName}` : 'has changed its subscription';
+  return [
+    record,
+    group.nextEpoch(`${memberText(memberId, after)} ${group.members.has(memberId) ? change : 'has joined'}`),
+  ];
 }
 
 export function hasSameSubscription(a: MemberMetadata, b: MemberMetadata): boolean {

@@ -2,6 +2,7 @@ import { compileLinear } from '../../../platform/pattern.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { Rights } from '../../../security/authorizer.ts';
 import type { GroupContext } from '../membership.ts';
+import { TOPICS_CHANGED } from '../rebalance-log.ts';
 import type { Change } from '../records.ts';
 import { assignRanges, assignUniformly, type Subscriber } from './assignors.ts';
 import type { ConsumerGroup } from './group.ts';
@@ -37,7 +38,7 @@ function refresh(group: ConsumerGroup, rights: Rights | undefined, mayMatch: boo
   const changes = [...assign(subscribersOf(group))]
     .filter(([memberId, target]) => !hasSameKeys(target, group.targetOf(memberId)))
     .map(([memberId, target]) => targetRecord(groupId, memberId, target));
-  if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch()]);
+  if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch(TOPICS_CHANGED)]);
   if (group.epoch > group.targetEpoch) {
     const value = { assignmentEpoch: group.epoch, assignmentTimestamp: machine.clock.wallMs() };
     shard.writeInParts([...changes, { kind: 'targetEpoch', key: { groupId }, value }]);

@@ -3,6 +3,7 @@ import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import { FIRST_EPOCH } from '../consumer/group.ts';
 import { keysOf, type PartitionKey } from '../consumer/partitions.ts';
 import { type Membership, type OwningShard, Session, unknownMember } from '../membership.ts';
+import { memberText } from '../rebalance-log.ts';
 import type { Change, ShareRecord, ValueOf } from '../records.ts';
 
 const NO_PARTITIONS: ReadonlySet<PartitionKey> = new Set();
@@ -97,10 +98,7 @@ export class ShareGroup implements Membership {
       epoch: 0,
       previousEpoch: -1,
       assigned: NO_PARTITIONS,
-      session: new Session(context, () => {
-        this.remove(id);
-        context.machine.logger.info(`Removed ${id} from the share group ${this.id}: its session has timed out.`);
-      }),
+      session: new Session(context, () => this.remove(id, 'is removed, as its session has timed out')),
     };
     this.members.set(id, member);
     return member;
@@ -116,14 +114,17 @@ export class ShareGroup implements Membership {
   }
 
   /** Kafka's replay insists on this order, as it does on that of the group's tombstones. */
-  remove(memberId: string): void {
+  remove(memberId: string, deed: string): void {
+    const cause = `${memberText(memberId, this.expect(memberId).metadata)} ${deed}`;
     const key = { groupId: this.id, memberId };
     const kinds = ['shareAssignment', 'shareTarget', 'shareMember'] as const;
-    this.shard.write([...kinds.map((kind) => ({ kind, key, value: null })), this.nextEpoch()]);
+    this.shard.write([...kinds.map((kind) => ({ kind, key, value: null })), this.nextEpoch(cause)]);
   }
 
-  nextEpoch(epoch = this.epoch + 1): Change {
-    return { kind: 'shareEpoch', key: { groupId: this.id }, value: { epoch } };
+  /** An epoch without a cause only fences: the group is empty, and has nothing to rebalance. */
+  nextEpoch(cause: string | undefined, epoch = this.epoch + 1): Change {
+    const groupId = this.id;
+    return { kind: 'shareEpoch', key: { groupId }, value: { epoch }, ...(cause && { rebalance: { groupId, cause } }) };
   }
 
   tombstones(): Change[] {

@@ -9,6 +9,7 @@ import type { ShareGroupHeartbeat } from '../../../protocol/messages/share-group
 import { FIRST_EPOCH } from '../consumer/group.ts';
 import { byTopic, hasSameKeys } from '../consumer/partitions.ts';
 import { type Caller, expectRoomForMember } from '../membership.ts';
+import { memberText, TOPICS_CHANGED } from '../rebalance-log.ts';
 import type { Change } from '../records.ts';
 import type { GroupShard } from '../shard.ts';
 import { assignShares } from './assignor.ts';
@@ -73,7 +74,8 @@ export function admit(group: ShareGroup, request: ShareHeartbeat, caller: Caller
   if (!isDeepStrictEqual(before, value)) {
     const record: Change = { kind: 'shareMember', key: { groupId: group.id, memberId }, value };
     const isSameSubscription = isDeepStrictEqual(before?.subscribedTopicNames, subscribedTopicNames);
-    group.shard.write(isSameSubscription ? [record] : [record, group.nextEpoch()]);
+    const cause = `${memberText(memberId, value)} ${member ? 'has changed its subscription' : 'has joined'}`;
+    group.shard.write(isSameSubscription ? [record] : [record, group.nextEpoch(cause)]);
   }
   group.renew(group.expect(memberId));
 }
@@ -121,7 +123,7 @@ function refreshTarget(group: ShareGroup): void {
     if (hasSameKeys(target, group.targetOf(memberId))) return [];
     return [{ kind: 'shareTarget', key: { groupId, memberId }, value: { topicPartitions: byTopic(target) } }];
   });
-  if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch()]);
+  if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch(TOPICS_CHANGED)]);
   if (group.epoch > group.targetEpoch) {
     const value = { assignmentEpoch: group.epoch, assignmentTimestamp: nowMs };
     shard.writeInParts([...changes, { kind: 'shareTargetEpoch', key: { groupId }, value }]);

@@ -64,7 +64,7 @@ export class ShareGroups {
       if (isJoining && !shard.groups.has(groupId)) this.#checkNew();
       const group = (isJoining ? openShareGroup : expectShareGroup)(shard, groupId);
       if (memberEpoch === Epoch.leaving) {
-        group.remove(group.expect(memberId).id);
+        group.remove(memberId, 'has left');
         return { memberId, memberEpoch };
       }
       admit(group, request, caller);
@@ -122,7 +122,7 @@ export class ShareGroups {
       // A higher epoch fences the leaders that still hold the former state.
       const stateEpoch = await this.#run(groupId, (group) => {
         const epoch = maxOf(summaries, (summary) => summary.stateEpoch, expectEmpty(group).epoch) + 1;
-        group.shard.write([group.nextEpoch(epoch)]);
+        group.shard.write([group.nextEpoch(undefined, epoch)]);
         return epoch;
       });
       const unset = keys.filter((_, index) => starts[index]?.startOffset === NO_START);
