@@ -83,7 +83,11 @@ export function createLogger(write: (line: string) => void, format: 'text' | 'js
           : `${time.slice(11, 23)} ${level.toUpperCase().padEnd(5)} ${message}`;
       write(`${printable(line)}\n`);
     };
-  const levels = new LoggerLevels({ debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') });
+  return withLevels({ debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') });
+}
+
+export function withLevels(unfiltered: LoggerLevels['unfiltered']): Logger {
+  const levels = new LoggerLevels(unfiltered);
   const filtered =
     (name: LogLevel, level: Level): Write =>
     (message, fields) => {

@@ -9,7 +9,7 @@ import { Key } from '../metadata/etcd/layout.ts';
 import { configRecord, ResourceType } from '../metadata/records.ts';
 import { discardNode, targetOf } from '../node/new-directories.ts';
 import { KlammError } from '../platform/errors.ts';
-import type { Logger } from '../platform/logger.ts';
+import { type Logger, type LoggerLevels, withLevels } from '../platform/logger.ts';
 import type { Address } from '../platform/net/network.ts';
 import { Semaphore } from '../platform/semaphore.ts';
 import { backgroundClock, sleep, systemClock } from '../platform/time/clock.ts';
@@ -334,11 +334,12 @@ export class Rig {
   }
 }
 
-/** The brokers of a cluster share one log, so each entry says whose it is. */
+/** The brokers of a cluster share one log, so each entry says whose it is. Each broker has its own levels. */
 function loggerOf(shared: Logger, nodeId: number): Logger {
+  const writers = shared.levels?.unfiltered ?? { ...shared, debug: shared.info };
   const at =
-    (level: 'info' | 'warn' | 'error'): Logger['info'] =>
+    (level: keyof LoggerLevels['unfiltered']): Logger['info'] =>
     (message, fields) =>
-      shared[level](`[${nodeId}] ${message}`, { ...fields, nodeId });
-  return { ...shared, info: at('info'), warn: at('warn'), error: at('error') };
+      writers[level](`[${nodeId}] ${message}`, { ...fields, nodeId });
+  return withLevels({ debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') });
 }

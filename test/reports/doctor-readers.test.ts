@@ -228,3 +228,18 @@ describe('on a tiered topic', () => {
     expect((await broker.explain('t')).partitions[0].remote).toMatchObject({ segmentCount: 5, uploadLagSegments: 0 });
   });
 });
+
+test("finds a group beyond the log's end, and each fix ends that", async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('orders');
+  await broker.write('orders', { count: 20 });
+  await broker.commit('billing', 'orders', 20);
+  await broker.expectHealthy();
+  for (const index of [0, 1]) {
+    await broker.commit('billing', 'orders', 200);
+    const { evidence, fixes } = await broker.diagnose('group-beyond-end');
+    expect(evidence.join(' ')).toMatch(/at offset 200 of orders-0, which ends at 20\..*skips 180 records/);
+    await broker.apply(fixes[index]);
+    await broker.expectHealthy();
+  }
+});

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sumOf } from '../../src/platform/lists.ts';
 import { compactTopic } from '../../src/reports/compact.ts';
+import { explainTopic } from '../../src/reports/explain/topic.ts';
 import { outputOf } from '../support/run-command.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { TransactionalProducer } from '../transactions/producer.ts';
@@ -303,4 +304,33 @@ test('the routes page topics, partitions and segments, and reject bad arguments 
   ]) {
     expect((await get(path)).error.code, path).toBe(code);
   }
+});
+
+test('says that the bytes of deleted records remain, until their segment goes', async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('orders', { 'retention.ms': DAY });
+  for (let count = 0; count < 3; count++) await broker.write('orders', { count: 4 });
+  const remainsOn = async (source = broker.source) =>
+    (await explainTopic(source, { topic: 'orders' })).partitions[0].remains;
+  expect(await remainsOn()).toBeNull();
+  await broker.deleteRecords('orders', 6);
+  await broker.write('orders');
+  expect(await remainsOn()).toMatchObject({ records: 6, fromOffset: 0, goesAtMs: expect.any(Number) });
+  expect(await remainsOn(broker.files)).toMatchObject({ records: 6 });
+  const { stdout } = await broker.run('explain', 'orders');
+  expect(stdout).toContain('its file still has 6 deleted records');
+  expect(stdout).toContain('Deleted: The bytes of 6 deleted records remain in the files, below offset 6.');
+  await broker.deleteRecords('orders', 13);
+  expect(await remainsOn()).toMatchObject({ records: 13 });
+  await broker.pass(DAY + MINUTE);
+  expect(await remainsOn()).toBeNull();
+});
+
+test('gives records that arrive expired their grace period', async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('orders', { 'retention.ms': -1 });
+  await broker.write('orders');
+  await broker.write('orders', { atMs: broker.nowMs - 40 * DAY });
+  const { partitions } = await broker.explain('orders', { set: ['klamm.retention.max.ms=30d'] });
+  expect(partitions[0].segments[0].why).toMatch(/whose bytes go within 7h/);
 });

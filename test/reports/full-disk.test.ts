@@ -123,3 +123,22 @@ test('with more growing topics than one fix limits, it makes room and empties no
     expect.stringMatching(/old.*bytes=2097152/),
   ]);
 });
+
+test.each([0, 1])(
+  'finds limits by size that add up to more than the disk before any write, and fix %i ends that',
+  async (index) => {
+    const broker = await Clinic.start({ 'klamm.log.dir.reserve.bytes': 0 });
+    broker.machine.disk.space = () => ({ totalBytes: 1000 * MIB, usableBytes: 900 * MIB });
+    const limits = { 'retention.bytes': 100 * MIB, 'retention.ms': -1 };
+    await broker.createTopic('orders', limits, 9);
+    await broker.createTopic('users', { 'cleanup.policy': 'compact' }, 9);
+    await broker.expectHealthy();
+    await broker.createTopic('clicks', limits, 3);
+    const { title, fixes } = await broker.diagnose('retention-exceeds-disk');
+    expect(title).toBe('retention.bytes lets /data hold 1.17 GiB, and its disk has room for 900 MiB');
+    expect((await examine(broker.files)).findings).toMatchObject([{ title }]);
+    expect(fixes[0].losesRecords).toBe(false);
+    await broker.apply(fixes[index]);
+    await broker.expectHealthy();
+  },
+);

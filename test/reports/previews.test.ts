@@ -348,7 +348,7 @@ describe("a preview of the broker's configs", () => {
       tiered              delete   7d         -           -            -          nothing yet
       users               compact  -          -           -            -          all but each key's latest record
 
-      Broker 1: /data uses 6.68 MiB, and would give up 876 KiB at once for a budget of 6.00 MiB.
+      /data uses 6.68 MiB, and would give up 876 KiB at once for a budget of 6.00 MiB.
       An idle group's offsets expire after 694d 10h, and those of unknown topics at once.
       Deletion is on hold. Correct any config with klamm configs, and then add --execute.
       "

@@ -98,6 +98,7 @@ test("tells of a topic's life, with the principal, the address and the client id
   expect(deeds).toEqual([
     'raised the partitions of the topic orders from 2 to 3.',
     expect.stringMatching(/^changed the configs of the topic orders: (?=.*retention.ms removed)(?=.*groups="a,b")/),
+    'changed the configs of the topic orders: klamm.retention.groups removed.',
     'deleted the records of orders-0 below offset 3.',
     'deleted the topic orders.',
     'created the topic by-accident: partitions=1, replication.factor=1.',

@@ -126,6 +126,69 @@ export async function diskFills(
   };
 }
 
+/** Limits by size that add up to more than the disk protect nothing. This needs no writes to tell. */
+export function limitsExceedDisk(
+  { directory, growths, budget }: DiskForecast,
+  allTopics: readonly TopicView[],
+  context: CheckContext,
+): Finding | undefined {
+  const { path, totalBytes, usableBytes, failure } = directory;
+  const byName = groupBy(growths, ({ view }) => view.topic);
+  const limited = allTopics
+    .flatMap((topic) => {
+      const { deletes, retentionBytes } = localConfigOf(topic.config);
+      const partitions = byName.get(topic.name) ?? [];
+      const growth = { topic, partitions, sizeBytes: bytesOf(partitions), bytesPerMs: 0, headroomBytes: 0 };
+      const isLimited = deletes && retentionBytes < Infinity && partitions.length > 0;
+      // Once a partition is well on the way to the limit, the others' sizes show how much of theirs they use.
+      const largestBytes = maxOf(partitions, ({ sizeBytes }) => sizeBytes);
+      const fullCount = 2 * largestBytes > retentionBytes ? growth.sizeBytes / largestBytes : partitions.length;
+      return isLimited ? { ...growth, retentionBytes, limitBytes: retentionBytes * fullCount } : [];
+    })
+    .sort((a, b) => b.limitBytes - a.limitBytes);
+  const limitBytes = sumOf(limited, (each) => each.limitBytes);
+  const roomBytes = usableBytes + bytesOf(limited);
+  const isBounded = budget !== undefined && budget.maxBytes - budget.usedBytes < usableBytes;
+  if (failure !== undefined || isBounded || limitBytes <= roomBytes) return undefined;
+
+  const largest = limited.slice(0, MAX_TOPICS_CAPPED);
+  const largestBytes = sumOf(largest, (each) => each.limitBytes);
+  // A partition exceeds its limit by up to a segment.
+  const share = (0.8 * roomBytes - (limitBytes - largestBytes)) / largestBytes / (1 + 1 / SEGMENTS_PER_CAP);
+  const caps = largest.map((each) => capAt(each, Math.floor((share * each.retentionBytes) / MIB)));
+  const lower: Fix = {
+    summary: 'Lower the limits, in proportion, to what fits',
+    commands: caps.map((cap) => commandOf(cap, context)),
+    losesRecords: caps.some(
+      (cap) =>
+        !cap.topic.config.tiering?.copies && cap.partitions.some(({ sizeBytes }) => sizeBytes > cap.retentionBytes),
+    ),
+  };
+  const maxBytes = Math.floor((0.8 * (usableBytes + bytesOf(growths))) / BUDGET_MARKS.ceiling / MIB) * MIB;
+  const layers = { ...context.layers, broker: new Map([[BUDGET, `${maxBytes}`]]) };
+  const bound = fix(
+    `Keep every log directory within ${formatBytes(maxBytes)}, whatever is written`,
+    configureBrokers(BUDGET, maxBytes),
+  );
+  return {
+    kind: 'retention-exceeds-disk',
+    severity: 'warning',
+    directory: path,
+    title: `retention.bytes lets ${path} hold ${formatBytes(limitBytes)}, and its disk has room for ${formatBytes(roomBytes)}`,
+    evidence: [
+      ...limited.slice(0, MAX_TOPICS_NAMED).map(({ topic, partitions, retentionBytes, limitBytes: own }) => {
+        return `${topic.name} may keep ${formatBytes(retentionBytes)} in each of its ${counted(partitions.length, 'partition')} here, which comes to ${formatBytes(own)}.`;
+      }),
+      `The limit is for each partition, which can exceed it by a segment. The disk has ${formatBytes(totalBytes)}, so it can fill before retention.bytes deletes anything.`,
+    ],
+    fixes: [
+      ...(caps.every(({ retentionBytes }) => retentionBytes > 0) ? [lower] : []),
+      ...(maxBytes > 0 && !budgetRejection(layers, growths.length) ? [losing(bound)] : []),
+      fix(`Enlarge the disk, by at least ${formatBytes(limitBytes - roomBytes)}`),
+    ],
+  };
+}
+
 /** A budget ends the filling for good, provided that some topic may give up records. */
 async function budgetFix(
   source: NodeSource,

@@ -14,7 +14,7 @@ import {
   outOfTouch,
   unknownEnds,
 } from './cluster-checks.ts';
-import { diskFills } from './disk-checks.ts';
+import { diskFills, limitsExceedDisk } from './disk-checks.ts';
 import type { CheckContext, Finding, FindingKind } from './finding.ts';
 import { hangingTransactions, laggingGroups } from './group-checks.ts';
 import { hotPartition, smallSegments } from './layout-checks.ts';
@@ -96,7 +96,7 @@ async function examineReplicas(source: NodeSource, topics: readonly TopicView[],
   }
   const budgets = only ? [] : await readBudgets(source);
   for (const forecast of forecastDisks(directories, growths.flat(), budgets))
-    found.push(await diskFills(source, forecast, topics, context));
+    found.push((await diskFills(source, forecast, topics, context)) ?? limitsExceedDisk(forecast, topics, context));
   for (const use of budgets)
     found.push(await budgetTroubles(source, use, { topics, growths: growths.flat() }, context));
   found.push(await unfinishedErasures(source, only?.topic, context), outOfTouch(source.cluster));

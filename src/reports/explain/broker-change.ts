@@ -35,6 +35,8 @@ export interface BrokerChangeReport extends Pick<ChangeReport, 'settings'> {
   readonly nowMs: number;
   /** The configs would be set for this broker alone, since it has its own value. Otherwise they are the cluster's. */
   readonly forBrokerId: number | null;
+  /** Only a report on a whole cluster has this. It lacks these brokers' answers. */
+  readonly absentBrokerIds?: readonly number[];
   /** Only the topics that would lose or keep anything are listed. */
   readonly topics: readonly (Effect & { readonly topic: string })[];
   readonly budgets: readonly BudgetOutlook[];
@@ -128,6 +130,7 @@ async function previewAcross(
   ];
   return {
     ...(answers.find(({ brokerId }) => brokerId === source.nodeId)?.answer as BrokerChangeReport),
+    absentBrokerIds: [...brokers.absent.keys()],
     topics: [...effects.keys()].sort().map((topic) => ({ topic, ...sumEffects(effects.get(topic) ?? []) })),
     budgets: reports.flatMap(({ budgets }) => budgets),
     uncountedBytes: sumOf(reports, ({ uncountedBytes }) => uncountedBytes),

@@ -2,7 +2,7 @@
 
 import type { LogConfig } from '../../config/log-config.ts';
 import { formatBytes, formatDuration } from '../../config/units.ts';
-import { bytesOf } from '../../platform/lists.ts';
+import { bytesOf, sumOf } from '../../platform/lists.ts';
 import { HEADER_BYTES } from '../../record/header.ts';
 import { dirNameOf } from '../../storage/format/file-names.ts';
 import { budgetSegmentBytes, trimLimitOf } from '../../storage/policy/budget.ts';
@@ -101,7 +101,7 @@ export function reportSegments(
       ? Math.min(localCheckFrom(view, cleaning?.rollAtMs ?? Infinity), leavesDiskAtMs)
       : Infinity;
     const goesAtMs = Math.min(fate.goesAtMs, closesAtMs);
-    const sooner = fate.isTrimmed ? OVER_BUDGET : reportAge(fate, config, nowMs);
+    const sooner = fate.isTrimmed ? OVER_BUDGET : reportAge(fate, view, segment, nowMs);
     const isWaiting =
       config.tiering?.copies && tier === 'local' && state !== 'active' && verdict.reason !== 'not-uploaded';
     const onDisk = isWaiting
@@ -109,6 +109,7 @@ export function reportSegments(
       : tier === 'both'
         ? describeCopy(leavesDiskAtMs, goesAtMs, nowMs)
         : '';
+    const remains = describeRemains(segment, log.logStartOffset, tier === 'remote' ? undefined : counts[index]);
     return {
       baseOffset,
       endOffset,
@@ -121,7 +122,7 @@ export function reportSegments(
       reason: sooner?.reason ?? verdict.reason,
       why: isEmptied
         ? 'its records are deleted, but its files stay until it rolls'
-        : (sooner?.why ?? whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs })) + onDisk,
+        : (sooner?.why ?? whyOf({ verdict, segment, state, config, goesAfterBytes, nowMs })) + onDisk + remains,
       leavesDiskAtMs: finiteOrNull(Math.ceil(leavesDiskAtMs)),
       dueAtMs: finiteOrNull(
         Math.ceil(Math.min(fate.dueAtMs, goesAtMs, isEmptied ? (cleaning?.rollAtMs ?? goesAtMs) : Infinity)),
@@ -140,16 +141,73 @@ export function reportSegments(
   });
 }
 
+/** The log's start may lie inside a segment, whose file then has more than clients can read. */
+function describeRemains(
+  { baseOffset, endOffset }: SegmentSummary,
+  startOffset: number,
+  count: RecordCount | undefined,
+): string {
+  if (startOffset <= baseOffset || startOffset >= endOffset) return '';
+  if (!count) return `; the deleted records below offset ${startOffset} may still be in its file`;
+  return count.deletedRecords ? `; its file still has ${counted(count.deletedRecords, 'deleted record')}` : '';
+}
+
+/** Records that are deleted for clients, and whose bytes are still in the log's files. */
+export interface RemainsReport {
+  /** The count is null while it is running, and if some are in remote storage alone. */
+  readonly records: number | null;
+  /** They lie from here to below the log start offset. */
+  readonly fromOffset: number;
+  /** The last of their segments is deleted at this time, if nothing more is written. */
+  readonly goesAtMs: number | null;
+  readonly why: string;
+}
+
+/** Gives null if no file is known, or likely, to have such records. */
+export function reportRemains(
+  view: PartitionView,
+  cleaning: CleaningReport | null,
+  counts: SegmentPage['counts'],
+  nowMs: number,
+): RemainsReport | null {
+  const { segments, logStartOffset } = acrossTiers(view.log);
+  const localIndex = remoteOnlyCount(view.log);
+  const holding = segments.flatMap(({ baseOffset, sizeBytes }, index) => {
+    const count = index < localIndex ? undefined : counts[index];
+    const records = count ? (count.deletedRecords ?? 0) : null;
+    return baseOffset < logStartOffset && sizeBytes > 0 && records !== 0 ? { baseOffset, index, records } : [];
+  });
+  const [first, last] = [holding[0], holding.at(-1)];
+  if (!first || !last) return null;
+  const records = holding.some((each) => each.records === null) ? null : sumOf(holding, (each) => each.records ?? 0);
+  const goesAtMs = reportSegments(view, cleaning, { from: last.index, limit: 1, counts }, nowMs)[0]?.goesAtMs ?? null;
+  const what = records === null ? 'Records that are deleted may' : `The bytes of ${counted(records, 'deleted record')}`;
+  const until =
+    goesAtMs === null
+      ? 'which has no date'
+      : goesAtMs > nowMs
+        ? `at ${formatMoment(goesAtMs, nowMs)}`
+        : 'at the next check';
+  const why = `${what} remain in the files, below offset ${logStartOffset}. They go with segment ${last.baseOffset}, ${until}.`;
+  return { records, fromOffset: first.baseOffset, goesAtMs, why };
+}
+
 const OVER_BUDGET = { reason: 'over-budget', why: 'the log directory is over klamm.log.dir.max.bytes' } as const;
 
 /** Gives undefined if the maximum age takes nothing of the segment before retention does. */
-function reportAge(fate: Fate, config: LogConfig, nowMs: number): { reason: AgeReason; why: string } | undefined {
+function reportAge(
+  fate: Fate,
+  { config, checks }: PartitionView,
+  { modifiedMs }: SegmentSummary,
+  nowMs: number,
+): { reason: AgeReason; why: string } | undefined {
   const { verdict, passedAtMs, goesAtMs } = fate;
   if (passedAtMs === Infinity) return undefined;
   const age = fate.age as MaxAgeVerdict;
   if (passedAtMs <= nowMs) return { reason: 'past-max-age', why: 'past klamm.retention.max.ms' };
   if (age.firstExpiryMs <= nowMs) {
-    const leftMs = age.firstExpiryMs + graceMsOf(config) - nowMs;
+    // A running broker has the grace period for a record that arrived expired, too.
+    const leftMs = Math.max(age.firstExpiryMs, checks ? modifiedMs : 0) + graceMsOf(config) - nowMs;
     const why = `it has records past klamm.retention.max.ms, whose bytes ${leftMs > 0 ? `go within ${formatDuration(leftMs)}` : 'are overdue'}`;
     return { reason: age.reason === 'behind-younger-records' ? age.reason : 'spans-max-age', why };
   }
@@ -247,6 +305,10 @@ export function reportWaiting(view: PartitionView, nowMs: number): WaitingReport
   // Compaction of superseded values waits for no group.
   const what = config.compacts && !config.deletes ? 'tombstones' : 'records';
   const until = config.maxAgeMs < Infinity ? ' up to their maximum age' : '';
+  if (hold.reason === 'committed' && hold.offset >= activeOf(log).endOffset) {
+    const why = `Nothing in ${name} waits, since its groups have read it to its end.`;
+    return { offset: hold.offset, reason: hold.reason, group: hold.group, heldBackBytes: sizeBytes, why };
+  }
   const kept =
     hold.reason === 'no-group'
       ? `Nothing in ${name} waits`

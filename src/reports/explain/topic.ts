@@ -31,8 +31,10 @@ import { type ChangeReport, effectOf, propose, sumEffects, unseenCaveats } from 
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import { withTimes } from './expiry.ts';
 import {
+  type RemainsReport,
   type RemoteReport,
   type RollingReport,
+  reportRemains,
   reportRemote,
   reportRolling,
   reportSegments,
@@ -86,6 +88,7 @@ export interface PartitionReport {
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
   readonly waiting: WaitingReport | null;
+  readonly remains: RemainsReport | null;
   readonly groups: readonly GroupLag[];
   readonly damage: readonly string[];
 }
@@ -327,6 +330,7 @@ function reportPartition(
     cleaning,
     remote: reportRemote(view, nowMs),
     waiting: reportWaiting(view, nowMs),
+    remains: reportRemains(view, cleaning, counts, nowMs),
     groups: lagsIn(view, commits, nowMs),
     damage: [...new Set([...view.damage, ...counts.flatMap((count) => count?.damage ?? [])])],
   };

@@ -97,13 +97,14 @@ class RecordCounter {
 
   #begin(log: Log, tasks: readonly Task[]): void {
     const pending = tasks.values();
-    const onReport = ({ records, markers, damage, oldestTimestamp }: RecordCount): void => {
+    const onReport = ({ records, markers, deletedRecords = 0, damage, oldestTimestamp }: RecordCount): void => {
       const { segment, order, earlier } = pending.next().value as Task;
       // The job may have read the file that replaced this segment.
       if (segment.isRemoved) return;
       this.#counted.set(segment, {
         records: records + (earlier?.records ?? 0),
         markers: markers + (earlier?.markers ?? 0),
+        deletedRecords: deletedRecords + (earlier?.deletedRecords ?? 0) || undefined,
         damage: earlier?.damage ?? damage,
         ...(oldestTimestamp !== undefined && {
           oldestTimestamp: Math.min(oldestTimestamp, earlier?.oldestTimestamp ?? Infinity),

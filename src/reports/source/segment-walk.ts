@@ -76,14 +76,15 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
   *run(orders, { disk, report }) {
     for (const order of orders) {
       const { startOffset, readsTimes } = order;
-      let [records, markers, oldestTimestamp] = [0, 0, Infinity];
+      let [records, markers, stored, oldestTimestamp] = [0, 0, 0, Infinity];
       const noteTime = (_: number, timestamp: number): void => {
         if (timestamp >= 0 && timestamp < oldestTimestamp) oldestTimestamp = timestamp;
       };
       const add = (read: BatchHeader, cursor: BatchCursor): undefined => {
         if (readsTimes) visitRecords(read, cursor, noteTime);
-        if (read.lastOffset < startOffset) return;
         const header = isLegacy(read.magic) ? exactHeader(cursor.bytes(), read) : read;
+        if (!(header.attributes & Attribute.control)) stored += header.recordCount;
+        if (header.lastOffset < startOffset) return;
         if (header.attributes & Attribute.control) markers += header.recordCount;
         else if (header.baseOffset >= startOffset) records += header.recordCount;
         else records += readRecords(cursor.bytes()).filter(({ offset }) => offset >= startOffset).length;
@@ -94,7 +95,8 @@ export const countJob: Job<readonly CountOrder[], undefined, RecordCount> = {
       } catch (error) {
         damage = messageOf(error);
       }
-      report({ records, markers, damage, ...(readsTimes && { oldestTimestamp }) });
+      const deleted = stored > records && { deletedRecords: stored - records };
+      report({ records, markers, damage, ...deleted, ...(readsTimes && { oldestTimestamp }) });
       yield;
     }
     return undefined;

@@ -147,6 +147,8 @@ export interface RecordCount {
   /** The count begins at the log start offset, and leaves out markers. Aborted records count until they are cleaned. */
   readonly records: number;
   readonly markers: number;
+  /** This is set if the file still has records below the log start offset. */
+  readonly deletedRecords?: number | undefined;
   /** This is set if times were asked for. It covers records below the start too, and is Infinity if none has a time. */
   readonly oldestTimestamp?: number;
   /** This says why the count ends before the file does. */

@@ -7,7 +7,6 @@ import { formatBytes, formatDuration } from '../../../config/units.ts';
 import { codeOf, KlammError } from '../../../platform/errors.ts';
 import { groupBy, maxOf, sumOf } from '../../../platform/lists.ts';
 import { isOver } from '../../../reports/budget.ts';
-import type { BrokerChangeReport } from '../../../reports/explain/broker-change.ts';
 import { describeLosses } from '../../../reports/sentences.ts';
 import { counted, formatMoment, listed } from '../../../reports/words.ts';
 import { findBrokerHttp } from '../broker-http.ts';
@@ -35,16 +34,13 @@ interface Outlook {
 /** Each broker runs its own policies on the partitions that it leads. */
 async function askBrokers(cluster: Cluster, flags: ConnectFlags): Promise<Outlook> {
   const progress = showProgress('Reading', formatBytes);
-  const reports: BrokerChangeReport[] = [];
-  for (const id of cluster.brokers.keys()) {
-    const scope = { source: await findBrokerHttp(flags, id), progress };
-    reports.push(await askUntilCounted(scope, 'change', { set: [`${DELETION_HOLD}=false`], onlyLed: 'true' }));
-  }
-  const byTopic = groupBy(
-    reports.flatMap(({ topics }) => topics),
-    ({ topic }) => topic,
-  );
-  const nowMs = maxOf(reports, (report) => report.nowMs);
+  const scope = { source: await findBrokerHttp(flags), progress };
+  const report = await askUntilCounted(scope, 'change', { set: [`${DELETION_HOLD}=false`] });
+  const { nowMs, absentBrokerIds, caveats } = report;
+  // A broker of an earlier release reports only on itself.
+  if (absentBrokerIds?.some((id) => cluster.brokers.has(id)) ?? cluster.brokers.size > 1)
+    throw new KlammError('KLAMM_UNREACHABLE', caveats.join(' '));
+  const byTopic = groupBy(report.topics, ({ topic }) => topic);
   const deletionsOf = async ({ topic }: Limits): Promise<string[]> => {
     const effects = byTopic.get(topic.name) ?? [];
     const deleting = effects.filter(({ deletedSegments }) => deletedSegments > 0);
@@ -66,10 +62,8 @@ async function askBrokers(cluster: Cluster, flags: ConnectFlags): Promise<Outloo
   const losses = [...byTopic].flatMap(([topic, effects]) =>
     describeLosses({ losses: effects.flatMap((effect) => effect.losses) }).map((line) => `${topic}: ${line}`),
   );
-  const budgets = [...cluster.brokers.keys()].flatMap((id, index) =>
-    (reports[index]?.budgets ?? []).filter(isOver).map(({ why }) => `Broker ${id}: ${why}`),
-  );
-  return { deletionsOf, notes: [...losses, ...budgets] };
+  const budgets = report.budgets.filter(isOver).map(({ why }) => why);
+  return { deletionsOf, notes: [...losses, ...budgets, ...caveats] };
 }
 
 /** Without the brokers' reports, the offsets and sizes that any client gets give an upper bound. */

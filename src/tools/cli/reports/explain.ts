@@ -26,7 +26,7 @@ import {
   sizesOf,
 } from '../../../reports/sentences.ts';
 import type { SideCopies, SideCopyReport } from '../../../reports/source/side-copies.ts';
-import { counted, formatCount, formatMoment, formatShare, placeOf } from '../../../reports/words.ts';
+import { counted, formatCount, formatMoment, formatShare, listed, placeOf } from '../../../reports/words.ts';
 import { mistake } from '../flags.ts';
 import { type Column, formatTable, numeric, printJson, printLines } from '../output.ts';
 import { ADDRESS_CAVEAT, commandLine, configsTable, indented, notes, paragraphs, wrap } from './prose.ts';
@@ -204,6 +204,7 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
     ...(rolling ? wrap(rolling.why, '  ') : []),
     ...(cleaning ? wrap(`The dirty ratio is ${formatShare(cleaning.dirtyRatio)}. ${cleaning.why}`, '  Cleaner: ') : []),
     ...(report.remote ? wrap(report.remote.why, '  Remote: ') : []),
+    ...(report.remains ? wrap(report.remains.why, '  Deleted: ') : []),
     ...(report.waiting ? wrap(report.waiting.why, '  Waiting: ') : []),
     ...(lastStableOffset < endOffset ? wrap(open, '  Transactions: ') : []),
     ...shown.flatMap((lag) =>
@@ -216,7 +217,8 @@ function partitionText(report: PartitionReport, { topic, nowMs }: TopicReport, s
   ];
 }
 
-function partitionTable({ partitions, nowMs }: TopicReport): string[] {
+function partitionTable({ topic, partitions, nowMs }: TopicReport): string[] {
+  const remaining = partitions.flatMap(({ partition, remains }) => (remains ? `${topic}-${partition}` : []));
   const columns: Column<PartitionReport>[] = [
     { title: 'PARTITION', cell: ({ partition }) => partition },
     numeric('RECORDS', ({ records }) => (records === null ? '?' : formatCount(records))),
@@ -248,6 +250,7 @@ function partitionTable({ partitions, nowMs }: TopicReport): string[] {
   return [
     ...formatTable(columns, partitions),
     ...partitions.flatMap(damageOf).flatMap((each) => wrap(each, 'Damage: ')),
+    ...(remaining.length > 0 ? wrap(`The files of ${listed(remaining)} still have deleted records.`, 'Deleted: ') : []),
     'For their segments, add --partition or --all.',
   ];
 }
