@@ -47,7 +47,7 @@ function explainTopic(scope: ReportScope, topic: string, set: string[] | undefin
 
 const bracketed = (value: string): string => (/,|^$/.test(value) ? `[${value}]` : value);
 
-/** `klamm configs` takes only plain numbers, as Kafka's tool does. */
+/** The command has plain numbers, so that its configs also suit Kafka's tool. */
 function howToChange({ topic, change }: TopicReport, { broker = {} }: ReportScope): string[] {
   if (!change) return [];
   const pairs = change.settings.map(({ after: { name, value } }) => [name, bracketed(value)]);
