@@ -28,6 +28,9 @@ install_programs() {
   if has apt-get; then
     has nft || [ -x /usr/sbin/nft ] || missing+=(nftables)
     has ip || missing+=(iproute2)
+    # Completion is tried in these.
+    has zsh || missing+=(zsh)
+    has fish || missing+=(fish)
   fi
   [ ${#missing[@]} -gt 0 ] || return 0
   if ! has apt-get; then

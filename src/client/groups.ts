@@ -98,7 +98,7 @@ async function describeClassic(connection: OutboundConnection, groupId: string):
 async function rejectShareGroup(connection: OutboundConnection, groupId: string): Promise<void> {
   const { groups } = await connection.call(ListGroups, {});
   if (!groups.some((group) => group.groupId === groupId && group.protocolType === 'share')) return;
-  const message = `${groupId} is a share group, and not a consumer group. Use kafka-share-groups.sh.`;
+  const message = `${groupId} is a share group, and not a consumer group. Use klamm share-groups.`;
   throw new KlammError('KLAMM_NOT_A_CONSUMER_GROUP', message);
 }
 

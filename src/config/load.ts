@@ -227,7 +227,7 @@ function deploymentWarnings(given: Given): Map<string, string> {
     : 'Klamm keeps its own metadata and runs as a single node.';
   if (given('zookeeper.connect') !== '') warnings.set('zookeeper.connect', `zookeeper.connect has no effect. ${alone}`);
   if (OLD_AUTHORIZERS.includes(given('authorizer.class.name'))) {
-    const effect = 'ACLs are on, but any that are in ZooKeeper do not apply. Add them again with kafka-acls.';
+    const effect = 'ACLs are on, but any that are in ZooKeeper do not apply. Add them again with klamm acls.';
     warnings.set('authorizer.class.name', `authorizer.class.name names an authorizer for ZooKeeper. ${effect}`);
   }
   if (given('process.roles') !== '' && given('log.dirs') + given('log.dir') === '') {

@@ -1,6 +1,5 @@
 // How reports are put into words, for the command line and the console alike. It runs in a browser too.
 
-import { DEFAULT_SERVER } from '../config/hosts.ts';
 import { EVERY_GROUP } from '../config/retention-groups.ts';
 import { formatBytes, formatDuration } from '../config/units.ts';
 import { groupBy, sumOf } from '../platform/lists.ts';
@@ -200,10 +199,7 @@ export function addressed(
   command: readonly string[],
   { bootstrapServer, commandConfig }: { bootstrapServer?: string | undefined; commandConfig?: string | undefined },
 ): string[] {
-  const [program = '', ...rest] = command;
   const config = commandConfig === undefined ? [] : ['--command-config', commandConfig];
-  if (program !== 'klamm')
-    return [program, '--bootstrap-server', bootstrapServer ?? DEFAULT_SERVER, ...config, ...rest];
-  if (rest[0] === 'verify') return [...command];
+  if (command[1] === 'verify') return [...command];
   return [...command, ...(bootstrapServer === undefined ? [] : ['--bootstrap-server', bootstrapServer]), ...config];
 }

@@ -89,9 +89,12 @@ describe.runIf(process.platform === 'linux')('in the image', () => {
       exitCode: 1,
       stderr: expect.stringMatching(/has 1 brokers/),
     });
-    expect(await run('kafka-acls --list')).toMatchObject({
+    expect(await outputOf(run(`kafka-features.sh --bootstrap-s ${server} describe --node 1`))).toContain(
+      'share.version',
+    );
+    expect(await run('klamm kafka-tool kafka-delegation-tokens --describe')).toMatchObject({
       exitCode: 1,
-      stderr: expect.stringMatching(/has no kafka-acls/),
+      stderr: expect.stringMatching(/has no kafka-delegation-tokens/),
     });
   });
 

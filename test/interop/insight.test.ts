@@ -6,9 +6,9 @@ import { Clinic, DAY, HOUR, klamm } from '../reports/clinic.ts';
 import type { BrokerProcess } from '../support/broker-process.ts';
 import { expectedIn, FIELD_NAMES, hasField, unpackField } from '../support/field.ts';
 import { startKafka } from '../support/kafka-process.ts';
-import { type KafkaTools, startKafkaTools } from '../support/kafka-tools.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
+import { runKlamm } from '../support/run-klamm.ts';
 import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { stableOffset, TransactionalProducer } from '../transactions/producer.ts';
@@ -59,12 +59,10 @@ describe('on the directory of a running Kafka', () => {
     'transaction.state.log.num.partitions': 1,
   };
   let kafka: BrokerProcess;
-  let tools: KafkaTools;
   beforeAll(async () => {
     kafka = await startKafka({ settings: CONFIGS });
-    tools = startKafkaTools();
   });
-  afterAll(() => Promise.all([kafka?.close(), tools?.close()]));
+  afterAll(() => kafka?.close());
 
   test('each segment stays until the time given, and then goes', async () => {
     await kafka.createTopic('aging', { 'retention.ms': 3_600_000, 'segment.ms': 500 });
@@ -81,10 +79,12 @@ describe('on the directory of a running Kafka', () => {
     expect(await kafka.startOffset('aging')).toBe(6);
   });
 
-  async function applyWithKafkasTool({ fixes }, address: string) {
-    const [program, , , ...words] = fixes[0].commands[0];
-    expect(program).toBe('kafka-transactions.sh');
-    await outputOf(tools.run('kafka-transactions', ['--bootstrap-server', address, ...words]));
+  async function applyFix({ fixes }, address: string) {
+    const [program, ...words] = fixes[0].commands[0];
+    expect([program, words[0]]).toEqual(['klamm', 'transactions']);
+    await outputOf(
+      runKlamm(...words, ...(words.includes('--bootstrap-server') ? [] : ['--bootstrap-server', address])),
+    );
   }
 
   test('a transaction that its coordinator has lost is found, and ends by the command given', async () => {
@@ -97,7 +97,7 @@ describe('on the directory of a running Kafka', () => {
     await kafka.catchUp();
     const findings = await diagnose();
     expect(findings).toMatchObject([{ evidence: [expect.stringContaining('No coordinator'), expect.anything()] }]);
-    await applyWithKafkasTool(findings[0], kafka.address);
+    await applyFix(findings[0], kafka.address);
     expect(await stableOffset(kafka, 't')).toBe(2);
     expect(await diagnose()).toEqual([]);
   });
@@ -108,7 +108,7 @@ describe('on the directory of a running Kafka', () => {
     const producer = await TransactionalProducer.start(broker, 'held', 'bumping', DAY);
     await producer.write('t', 'a=1', { timestamp: broker.nowMs });
     await broker.pass(HOUR);
-    await applyWithKafkasTool(JSON.parse((await broker.run('doctor', '--json')).stdout).findings[0], broker.address);
+    await applyFix(JSON.parse((await broker.run('doctor', '--json')).stdout).findings[0], broker.address);
     await broker.expectHealthy();
     expect(await stableOffset(broker, 't')).toBe(2);
   });

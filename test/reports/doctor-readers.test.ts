@@ -125,7 +125,7 @@ describe('a hanging transaction', () => {
     expect(finding.title).toBe('A transaction has been open in t-0 for 1h');
     expect((await examine(broker.files)).findings).toEqual([finding]);
     expect(await stableOffset(broker, 't')).toBe(0);
-    const [, action, , id] = finding.fixes[0].commands[0];
+    const [, , action, , id] = finding.fixes[0].commands[0];
     expect(action).toBe('forceTerminateTransaction');
     await TransactionalProducer.start(broker, id, 'bumping');
     await broker.expectHealthy();
@@ -140,7 +140,7 @@ describe('a hanging transaction', () => {
     const [{ evidence, fixes }] = (await examine(files)).findings;
     expect(evidence[0]).toContain('No coordinator here knows of it');
     expect(fixes[0].commands).toEqual([
-      ['kafka-transactions.sh', 'abort', '--topic', 't', '--partition', '0', '--start-offset', '0'],
+      ['klamm', 'transactions', 'abort', '--topic', 't', '--partition', '0', '--start-offset', '0'],
     ]);
     const marker = { ...producer.identity, transactionResult: false, coordinatorEpoch: 0 };
     await broker.send(WriteTxnMarkers, 1, { markers: [{ ...marker, topics: [{ name: 't', partitionIndexes: [0] }] }] });

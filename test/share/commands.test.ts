@@ -41,7 +41,7 @@ test('metrics, explain and doctor know a share group, on the broker, in its dire
   expect((await runKlamm('explain', join(broker.directory, 't-0'))).stdout).toContain(line);
   const { stdout } = await runKlamm('doctor', broker.directory);
   expect(stdout).toContain('Group workers starts to lose records of t');
-  expect(stdout).toMatch(/kafka-share-groups.sh .* --delete-offsets --group workers --topic t/);
+  expect(stdout).toMatch(/klamm share-groups --delete-offsets --group workers --topic t/);
 
   const directory = join(broker.scratch, 'imported');
   expect(await runKlamm('import', broker.directory, '--to', directory)).toMatchObject({ exitCode: 0 });
@@ -56,7 +56,7 @@ test('klamm consumer-groups does not say of a share group that it does not exist
   const run = (group: string, ...more: string[]) =>
     runKlamm('consumer-groups', '--bootstrap-server', broker.address, '--group', group, ...more);
   const failure = (text: string) => ({ exitCode: 1, stderr: expect.stringContaining(text) });
-  const named = failure('workers is a share group, and not a consumer group. Use kafka-share-groups.sh.');
+  const named = failure('workers is a share group, and not a consumer group. Use klamm share-groups.');
   expect(await run('workers', '--describe')).toMatchObject(named);
   expect(await run('workers', '--reset-offsets', '--topic', 't', '--to-earliest', '--execute')).toMatchObject(named);
   expect(await run('other', '--describe')).toMatchObject(failure("Consumer group 'other' does not exist"));

@@ -77,8 +77,7 @@ function hostRejectionOf({ host, permissionType }: Acl, level: number): ApiResul
   if (host.includes('/')) {
     // At a lower level Kafka would take a range for a host name, and ignore it.
     if (level < Level.withAddressRanges) {
-      const upgrade =
-        'Run `kafka-features.sh upgrade --release-version 4.4`, after which Kafka 4.3 cannot open the data';
+      const upgrade = 'Run `klamm features upgrade --release-version 4.4`, after which Kafka 4.3 cannot open the data';
       const message = `CIDR-based ACL host patterns require metadata version 4.4-IV1 or higher. ${upgrade}.`;
       return failure(ErrorCode.UNSUPPORTED_VERSION, message);
     }

@@ -47,7 +47,7 @@ function catchUpFixes(partitions: readonly Placed[], { downBrokerIds }: ClusterV
   const behind = missing.filter((id) => !down.includes(id));
   const steps = [
     ...(down.length > 0
-      ? [`Start ${brokersText(down)}, or move the replicas away with kafka-reassign-partitions.sh`]
+      ? [`Start ${brokersText(down)}, or move the replicas away with klamm reassign-partitions`]
       : []),
     ...(behind.length > 0
       ? [
@@ -68,7 +68,7 @@ function leaderless(partitions: readonly Placed[], { downBrokerIds }: ClusterVie
       ? `Start ${brokersText(down)}, which may hold records that the others lack`
       : `Read the log of ${brokersText(complete)}, last in sync: a log directory may have failed there`;
   const { topic = '', partition = 0 } = partitions[0] ?? {};
-  const election = words`kafka-leader-election.sh --election-type unclean --topic ${topic} --partition ${partition}`;
+  const election = words`klamm leader-election --election-type unclean --topic ${topic} --partition ${partition}`;
   const accept = fix('If its files are lost, see how to go on without reusing their offsets', words`klamm accept-loss`);
   return findingOf('leaderless-partitions', partitions, {
     severity: 'critical',

@@ -166,11 +166,11 @@ export async function examine(source: NodeSource, only?: Only): Promise<DoctorRe
   };
 }
 
-/** Kafka's tool for share groups takes the same flags as the one for consumer groups. */
+/** The command for share groups takes the same flags as the one for consumer groups. */
 function withShareTool(finding: Finding, shareGroups: ReadonlySet<string>): Finding {
   const adapt = (command: readonly string[]): string[] =>
     command[1] === 'consumer-groups' && shareGroups.has(command[command.indexOf('--group') + 1] ?? '')
-      ? ['kafka-share-groups.sh', ...command.slice(2)]
+      ? command.with(1, 'share-groups')
       : [...command];
   return { ...finding, fixes: finding.fixes.map((each) => ({ ...each, commands: each.commands.map(adapt) })) };
 }

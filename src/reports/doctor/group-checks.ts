@@ -310,7 +310,6 @@ async function beyondTombstones(
 const MAX_OPEN_MS = 15 * MINUTE_MS;
 /** The coordinator looks for timeouts only now and then, so it gets this much longer. */
 const GRACE_MS = 30_000;
-const TOOL = 'kafka-transactions.sh';
 
 interface Open {
   view: PartitionView;
@@ -363,7 +362,7 @@ function overdue(
       ? 'has passed, so a running broker should have aborted it'
       : `leaves it open for ${formatDuration(timeoutMs - ageMs)} more`;
   const cause = `Its transactional id is "${id}", whose timeout of ${formatDuration(timeoutMs)} ${outlook}.`;
-  const end = words`${TOOL} forceTerminateTransaction --transactionalId ${id}`;
+  const end = words`klamm transactions forceTerminateTransaction --transactionalId ${id}`;
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it in all its partitions, and fence its producer', end))])];
 }
 
@@ -371,10 +370,10 @@ function orphaned(each: Open, { origin, cluster, brokers }: NodeSource, { nowMs,
   const { view, open } = each;
   const ageMs = nowMs - open.lastTimestamp;
   if (ageMs <= Math.min(Number(brokerValue('transaction.max.timeout.ms', layers)) + GRACE_MS, MAX_OPEN_MS)) return [];
-  const abort = words`${TOOL} abort --topic ${view.topic} --partition ${view.partition} --start-offset ${open.firstOffset}`;
+  const abort = words`klamm transactions abort --topic ${view.topic} --partition ${view.partition} --start-offset ${open.firstOffset}`;
   const cause =
     origin === 'broker' && (!cluster || brokers?.absent.size === 0)
       ? 'No coordinator here knows of it, so no timeout will end it.'
-      : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `kafka-transactions.sh find-hanging`.';
+      : 'No coordinator here knows of it. In a cluster that may be another broker, so confirm with `klamm transactions find-hanging`.';
   return [findingFor(each, ageMs, cause, [losing(fix('Abort it', abort))])];
 }

@@ -112,7 +112,7 @@ function groupChanges(
   if (!topic) return changes;
   checkTopicName(topic);
   if (hasDeadLetters(image)) return changes;
-  const advice = 'Run kafka-features.sh upgrade --feature share.version=2, after which Kafka 4.3 cannot take over.';
+  const advice = 'Run klamm features upgrade --feature share.version=2, after which Kafka 4.3 cannot take over.';
   throw invalidConfig(`${DEAD_LETTER_TOPIC} needs the feature share.version at 2. ${advice}`);
 }
 

@@ -27,7 +27,7 @@ import type { ShareService } from '../share/service.ts';
 /** An ApiError becomes the result. */
 function withShares<T>(broker: BrokerContext, action: (shares: ShareService) => T | Promise<T>) {
   const message =
-    'Share groups need the feature share.version. Turn it on with kafka-features.sh upgrade --feature share.version=1.';
+    'Share groups need the feature share.version. Turn it on with klamm features upgrade --feature share.version=1.';
   const loading = hasShareGroups(broker.controller.image)
     ? loadShares(broker)
     : Promise.reject(new ApiError(ErrorCode.UNSUPPORTED_VERSION, message));

@@ -312,7 +312,7 @@ export function leaveCluster(machine: Machine, options: LeaveOptions): Promise<M
     const { absent, behind } = findGaps(disk, move, image);
     if (absent.length > 0) {
       throw rejection(
-        `Broker ${nodeId} has no replica of ${listed(absent)}. Nothing was changed. Start the cluster, and give it one with klamm cluster replicate or kafka-reassign-partitions.sh, or delete those topics.`,
+        `Broker ${nodeId} has no replica of ${listed(absent)}. Nothing was changed. Start the cluster, and give it one with klamm cluster replicate or klamm reassign-partitions, or delete those topics.`,
       );
     }
     if (behind.length > 0 && !options.acceptsLoss) {

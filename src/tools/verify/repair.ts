@@ -197,7 +197,7 @@ function restoreEnding(
   const recognised = between.find((range) => range.marker?.producerId === id);
   const subject = `The transaction of producer ${id} that was open at offset ${from}`;
   if (!recognised && endedBefore === Infinity) {
-    if (!next) plan.remarks.push(`${subject} stays open. If its marker was lost, end it with kafka-transactions abort`);
+    if (!next) plan.remarks.push(`${subject} stays open. If its marker was lost, end it with klamm transactions abort`);
     return;
   }
   for (const range of recognised ? [recognised] : between) {

@@ -65,25 +65,34 @@ interface Change {
   acls: Acl[];
 }
 
-function constantOf(table: Readonly<Record<string, number>>, code: number): string {
-  const name = Object.keys(table).find((each) => table[each] === code) ?? 'unknown';
-  return name.replace(/\B[A-Z]/g, '_$&').toUpperCase();
+function constantsOf(table: Readonly<Record<string, number>>): (code: number) => string {
+  const names = new Map(
+    Object.entries(table).map(([name, code]) => [code, name.replace(/\B[A-Z]/g, '_$&').toUpperCase()]),
+  );
+  return (code) => names.get(code) ?? 'UNKNOWN';
 }
+
+const constantOf = {
+  Resource: constantsOf(Resource),
+  Pattern: constantsOf(Pattern),
+  Operation: constantsOf(Operation),
+  Permission: constantsOf(Permission),
+};
 
 function inWords(acl: Acl) {
   return {
-    resourceType: constantOf(Resource, acl.resourceType),
+    resourceType: constantOf.Resource(acl.resourceType),
     name: acl.resourceName,
-    patternType: constantOf(Pattern, acl.patternType),
+    patternType: constantOf.Pattern(acl.patternType),
     principal: acl.principal,
     host: acl.host,
-    operation: constantOf(Operation, acl.operation),
-    permissionType: constantOf(Permission, acl.permissionType),
+    operation: constantOf.Operation(acl.operation),
+    permissionType: constantOf.Permission(acl.permissionType),
   };
 }
 
 function resourceText({ resourceType, resourceName, patternType }: AclResource): string {
-  const [type, pattern] = [constantOf(Resource, resourceType), constantOf(Pattern, patternType)];
+  const [type, pattern] = [constantOf.Resource(resourceType), constantOf.Pattern(patternType)];
   return `ResourcePattern(resourceType=${type}, name=${resourceName}, patternType=${pattern})`;
 }
 

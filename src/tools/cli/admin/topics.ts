@@ -21,7 +21,8 @@ import { DescribeTopicPartitions } from '../../../protocol/messages/describe-top
 import { ListPartitionReassignments } from '../../../protocol/messages/list-partition-reassignments.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, checkUses, exactlyOne, mistake, splitPair, topicPattern } from '../flags.ts';
-import { printExact } from './print.ts';
+import { printJson } from '../output.ts';
+import { type JsonFlag, printExact, printListing } from './print.ts';
 
 const PARTITION_FILTERS = [
   'underReplicatedPartitions',
@@ -30,7 +31,7 @@ const PARTITION_FILTERS = [
   'atMinIsrPartitions',
 ] as const;
 
-interface TopicsFlags extends ConnectFlags, Partial<Record<(typeof PARTITION_FILTERS)[number], true>> {
+interface TopicsFlags extends ConnectFlags, JsonFlag, Partial<Record<(typeof PARTITION_FILTERS)[number], true>> {
   list?: true;
   describe?: true;
   create?: true;
@@ -50,8 +51,9 @@ interface TopicsFlags extends ConnectFlags, Partial<Record<(typeof PARTITION_FIL
 }
 
 const USES = {
-  list: ['excludeInternal'],
+  list: ['excludeInternal', 'json'],
   describe: [
+    'json',
     'topicId',
     'ifExists',
     'excludeInternal',
@@ -77,11 +79,14 @@ export async function topics(flags: TopicsFlags): Promise<void> {
   await withCluster(flags, async (cluster) => {
     if (action === 'create') return create(cluster, newTopicOf(flags), flags.ifNotExists);
     const found = await select(cluster, flags);
-    if (action === 'list') return printExact(found.length > 0 ? found.map(({ name }) => name) : ['']);
+    if (action === 'list') {
+      const data = found.map(({ name, topicId, isInternal }) => ({ name, topicId, isInternal }));
+      return printListing(flags, data, found.length > 0 ? found.map(({ name }) => name) : ['']);
+    }
     const asked = flags.topicId ?? flags.topic;
     if (found.length > 0)
       return { describe: describeTopics, alter, delete: deleteTopics }[action](cluster, found, flags);
-    if (asked === undefined || flags.ifExists) return;
+    if (asked === undefined || flags.ifExists) return printListing(flags, [], []);
     throw new KlammError('KLAMM_NO_SUCH_TOPIC', `No topic matches "${asked}". \`klamm topics --list\` shows them.`);
   });
 }
@@ -202,9 +207,23 @@ function partitionLine(topic: string, partition: Partition, isLed: boolean, move
   );
 }
 
+function partitionJson(partition: Partition, isLed: boolean, move: Reassignment | undefined): object {
+  return {
+    partition: partition.partitionIndex,
+    leader: isLed ? partition.leaderId : null,
+    replicas: partition.replicaNodes,
+    isr: partition.isrNodes,
+    addingReplicas: move?.addingReplicas ?? [],
+    removingReplicas: move?.removingReplicas ?? [],
+    elr: partition.eligibleLeaderReplicas ?? null,
+    lastKnownElr: partition.lastKnownElr ?? null,
+  };
+}
+
 async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: TopicsFlags): Promise<void> {
   const filters = PARTITION_FILTERS.filter((filter) => flags[filter]);
   const moves = await reassignmentsIn(cluster);
+  const reports: object[] = [];
   for (const topic of topics) {
     const { name, topicId } = topic;
     const [configs, partitions] = await Promise.all([
@@ -220,10 +239,11 @@ async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: 
       .filter((key) => set.some((entry) => entry.name === key))
       .map((key) => `${key}=${valueIn(set, key) ?? null}`);
 
+    const factor = partitions[0] ? factorOf(partitions[0]) : 0;
     const lines: string[] = [];
+    const shown: object[] = [];
     if (filters.length === 0 && (set.length > 0 || !flags.topicsWithOverrides)) {
       const id = topicId === ZERO_UUID ? '' : `\tTopicId: ${topicId}`;
-      const factor = partitions[0] ? factorOf(partitions[0]) : 0;
       lines.push(
         `Topic: ${name}${id}\tPartitionCount: ${partitions.length}\tReplicationFactor: ${factor}\tConfigs: ${pairs}`,
       );
@@ -239,7 +259,20 @@ async function describeTopics(cluster: Cluster, topics: TopicMetadata[], flags: 
       };
       if (filters.length > 0 && !filters.some((filter) => passes[filter])) continue;
       lines.push(partitionLine(name, partition, isLed, reassignmentOf(partition)));
+      shown.push(partitionJson(partition, isLed, reassignmentOf(partition)));
     }
-    await printExact(lines);
+    if (!flags.json) await printExact(lines);
+    else if (lines.length > 0) {
+      const configs = Object.fromEntries(set.map((entry) => [entry.name, entry.value]));
+      reports.push({
+        name,
+        topicId,
+        partitionCount: partitions.length,
+        replicationFactor: factor,
+        configs,
+        partitions: shown,
+      });
+    }
   }
+  if (flags.json) await printJson(reports);
 }

@@ -33,7 +33,8 @@ export function defineTopics(program: Command): void {
     .option('--unavailable-partitions', 'describe only partitions without a leader')
     .option('--under-min-isr-partitions', 'describe only partitions below min.insync.replicas')
     .option('--at-min-isr-partitions', 'describe only partitions at min.insync.replicas')
-    .option('--partition-size-limit-per-response <count>', 'the most partitions in one request', whole(1, 2 ** 31 - 1));
+    .option('--partition-size-limit-per-response <count>', 'the most partitions in one request', whole(1, 2 ** 31 - 1))
+    .addOption(new Option('--json', 'list or describe as JSON').conflicts('export'));
   reject(withConnectFlags(command), {
     '--delete-config <name>': 'use `klamm configs --alter --delete-config`',
     '--zookeeper <address>': 'use --bootstrap-server',
@@ -78,7 +79,8 @@ export function defineConfigs(program: Command): void {
     .option('--ip <address>', "an address's connection quota")
     .option('--ip-defaults', 'the connection quota of addresses that have none of their own')
     .option('--group <id>', "a group's configs")
-    .option('--client-metrics <name>', 'a subscription to client metrics');
+    .option('--client-metrics <name>', 'a subscription to client metrics')
+    .option('--json', 'describe as JSON');
   command.on('option:entity-default', () => {
     command.setOptionValue('entityName', [...(command.getOptionValue('entityName') ?? []), null]);
   });

@@ -21,7 +21,7 @@ Example:
 const REPLICATE_NOTES = `
 It only adds replicas, on brokers that are up and across racks, and spreads the preferred leaders. Then it waits until
 the new replicas are in sync; the copying goes on if it is interrupted. To throttle, give the plan that --dry-run prints
-to kafka-reassign-partitions.sh.
+to klamm reassign-partitions.
 
 Examples:
   klamm cluster replicate --replication-factor 3
