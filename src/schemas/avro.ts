@@ -29,7 +29,8 @@ const longTypes = lazy(() => ({
 }));
 
 interface Attributes {
-  readonly type?: unknown;
+  readonly name?: unknown;
+  readonly namespace?: unknown;
   readonly logicalType?: unknown;
   readonly scale?: unknown;
 }
@@ -62,6 +63,22 @@ function binaryJson(bytes: Buffer, { logicalType, scale = 0 }: Attributes = {}):
   return JSON.stringify({ months, days, milliseconds });
 }
 
+const NAME_FIELDS = /^(name|namespace|type|items|values|\d+)$/;
+
+/**
+ * The library takes only the names of Avro's specification, whereas registries also hold such names as `my-db.orders`.
+ * So any other character is spelled by its code while the library has it.
+ */
+function escapeNames(field: string, value: unknown): unknown {
+  if (typeof value !== 'string' || !NAME_FIELDS.test(field)) return value;
+  return value.replace(/[^\w.]|(?<=^|\.)\d|_(?=_x)/g, (character) => `__x${character.charCodeAt(0)}x`);
+}
+
+function nameJson(escaped: string): string {
+  if (!escaped.includes('__x')) return `"${escaped}"`;
+  return JSON.stringify(escaped.replace(/__x(\d+)x/g, (_, code) => String.fromCharCode(Number(code))));
+}
+
 class Reading {
   at = 0;
   #values = 0;
@@ -79,9 +96,8 @@ class Reading {
       case 'record':
       case 'error': {
         let text = '';
-        // The library has checked that a name needs no escapes.
         for (const field of (type as Avsc.types.RecordType).fields)
-          text += `${text && ','}"${field.name}":${this.json(field.type, depth + 1)}`;
+          text += `${text && ','}${nameJson(field.name)}:${this.json(field.type, depth + 1)}`;
         return `{${text}}`;
       }
       case 'array':
@@ -104,6 +120,8 @@ class Reading {
         return binaryJson(this.#sized(), this.#logical.get(type));
       case 'fixed':
         return binaryJson(this.#read(type), this.#logical.get(type));
+      case 'enum':
+        return nameJson(this.#read(type));
       case 'float':
         return doubleJson(shortestFloat(this.#read(type)));
       case 'double':
@@ -158,16 +176,17 @@ class Reading {
     if (!branch) throw new Error('it chooses a branch that its union lacks');
     const text = this.json(branch, depth);
     const isOptional = branches.length === 2 && branches.some(({ typeName }) => typeName === 'null');
-    return isOptional || branch.typeName === 'null' ? text : `{"${branch.branchName}":${text}}`;
+    return isOptional || branch.typeName === 'null' ? text : `{${nameJson(`${branch.branchName}`)}:${text}}`;
   }
 }
 
 /** Each schema may use the names of those before it, and the last is the record's. */
 export function avroDecoder(schemas: readonly string[]): PayloadDecoder {
   const logical = new Map<Avsc.Type, Attributes>();
+  const registry: Record<string, Avsc.Type> = Object.create(null);
   const seen = new Set<unknown>();
   const options: Partial<Avsc.ForSchemaOptions> = {
-    registry: Object.create(null),
+    registry,
     wrapUnions: true,
     typeHook(schema, nested) {
       if (typeof schema !== 'object' || seen.has(schema)) return undefined;
@@ -175,13 +194,16 @@ export function avroDecoder(schemas: readonly string[]): PayloadDecoder {
       // Reading needs no defaults, and registries accept some that the library rejects.
       if ('fields' in schema && Array.isArray(schema.fields)) for (const field of schema.fields) delete field.default;
       const attributes: Attributes = schema as Attributes;
+      const { name, namespace = nested.namespace } = attributes;
+      // A schema may spell out a type that it also refers to.
+      if (typeof name === 'string') delete registry[namespace && !name.includes('.') ? `${namespace}.${name}` : name];
       if (attributes.logicalType === undefined) return undefined;
       const type = avsc().Type.forSchema(schema, nested);
       logical.set(type, attributes);
       return type;
     },
   };
-  const type = schemas.map((text) => avsc().Type.forSchema(JSON.parse(text), options)).at(-1) as Avsc.Type;
+  const type = schemas.map((text) => avsc().Type.forSchema(JSON.parse(text, escapeNames), options)).at(-1) as Avsc.Type;
   // Confluent's serializers write a value of bare bytes without its length.
   if (type.typeName === 'bytes' && !logical.has(type)) return bytesJson;
   return (payload) => {

@@ -32,6 +32,23 @@ test.for<[unknown, string, string]>([
   [{ type: 'long', logicalType: 'timestamp-millis' }, 'feffffffffffffffff01', '9223372036854775807'],
   [{ type: 'int', logicalType: 'time-millis' }, '01', '-1'],
   [{ type: 'fixed', name: 'D', size: 2, logicalType: 'decimal', precision: 4, scale: 3 }, 'fffb', '"-0.005"'],
+  [
+    [
+      'int',
+      {
+        type: 'record',
+        name: 'Value',
+        namespace: 'my-db.1st',
+        fields: [
+          { name: 'é"__x1x', type: { type: 'enum', name: 'E', symbols: ['a b'] } },
+          { name: 'again', type: 'my-db.1st.E' },
+          { name: 'anew', type: { type: 'enum', name: 'E', symbols: ['c'] } },
+        ],
+      },
+    ],
+    '02000000',
+    '{"my-db.1st.Value":{"é\\"__x1x":"a b","again":"a b","anew":"c"}}',
+  ],
   [LIST, '0200', '{"next":{"next":null}}'],
 ])('decodes Avro: %j', async ([schema, hex, json]) => {
   expect(await (await registryWith(schema)).decode(framed(hex))).toEqual({ schemaId: 1, type: 'AVRO', json });

@@ -31,7 +31,7 @@ const holds = (bytes: Buffer, at: number, sizeBytes: number, wanted: Buffer): bo
   sizeBytes === wanted.length && wanted.compare(bytes, at, at + sizeBytes) === 0;
 
 /** A key with a schema is matched by its JSON, and one that is a string also by its bare text. */
-export function keyFilter(key: Buffer, decode: FieldDecoder | undefined): RecordFilter {
+function keyFilter(key: Buffer, decode: FieldDecoder | undefined): RecordFilter {
   const texts = decode ? [compactJson(`${key}`), JSON.stringify(`${key}`)] : [];
   return ({ bytes, keyAt, keyBytes }) => {
     if (holds(bytes, keyAt, keyBytes, key)) return true;

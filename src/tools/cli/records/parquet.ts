@@ -1,7 +1,8 @@
 // The columns are the fields of the JSON Lines, with bytes in place of base64.
 import type * as Parquet from 'hyparquet-writer';
+import type * as Snappy from 'snappy';
 import type { TopicPartition } from '../../../client/leaders.ts';
-import { loadPackage } from '../../../platform/lazy.ts';
+import { loadNative, loadPackage } from '../../../platform/lazy.ts';
 import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
 import type { BatchHeader } from '../../../record/header.ts';
 import type { FieldDecoder } from './decoding.ts';
@@ -9,7 +10,7 @@ import { textAt } from './record-json.ts';
 
 /** A row group is held in memory until it has this much. */
 const GROUP_BYTES = 8 * 1024 * 1024;
-const GROUP_ROWS = 50_000;
+const GROUP_ROWS = 20_000;
 /** Each header costs about this much memory beside its bytes. */
 const HEADER_BYTES = 200;
 
@@ -68,7 +69,9 @@ export function createParquetWriter(
   const names = [...columns.map(({ name }) => name), 'headers'];
   const output = new ByteWriter();
   const schema = [{ name: 'record', num_children: names.length }, ...columns, ...HEADERS];
-  const parquet = new ParquetWriter({ writer: output, schema });
+  const snappy = loadNative<typeof Snappy>('snappy');
+  const compressors = snappy && { SNAPPY: (page: Uint8Array) => snappy.compressSync(page, { copyOutputData: true }) };
+  const parquet = new ParquetWriter({ writer: output, schema, ...(compressors && { compressors }) });
   let rows: unknown[][] = [];
   let heldBytes = 0;
 
