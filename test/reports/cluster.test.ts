@@ -20,7 +20,7 @@ import { GroupRequests } from '../groups/requests.ts';
 import { type Node, soon } from '../replication/rig.ts';
 import { WholeCluster } from '../replication/whole-cluster.ts';
 import type { Settings } from '../support/broker-requests.ts';
-import { batchOf } from '../support/wire-batches.ts';
+import { batchOf, batchOfSize } from '../support/wire-batches.ts';
 
 /** The first broker has no replica of partition 1, and leads only partition 0. */
 const REPLICAS = [
@@ -139,6 +139,41 @@ test.each([
     deletedSegments: 9,
     losses: [{ group: group.groupId, partition: 2, unreadRecords: 3 }],
   });
+});
+
+test('a preview of a budget counts what leaders give up for a follower', async () => {
+  const { one, two, three } = await WholeCluster.start({}, { settings: { 'min.insync.replicas': 1 } });
+  const configs = Object.entries({ 'internal.segment.bytes': '64000', 'retention.ms': '-1' }).map(([name, value]) => ({
+    name,
+    value,
+  }));
+  const leaders = [
+    ['a', one],
+    ['b', two],
+  ] as const;
+  for (const [name, leader] of leaders) {
+    const assignments = [{ partitionIndex: 0, brokerIds: [leader.id, 3] }];
+    await leader.client.send(CreateTopics, 7, {
+      topics: [{ name, numPartitions: -1, replicationFactor: -1, assignments, configs }],
+    });
+    for (let count = 0; count < 8; count++)
+      await Promise.all(Array.from({ length: 40 }, () => leader.append(name, batchOfSize(8000))));
+    await soon('the copy', () => three.log(name).highWatermark === 320);
+  }
+  const [name, value] = ['klamm.log.dir.max.bytes', `${4 * 1024 * 1024}`];
+  const { topics, budgets } = await explainBrokerChange(clusterSource(one.broker), { set: [`${name}=${value}`] });
+  expect(budgets.map(({ why }) => why.includes('is within'))).toEqual([true, true, false]);
+  expect(topics.map(({ topic }) => topic)).toEqual(['a', 'b']);
+
+  await one.client.send(IncrementalAlterConfigs, 1, {
+    resources: [{ resourceType: 4, resourceName: '', configs: [{ name, value }] }],
+  });
+  await soon('the trims', () => leaders.every(([topic]) => three.log(topic).logStartOffset > 0));
+  for (const [at, [topic, leader]] of leaders.entries())
+    expect(
+      Math.abs(leader.log(topic).logStartOffset - topics[at].deletedRecords),
+      'within a segment',
+    ).toBeLessThanOrEqual(8);
 });
 
 test("the doctor finds another broker's trouble, and a group beyond the end that a third coordinates", async () => {

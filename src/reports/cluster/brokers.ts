@@ -1,5 +1,6 @@
 // Puts questions to the brokers of a cluster, over their own connections, since HTTP may be on loopback or off.
 
+import type { BrokerImage } from '../../metadata/brokers.ts';
 import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { sleep } from '../../platform/time/clock.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
@@ -18,6 +19,10 @@ const DEFAULT_PATIENCE_MS = 300_000;
 /** While an answer is awaited, this is how often it is checked that the broker is not fenced. */
 const WATCH_INTERVAL_MS = 250;
 const DOWN = 'is down';
+const HUNG_UP = 'hung up on the question, as an earlier release does';
+/** An earlier release logs a warning for each question, so it is spared the next for this long, or until it restarts. */
+const SPARED_MS = 30_000;
+const sparedUntilMs = new WeakMap<BrokerImage, number>();
 
 /** Who wants a report, and how. */
 export interface Caller extends SourceOptions {
@@ -70,7 +75,12 @@ class AskedBrokers implements Brokers {
     this.ids = [...new Set([config.nodeId, ...registered])].sort((a, b) => a - b);
     this.#broker = broker;
     this.#caller = caller;
-    for (const id of this.ids) if (id !== config.nodeId && this.#isDown(id)) this.#miss(id, DOWN);
+    for (const other of controller.cluster ? controller.image.brokers.values() : []) {
+      if (other.id === config.nodeId) continue;
+      if (other.fenced) this.#miss(other.id, DOWN);
+      else if (broker.machine.clock.monotonicMs() < (sparedUntilMs.get(other) ?? -Infinity))
+        this.#miss(other.id, HUNG_UP);
+    }
   }
 
   async askOne<Args, Answer>(id: number, question: Question<Args, Answer>, args: Args, given?: Given): Promise<Answer> {
@@ -138,9 +148,13 @@ class AskedBrokers implements Brokers {
   async #causeOf(id: number, peers: Peers, error: unknown): Promise<string> {
     if (!codeOf(error)) throw error;
     const isUp = (): Promise<boolean> => peers.call(id, ApiVersions, 0, {}).then(Boolean, () => false);
-    if (codeOf(error) === 'KLAMM_DISCONNECTED' && (await isUp()))
-      return 'hung up on the question, as an earlier release does';
-    return `cannot be reached (${messageOf(error)})`;
+    const { controller, machine } = this.#broker;
+    const other = controller.image.brokers.get(id);
+    if (!other || codeOf(error) !== 'KLAMM_DISCONNECTED' || !(await isUp()))
+      return `cannot be reached (${messageOf(error)})`;
+    // It may have restarted meanwhile, which is then why it hung up.
+    if (controller.image.brokers.get(id) === other) sparedUntilMs.set(other, machine.clock.monotonicMs() + SPARED_MS);
+    return HUNG_UP;
   }
 
   #isDown(id: number): boolean {

@@ -15,7 +15,7 @@ import { removeDir, temporaryDir } from '../../support/leftovers.ts';
 import { untilCleaned } from '../../support/log-files.ts';
 import { commit } from '../../support/metrics.ts';
 import { outputOf } from '../../support/run-command.ts';
-import { KLAMM_COMMAND } from '../../support/run-klamm.ts';
+import { KLAMM_COMMAND, runKlamm } from '../../support/run-klamm.ts';
 import { until } from '../../support/until.ts';
 import { batchOf, readShorthand } from '../../support/wire-batches.ts';
 import { checkNumbered, writeNumbered } from '../../tiering/numbered.ts';
@@ -182,3 +182,23 @@ test.each(['stop', 'kill'] as const)(
     await outputOf(runWithStore(store, broker.directory, 'verify', broker.directory, '--remote'));
   },
 );
+
+test('reports name a broker of the release, which is not flooded with questions', async () => {
+  const perBroker = (id: number) => (id === 2 ? { program: released() } : {});
+  const cluster = await startCluster({ brokers: 2, perBroker });
+  onTestFinished(() => cluster.close());
+  const [current, old] = cluster.brokers;
+  const assignments = [{ partitionIndex: 0, brokerIds: [2] }];
+  await current.send(CreateTopics, 7, {
+    topics: [{ name: 't', numPartitions: -1, replicationFactor: -1, assignments }],
+  });
+  const run = (...words: string[]) => runKlamm(...words, '--bootstrap-server', current.address);
+  const preview = (await outputOf(run('explain', 't', '--set', 'retention.ms=1'))).replace(/\s+/g, ' ');
+  expect(preview).toContain('t-0 cannot be read: Broker 2 hung up on the question, as an earlier release does.');
+  expect(preview).toContain('The change would also apply to t-0');
+  expect(await run('doctor')).toMatchObject({
+    exitCode: 2,
+    stdout: expect.stringContaining('Broker 2 was not examined'),
+  });
+  expect(old.output().match(/API key 20110/g)).toHaveLength(1);
+});
