@@ -53,12 +53,6 @@ export function deletionTimeOf(
   return cleaning ? CLEANER_WAITS[cleaning.waitsFor] : 'never';
 }
 
-/** Tells the segments that only a group keeps, and those of which the maximum age has taken a part. */
-export function fateOf({ reason }: Pick<SegmentReport, 'reason'>): 'waiting' | 'expiring' | undefined {
-  if (reason === 'waiting-for-group') return 'waiting';
-  return reason === 'spans-max-age' || reason === 'behind-younger-records' ? 'expiring' : undefined;
-}
-
 /** Gives the lag as Kafka's tools count it, which includes what was deleted before the group read it. */
 export const lagOf = ({ lagRecords, lostRecords }: Pick<GroupLag, 'lagRecords' | 'lostRecords'>): number =>
   lagRecords + lostRecords;

@@ -35,6 +35,7 @@ test('the demo rolls, expires, compacts and tiers within a minute, and leaves no
 test.each([
   [['/no/such/directory'], 'does not exist'],
   [['--port', '1'], 'are for a directory'],
+  [['--schema-registry', 'http://127.0.0.1:1'], 'set klamm.console.schema.registry.url'],
   [['.', '--bootstrap-server', '127.0.0.1:1'], 'Give one or the other'],
 ])('klamm console %j is rejected', async (words, cause) => {
   expect(await runKlamm('console', ...words)).toMatchObject({ exitCode: 1, stderr: expect.stringContaining(cause) });

@@ -192,6 +192,28 @@ test('groups are sorted by their lag, which counts the records that they have lo
   expect((await clinic.run('explain', 't')).stdout).toContain('At offset 0, 1,000 behind. 900 offsets were deleted');
 });
 
+test('the picture and the bars show what only a group keeps, and how near the maximum age is', async () => {
+  const clinic = await Clinic.start();
+  const limits = { 'retention.ms': 2.5 * DAY, 'klamm.retention.max.ms': 7 * DAY, 'klamm.retention.groups': 'g' };
+  await clinic.createTopic('t', { 'segment.ms': HOUR, ...limits });
+  const firstMs = clinic.nowMs - 5 * DAY;
+  for (let day = 0; day < 5; day++) await clinic.write('t', { count: 10, atMs: firstMs + day * DAY });
+  await clinic.commit('g', 't', 15);
+  await clinic.pass();
+  const { partitions, limits: drawn } = await askConsole(urlOf(clinic), 'topic', { topic: 't' });
+  const { spans } = partitions.rows[0].picture;
+  expect(spans.map(({ baseOffset, fate }) => `${baseOffset} ${fate}`)).toEqual([
+    '10 waiting',
+    '20 waiting',
+    '30 null',
+    '40 null',
+  ]);
+  expect(drawn).toEqual({
+    maxAge: { maxAgeMs: 7 * DAY, oldestMs: firstMs + DAY },
+    waiting: { groups: ['g'], heldBackBytes: 2 * spans[0].sizeBytes, sizeBytes: 4 * spans[0].sizeBytes },
+  });
+});
+
 test('topics by size are in the order of both tiers together', async () => {
   const clinic = await Clinic.start(TIERED);
   await clinic.createTopic('local');

@@ -11,6 +11,8 @@ import { Loaded, Prose } from '../parts/states.tsx';
 import { Table } from '../parts/table.tsx';
 
 const EVERY_MS = 2000;
+/** Any other cause of a broker's absence is spelled out. */
+const DOWN = 'is down';
 /** A backup takes a while, so it is late only after this many intervals. */
 const LATE_INTERVALS = 2;
 
@@ -20,7 +22,7 @@ function BrokerName({ line, isChosen }: { line: BrokerLine; isChosen: boolean })
     <span class="named">
       <a href={linkWith({ broker: isChosen ? null : id })}>Broker {id}</a>
       {isController && <span class="chip accent">controller</span>}
-      {absence && <span class="chip bad">{absence === 'is down' ? 'down' : 'no answer'}</span>}
+      {absence && <span class="chip bad">{absence === DOWN ? 'down' : 'no answer'}</span>}
       {isStopping && <span class="chip warn">stopping</span>}
       {outOfSyncCount > 0 && <span class="chip warn">{formatCount(outOfSyncCount)} out of sync</span>}
     </span>
@@ -59,7 +61,8 @@ function Brokers({ lines, chosen, nowMs }: { lines: readonly BrokerLine[]; chose
       />
       {lines.map(
         ({ id, absence }) =>
-          absence && (
+          absence &&
+          absence !== DOWN && (
             <p key={id} class="notice bad">
               <Prose text={`Broker ${id} ${absence}.`} />
             </p>
@@ -82,9 +85,15 @@ function Backup({ line: { url, takenAtMs, schedule }, nowMs }: { line: BackupLin
         {!!schedule?.failureCount && <span class="chip warn">{formatCount(schedule.failureCount)} failed</span>}
       </p>
       {schedule ? (
-        <Gauge title="Latest backup" share={share} colour={share > LATE_INTERVALS ? 'due' : 'active'} reading={age}>
+        <Gauge
+          title="Latest backup"
+          share={share}
+          colour={share > LATE_INTERVALS ? 'due' : takenAtMs === null ? 'dirty' : 'active'}
+          reading={age}
+        >
           {cut}One is taken every {formatDuration(schedule.intervalMs)}
           {takenAtMs !== null && `, and the next is due ${inTime(takenAtMs + schedule.intervalMs, nowMs)}`}.
+          {schedule.failureCount > 0 && " The brokers' logs say why some have failed."}
         </Gauge>
       ) : (
         <p>
@@ -99,6 +108,12 @@ function MirroredState({ of: { partitionCount, followingCount, haltedCount } }: 
   if (haltedCount > 0) return <span class="chip bad">{formatCount(haltedCount)} halted</span>;
   if (followingCount >= partitionCount) return <span class="chip good">following</span>;
   return <span class="chip warn">{formatCount(partitionCount - followingCount)} not following</span>;
+}
+
+/** A partition that does not follow cannot know how far its source has come. */
+function mirrorLagOf({ lagRecords, unknownCount, followingCount, partitionCount }: MirroredTopic): string {
+  if (unknownCount === 0 && followingCount >= partitionCount) return formatCount(lagRecords);
+  return lagRecords > 0 ? `at least ${formatCount(lagRecords)}` : 'unknown';
 }
 
 function Mirror({ line: { name, source, topics, topicCount } }: { line: MirrorLine }) {
@@ -138,9 +153,7 @@ function Mirror({ line: { name, source, topics, topicCount } }: { line: MirrorLi
             {
               title: 'Lag',
               kind: 'number steady',
-              // A partition that does not follow cannot know how far its source has come.
-              cell: ({ lagRecords, unknownCount, followingCount, partitionCount }) =>
-                (unknownCount > 0 || followingCount < partitionCount ? 'at least ' : '') + formatCount(lagRecords),
+              cell: mirrorLagOf,
             },
             {
               title: '',

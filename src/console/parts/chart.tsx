@@ -43,7 +43,7 @@ function create(
     height: HEIGHT,
     ms: 1,
     tzDate: (time) => UPlot.tzDate(new Date(time), 'Etc/UTC'),
-    padding: [10, 8, 0, 0],
+    padding: [10, 24, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false } },
     hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)] },

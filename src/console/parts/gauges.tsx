@@ -51,7 +51,7 @@ export function BudgetGauge({ use: { usedBytes, maxBytes, shortage } }: { use: B
           Records are being rejected. <Prose text={shortage} />
         </span>
       ) : (
-        'Near klamm.log.dir.max.bytes, the oldest records are deleted to make room.'
+        share >= NEARLY_FULL && 'The oldest records of the largest topics are deleted as room is needed.'
       )}
     </Gauge>
   );

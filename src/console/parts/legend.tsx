@@ -2,7 +2,6 @@
 
 import type { Placement } from '../../reports/console/page.ts';
 import type { Mark, Picture, Span } from '../../reports/console/topic.ts';
-import { fateOf } from '../../reports/sentences.ts';
 
 const LOOKS = {
   remote: 'remote only',
@@ -16,10 +15,10 @@ const LOOKS = {
   waiting: 'kept only for a group',
 };
 
-type Looks = Pick<Span, 'state' | 'tier' | 'isDue' | 'reason'>;
+type Looks = Pick<Span, 'state' | 'tier' | 'isDue'> & Partial<Pick<Span, 'fate'>>;
 
-export const lookOf = ({ state, tier, isDue, reason }: Looks): keyof typeof LOOKS =>
-  isDue ? 'due' : (fateOf({ reason }) ?? (tier === 'local' ? state : tier));
+export const lookOf = ({ state, tier, isDue, fate }: Looks): keyof typeof LOOKS =>
+  isDue ? 'due' : (fate ?? (tier === 'local' ? state : tier));
 
 export const describeLook = (span: Looks): string => LOOKS[lookOf(span)];
 

@@ -19,7 +19,7 @@ import {
   type SegmentReport,
 } from '../explain/segments.ts';
 import { finiteOrNull, type GroupLag, indexCommits, lagsIn } from '../lag.ts';
-import { describeErasures, fateOf } from '../sentences.ts';
+import { describeErasures } from '../sentences.ts';
 import { expectPartition, expectTopic, type NodeSource } from '../source/source.ts';
 import { type PartitionView, type TopicTotals, type TopicView, totalsOf } from '../source/view.ts';
 import { type Page, type Placement, pageOf, placementOf, placementsOf } from './page.ts';
@@ -67,7 +67,7 @@ export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'limits' | 'pol
   readonly segmentCount: number;
   /** The picture and the segments show only the range that was requested. */
   readonly picture: Picture;
-  readonly segments: Page<SegmentReport>;
+  readonly segments: Page<DrawnSegment>;
   readonly rolling: string | null;
   readonly cleaning: CleaningReport | null;
   readonly remote: RemoteReport | null;
@@ -78,8 +78,24 @@ export interface PartitionPage extends Pick<TopicPage, 'nowMs' | 'limits' | 'pol
   readonly damage: readonly string[];
 }
 
+export interface DrawnSegment extends SegmentReport {
+  /** Only a group keeps a `waiting` segment, and the maximum age has taken a part of an `expiring` one. */
+  readonly fate: 'waiting' | 'expiring' | null;
+}
+
+function withFates({ log, config }: PartitionView, segments: readonly SegmentReport[], nowMs: number): DrawnSegment[] {
+  const heldOffset = holdOf(log, config)?.offset ?? Infinity;
+  let heldBytes = heldBackBytes(log, config, nowMs);
+  return segments.map((segment) => {
+    const isHeld = heldBytes > 0 && segment.endOffset > heldOffset && segment.reason !== 'below-start-offset';
+    if (isHeld) heldBytes -= segment.sizeBytes;
+    const isExpiring = segment.reason === 'spans-max-age' || segment.reason === 'behind-younger-records';
+    return { ...segment, fate: isExpiring ? 'expiring' : isHeld ? 'waiting' : null };
+  });
+}
+
 interface Explained {
-  segments: SegmentReport[];
+  segments: DrawnSegment[];
   cleaning: CleaningReport | null;
   lags: GroupLag[];
 }
@@ -92,7 +108,7 @@ async function explainerFor(source: NodeSource, nowMs: number): Promise<(view: P
     const cleaning = reportCleaning(view, cleaner, nowMs);
     const segments = reportSegments(view, cleaning, { from: 0, limit: Infinity, counts: [] }, nowMs);
     await source.pause(segments.length);
-    return { segments, cleaning, lags: lagsIn(view, commitsFor(view), nowMs) };
+    return { segments: withFates(view, segments, nowMs), cleaning, lags: lagsIn(view, commitsFor(view), nowMs) };
   };
 }
 
@@ -194,8 +210,7 @@ export async function partitionPage(
 }
 
 /** A span is one segment, or a run of similar segments where there are too many to draw. */
-export interface Span
-  extends Pick<SegmentReport, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier' | 'reason'> {
+export interface Span extends Pick<DrawnSegment, 'baseOffset' | 'endOffset' | 'sizeBytes' | 'state' | 'tier' | 'fate'> {
   readonly count: number;
   readonly atBytes: number;
   /** Retention deletes the span at the next check. */
@@ -225,19 +240,18 @@ export interface Picture {
 
 const MAX_GROUPS = 100;
 
-function spansOf(segments: readonly SegmentReport[], maxSpans: number): Span[] {
+function spansOf(segments: readonly DrawnSegment[], maxSpans: number): Span[] {
   // Any two neighbours that stay apart hold more than this, which bounds their number.
   const mergedBytes = segments.length > maxSpans ? (2 * bytesOf(segments)) / maxSpans : -1;
   const spans: Span[] = [];
-  for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue, reason } of segments) {
+  for (const { baseOffset, endOffset, sizeBytes, state, tier, isDue, fate } of segments) {
     const last = spans.at(-1);
-    const isAlike =
-      last?.state === state && last.tier === tier && last.isDue === isDue && fateOf(last) === fateOf({ reason });
+    const isAlike = last?.state === state && last.tier === tier && last.isDue === isDue && last.fate === fate;
     if (isAlike && last.sizeBytes + sizeBytes <= mergedBytes) {
       spans[spans.length - 1] = { ...last, endOffset, sizeBytes: last.sizeBytes + sizeBytes, count: last.count + 1 };
     } else {
       const atBytes = last ? last.atBytes + last.sizeBytes : 0;
-      spans.push({ baseOffset, endOffset, sizeBytes, state, tier, isDue, reason, count: 1, atBytes });
+      spans.push({ baseOffset, endOffset, sizeBytes, state, tier, isDue, fate, count: 1, atBytes });
     }
   }
   return spans;
@@ -246,7 +260,7 @@ function spansOf(segments: readonly SegmentReport[], maxSpans: number): Span[] {
 /** `segments` are consecutive, and may be a part of the log. */
 function drawPicture(
   view: PartitionView,
-  parts: { segments: readonly SegmentReport[]; cleaning: CleaningReport | null; lags: readonly GroupLag[] },
+  parts: { segments: readonly DrawnSegment[]; cleaning: CleaningReport | null; lags: readonly GroupLag[] },
   maxSpans: number,
 ): Picture {
   const { logStartOffset, highWatermark, lastStableOffset } = acrossTiers(view.log);

@@ -135,7 +135,7 @@ export function defineConsole(program: Command): void {
     .option('--port <number>', 'where to serve it (default: a free one)', whole(0, MAX_PORT))
     .option('--config <server.properties>', "the broker's configs, which no directory holds")
     .option('--override <key=value>', "one of the broker's configs, over --config; can be repeated", repeated);
-  withConnectFlags(command)
+  withConnectFlags(withRegistryFlags(command))
     .addHelpText('after', CONSOLE_NOTES)
     .action(async (directory, flags) => (await import('../console.ts')).showConsole(directory, flags));
 
