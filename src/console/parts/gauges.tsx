@@ -37,7 +37,7 @@ export function Gauge({ title, share, colour = 'closed', reading, children }: Pr
   );
 }
 
-export function BudgetGauge({ use: { usedBytes, maxBytes, shortage } }: { use: BudgetUse }) {
+function BudgetGauge({ use: { usedBytes, maxBytes, shortage } }: { use: BudgetUse }) {
   const share = usedBytes / maxBytes;
   return (
     <Gauge

@@ -9,6 +9,7 @@ import { KlammError, messageOf } from '../../platform/errors.ts';
 import { lazy } from '../../platform/lazy.ts';
 import { Semaphore } from '../../platform/semaphore.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
+import type { Partition } from '../../replication/partition.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import { fetchOwn } from '../../server/fetch/own-fetch.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -204,7 +205,12 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions & Par
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
     const config = partitions[0]?.config ?? resolveLogConfig(settings, layersOfTopic(name, broker.layers));
-    const placements = cluster && hosted.partitions.map(({ image }, partition) => ({ ...image, partition }));
+    // A search asks for each partition in turn, and must not copy all the others each time.
+    const numbers =
+      onlyPartition !== undefined && hosted.partitions[onlyPartition] ? [onlyPartition] : hosted.partitions.keys();
+    const placements =
+      cluster &&
+      Array.from(numbers, (partition) => ({ ...(hosted.partitions[partition] as Partition).image, partition }));
     return { name, settings, config, partitions, offline, placements };
   };
 
