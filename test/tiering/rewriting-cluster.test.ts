@@ -387,3 +387,32 @@ test('uploads and local retention go on while a local erasure waits for a long o
     one.bucket.delayMs = undefined;
     expect(await one.served()).toContain('0:a=1 2:b=1');
   }));
+
+test.for(['the first batch', 'every batch'])(
+  'a replica that has missed %s of an epoch, for compaction, takes no segment for one of a lost branch',
+  (missed) => {
+    // The maximum age keeps the segments from being merged.
+    const unmerged = { ...compacted, 'local.retention.bytes': -2, 'klamm.retention.max.ms': 500_000 };
+    return withBrokers({ count: 3, settings, topic: unmerged }, async (world, one, two, three) => {
+      const handOver = async (from: VirtualBroker) => {
+        await from.stop();
+        await from.start();
+        await world.when('the ISR', () => from.partition?.image.isr.includes(from.id));
+      };
+      await writeSegment(world, 'a=1');
+      await three.stop();
+      await handOver(one);
+      await writeSegment(world, 'k=1');
+      if (missed === 'every batch') await handOver(two);
+      await writeSegment(world, 'k=2');
+      await three.start();
+      await world.when('the ISR', () => three.partition?.image.isr.length === 3);
+      expect(three.log.epochs.epochAt(1)).toBe(0);
+      await Promise.all([one.stop(), two.stop()]);
+      expect(await world.leader()).toBe(three);
+      await world.clock.sleep(3000);
+      expect(three.messages).not.toMatch(/an unclean election lost|KLAMM_REMOTE/);
+      expect(await three.served()).toBe('0:a=1 2:k=2');
+    });
+  },
+);

@@ -96,11 +96,13 @@ export function lastEpochOf({ epochs }: { epochs: readonly EpochStart[] }): numb
 
 /**
  * Whether a segment is of a branch that an unclean election has discarded from this history. The same epoch at the
- * segment's last offset means the same records up to there. A history says nothing of the epochs after its last.
+ * segment's last offset means the same records up to there. A history says nothing of the epochs after its last. One
+ * in which the segment's epoch begins later has only lost that epoch's first batches to compaction.
  */
 export function isDiverged(segment: Manifest, epochs: readonly EpochStart[] = []): boolean {
   const [own, history] = [lastEpochOf(segment), new EpochHistory([...epochs])];
   const expected = history.epochAt(segment.endOffset - 1);
+  if (own > expected && epochs.some(({ epoch }) => epoch === own)) return false;
   return own >= 0 && own <= history.latestEpoch && expected >= 0 && expected !== own;
 }
 

@@ -32,10 +32,31 @@ export type Refreshed = Reconciliation & {
 };
 
 /** The same leader epoch at the segment's last offset means the same records up to there. */
-function agrees({ log }: RemoteLog, manifest: Manifest): boolean {
-  const { endOffset } = manifest;
+function agrees(remote: RemoteLog, manifest: Manifest, progress: UploadProgress | undefined): boolean {
+  const [{ log }, { endOffset }] = [remote, manifest];
   if (endOffset <= log.localLogStartOffset) return true;
-  return endOffset <= log.logEndOffset && log.epochs.epochAt(endOffset - 1) === lastEpochOf(manifest);
+  if (endOffset > log.logEndOffset) return false;
+  return log.epochs.epochAt(endOffset - 1) === lastEpochOf(manifest) || isInherited(remote, manifest, progress);
+}
+
+/**
+ * A replica that copies or recovers a compacted log sees an epoch begin at the first batch that is left, or not at all,
+ * so two replicas can give one offset different epochs. But a log that has records of a leader has all that the leader
+ * had before them. A segment is known to the leader of its last offset, to its uploader, and to the later leaders in a
+ * progress note that has it.
+ */
+function isInherited(remote: RemoteLog, manifest: Manifest, progress: UploadProgress | undefined): boolean {
+  const { log } = remote;
+  if (!log.config.compacts && !log.segments.mayHaveGaps) return false;
+  // The catalog may have this very segment, which must not vouch for itself where the local log can tell.
+  const history = manifest.endOffset > log.localLogStartOffset ? log.epochs : remote.epochs();
+  const [lastEpoch, noted] = [lastEpochOf(manifest), progress?.epochs ?? []];
+  const isNoted = (noted[0]?.startOffset ?? Infinity) < manifest.endOffset && !isDiverged(manifest, noted);
+  const successors = isNoted ? noted.flatMap(({ epoch }) => (epoch > lastEpoch ? epoch : [])) : [];
+  return [lastEpoch, leaderEpochIn(manifest.name), ...successors].some((epoch) => {
+    const own = history.endOf(epoch, log.logEndOffset);
+    return history.entries.some((each) => each.epoch === epoch) && manifest.endOffset <= (own?.endOffset ?? 0);
+  });
 }
 
 /**
@@ -57,10 +78,11 @@ function abandonment(
     const lastOffset = manifest.endOffset - 1;
     const own = remote.segments[remote.indexOf(lastOffset)];
     if (role.isMember && lastOffset >= log.localLogStartOffset)
-      return decides && leaderEpochIn(manifest.name) < latestEpoch && !agrees(remote, manifest);
+      return decides && leaderEpochIn(manifest.name) < latestEpoch && !agrees(remote, manifest, progress);
     // The catalog is part of the log, so only a truncation takes a follower off the branch that it has.
     if (!own || own.baseOffset > lastOffset) return isDiverged(manifest, progress?.epochs);
-    return own !== manifest && isDiverged(manifest, [...own.epochs, { epoch: Infinity, startOffset: own.endOffset }]);
+    const ownEpochs = [...own.epochs, { epoch: Infinity, startOffset: own.endOffset }];
+    return own !== manifest && isDiverged(manifest, ownEpochs) && !isInherited(remote, manifest, progress);
   };
 }
 
@@ -160,7 +182,7 @@ export async function refreshCatalog(
       // start offset to pass it.
       found: catalog.isCopy ? found.filter(({ revision }) => revision) : found,
       local: catalog.isCopy ? local.slice(-1).map((each) => ({ ...each, baseOffset: each.endOffset })) : local,
-      agrees: role.isShared ? (manifest) => agrees(remote, manifest) : undefined,
+      agrees: role.isShared ? (manifest) => agrees(remote, manifest, progress) : undefined,
       isAbandoned: abandonment(remote, role, progress),
       lacksErasure: (manifest) => remote.erasures.some((erasure) => lacks(manifest, erasure)),
       isThinned: log.segments.mayHaveGaps || log.config.maxAgeMs < Infinity || remote.erasures.length > 0,
