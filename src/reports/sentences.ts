@@ -126,6 +126,10 @@ export function describeEffect(effect: Effect, nowMs: number, spell = formatMome
       isUnread,
       `${formatBytes(effect.uncountedBytes)} have not been searched for old records yet, so more may go.`,
     ),
+    ...when(
+      maxAge && !maxAge.isHeld && deletedSegments > 0,
+      `Where a segment must be rewritten for that, its bytes go within ${formatDuration(maxAge?.graceMs ?? 0)}.`,
+    ),
     ...when(freedBytes > 0 && localCheckAtMs > deletedAtMs, `The local disk frees its part ${at(localCheckAtMs)}.`),
     ...when(dueAnywayBytes > 0, `${anyway} of that goes without the change too.`),
     ...when(savedBytes > 0, `${formatBytes(savedBytes)} that are now due for deletion would stay.`),

@@ -126,6 +126,7 @@ describe('a preview of a maximum age', () => {
     expect(output.replace(broker.address, 'ADDRESS')).toMatchInlineSnapshot(`
       "If klamm.retention.max.ms went from no limit to 14m:
         15.8 KiB would be freed at once: 140 records in 7 segments.
+        Where a segment must be rewritten for that, its bytes go within 8s.
         Group audit would lose 140 unread records, in partition 0.
         Group billing would lose 30 unread records, in partition 0.
         From then on, each record expires when it is 14m old, read or not, and its bytes are gone within 8s.
