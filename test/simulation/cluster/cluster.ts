@@ -131,6 +131,12 @@ export class Broker {
     const settings = new Map(Object.entries({ ...configs, ...ownConfigs }).map(([name, value]) => [name, `${value}`]));
     const beforeWork = async (context: BrokerContext) => {
       Object.assign(process, { image: context.controller.image, replicas: context.replicas, context });
+      const { image } = context.controller;
+      const apply = image.apply.bind(image);
+      image.apply = (record) => {
+        if (record.type === 'Config') this.#cluster.beforeConfigChange?.();
+        apply(record);
+      };
     };
     world.note(this.host, 'STARTS');
     world.count('starts');
@@ -201,6 +207,7 @@ export class Cluster {
   /** When the last request to the object store that was answered with an error takes effect. */
   lateWritesUntilMs = 0;
   beforeEnd: (() => void) | undefined;
+  beforeConfigChange: (() => void) | undefined;
   /** A directory is at its fullest just before a segment is removed. */
   beforeRemoval: ((broker: Broker) => void) | undefined;
   readonly #latest = new Map<string, PartitionImage>();

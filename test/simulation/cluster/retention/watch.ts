@@ -60,6 +60,10 @@ export class Watch {
     this.#models = models;
     this.#search = new Search(models);
     cluster.beforeEnd = () => this.#noteStarts();
+    // An age may be set and lifted between two looks.
+    cluster.beforeConfigChange = () => {
+      for (const { ages } of models) ages?.look();
+    };
     if (cluster.scenario.brokerConfigs[BUDGET]) cluster.beforeRemoval = (broker) => this.#checkBudget(broker);
   }
 
