@@ -249,4 +249,10 @@ test('produce and repartition go on while a broker stops, and topics shows what 
 
   expect(await expectSame('topics --describe --unavailable-partitions --topic lonely')).toContain('Leader: none');
   expect(linesIn(await expectSame('topics --describe --under-replicated-partitions --topic moving'))).toHaveLength(6);
+  for (const type of ['preferred', 'unclean']) {
+    const args = ['--election-type', type, '--topic', 'lonely', '--partition', '0'];
+    const { stdout } = await tools.run('kafka-leader-election', ['--bootstrap-server', klamm.address, ...args]);
+    expect(stdout).toContain('NotAvailableException');
+    expect(await klamm.run(['leader-election', ...args])).toMatchObject({ exitCode: 1, stdout });
+  }
 });

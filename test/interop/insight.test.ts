@@ -102,7 +102,7 @@ describe('on the directory of a running Kafka', () => {
     expect(await diagnose()).toEqual([]);
   });
 
-  test("and one that is held open in a Klamm ends by the command given, with Kafka's tool", async () => {
+  test('and one that is held open in a Klamm ends by the command given', async () => {
     const broker = await Clinic.start({ 'transaction.max.timeout.ms': DAY });
     await broker.createTopic('t');
     const producer = await TransactionalProducer.start(broker, 'held', 'bumping', DAY);
