@@ -1,4 +1,5 @@
 // What the broker's log says of who changed what, and its levels.
+
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parseHttpAddress } from '../../src/config/definitions/network.ts';
 import { deedsOf } from '../../src/metadata/deeds.ts';
@@ -8,14 +9,19 @@ import { authenticate, connect, type OutboundConnection } from '../../src/networ
 import { createLogger } from '../../src/platform/logger.ts';
 import { AlterClientQuotas } from '../../src/protocol/messages/alter-client-quotas.ts';
 import { AlterConfigs } from '../../src/protocol/messages/alter-configs.ts';
+import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
+import { AlterReplicaLogDirs } from '../../src/protocol/messages/alter-replica-log-dirs.ts';
+import { AlterShareGroupOffsets } from '../../src/protocol/messages/alter-share-group-offsets.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
 import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { CreatePartitions } from '../../src/protocol/messages/create-partitions.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { DeleteAcls } from '../../src/protocol/messages/delete-acls.ts';
 import { DeleteRecords } from '../../src/protocol/messages/delete-records.ts';
+import { DeleteShareGroupOffsets } from '../../src/protocol/messages/delete-share-group-offsets.ts';
 import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
 import { DescribeConfigs } from '../../src/protocol/messages/describe-configs.ts';
+import { ElectLeaders } from '../../src/protocol/messages/elect-leaders.ts';
 import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental-alter-configs.ts';
 import { ListConfigResources } from '../../src/protocol/messages/list-config-resources.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
@@ -23,6 +29,8 @@ import { OffsetDelete } from '../../src/protocol/messages/offset-delete.ts';
 import { audit, withoutSecrets } from '../../src/security/audit.ts';
 import { callForText } from '../../src/tools/cli/broker-http.ts';
 import { GroupRequests } from '../groups/requests.ts';
+import { soon } from '../replication/rig.ts';
+import { WholeCluster } from '../replication/whole-cluster.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { runKlamm } from '../support/run-klamm.ts';
 import { batchOf } from '../support/wire-batches.ts';
@@ -224,6 +232,41 @@ test('tells of an erasure without its key, and of what is done over HTTP', async
     expect.stringMatching(/^User:ANONYMOUS \(127.0.0.1, client id ".*"\) ordered the erasure \S+ in users\.$/),
   ]);
   expect(broker.output()).not.toContain('customer-7');
+});
+
+test('tells of a reset of a share group', async () => {
+  await secured.broker.createTopic('jobs');
+  await new GroupRequests(alice, 'workers').ready();
+  const topics = [
+    { topicName: 'jobs', partitions: [0, 9].map((partitionIndex) => ({ partitionIndex, startOffset: 0 })) },
+  ];
+  const deeds = await deedsIn(async () => {
+    await alice.send(AlterShareGroupOffsets, 0, { groupId: 'workers', topics });
+    await alice.send(DeleteShareGroupOffsets, 0, { groupId: 'workers', topics });
+  });
+  expect(deeds.filter((deed) => !deed.startsWith('The broker created'))).toEqual([
+    'set the offsets of the share group "workers": jobs-0 to 0.',
+    'deleted the offsets of the share group "workers" in jobs.',
+  ]);
+});
+
+test('in a cluster, only the broker that was asked tells of a move or an election', async () => {
+  const { cluster, one, two } = await WholeCluster.start({}, { settings: { 'log.dirs': '/data,/more' } });
+  const partitions = [0, 9].map((partitionIndex) => ({ partitionIndex, replicas: [2, 1, 3] }));
+  await two.client.send(AlterPartitionReassignments, 0, { topics: [{ name: 't', partitions }] });
+  await cluster.inSync('1,2,3');
+  await two.client.send(ElectLeaders, 2, { electionType: 0, topicPartitions: [{ topic: 't', partitions: [0] }] });
+  await soon('the election', () => cluster.partition.leader === 2);
+  await two.client.send(AlterReplicaLogDirs, 2, {
+    dirs: [{ path: '/more', topics: [{ name: 't', partitions: [0] }] }],
+  });
+  const deedsOn = ({ messages }: typeof one) => messages.match(/(?<=^User:ANONYMOUS \(.*?\) ).*/gm);
+  expect(deedsOn(one)).toEqual(['created the topic t: partitions=1, replication.factor=3.']);
+  expect(deedsOn(two)).toEqual([
+    'reassigned t-0 to [2,1,3].',
+    'elected the preferred leader of t-0.',
+    'moved the replica of t-0 to "/more".',
+  ]);
 });
 
 const VALID = 'as it is not a supported log level. Valid log levels are DEBUG, ERROR, FATAL, INFO, TRACE, WARN';
