@@ -7,7 +7,8 @@ import { KlammError } from '../platform/errors.ts';
 import type { Machine } from '../platform/machine.ts';
 import type { BrokerContext } from '../server/context.ts';
 import { type RemoteIo, startRemoteIo } from '../storage/remote/io/remote-io.ts';
-import { RemoteLogManager, type TopicState } from '../storage/remote/remote-log-manager.ts';
+import type { TopicState } from '../storage/remote/parts.ts';
+import { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 
 /** A restore must not put a topic under a default that deletes what the old broker's default kept. */
 const INHERITED = ['retention.ms', 'retention.bytes'];

@@ -67,7 +67,7 @@ export const CLUSTER_MUTANTS: Record<string, [...Mutant, symptom: RegExp, featur
     /were deleted|as the earliest offset/,
   ],
   'a broker with the wrong store joins the ISR': [
-    'storage/remote/remote-log-manager.ts',
+    'storage/remote/store-access.ts',
     /this\.#storeSeen !== 'wrong'/,
     'true',
     /With a wrong store/,

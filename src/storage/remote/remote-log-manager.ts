@@ -1,126 +1,59 @@
 import { setMaxListeners } from 'node:events';
-import type { CleanerConfig } from '../../config/broker-config.ts';
 import type { RemoteConfig } from '../../config/remote-config.ts';
 import { type RemoteMode, remoteModeOf } from '../../config/remote-marks.ts';
-import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
+import { codeOf, KlammError } from '../../platform/errors.ts';
 import { sumOf } from '../../platform/lists.ts';
-import type { Machine } from '../../platform/machine.ts';
-import { coalesce, Semaphore } from '../../platform/semaphore.ts';
+import { Semaphore } from '../../platform/semaphore.ts';
 import type { Cadence } from '../../platform/time/cadence.ts';
-import { withTimeout } from '../../platform/time/clock.ts';
-import { type Schedule, ScheduledTask } from '../../platform/time/scheduler.ts';
 import type { Uuid } from '../../platform/uuid.ts';
-import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { Erasure } from '../cleaner/erasure.ts';
-import { lookForDamage } from '../log/checks.ts';
 import type { RemoteFront } from '../log/expired-front.ts';
 import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { StoredLog } from '../manager/stored-log.ts';
-import { CATALOG_FILE, type Catalog, readCatalog, writeCatalog } from './catalog.ts';
+import { CATALOG_FILE, type Catalog, writeCatalog } from './catalog.ts';
 import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './contents.ts';
 import { remoteFrontOf } from './front.ts';
-import type { RemoteIo } from './io/remote-io.ts';
-import { ownersPrefix, partitionPrefix, progressPrefix, type SegmentName, topicPrefix, topicsPrefix } from './keys.ts';
-import { OldVersions, type PartitionFacts, type VersionGroup } from './old-versions.ts';
-import { beatIntervalMs, type OwnerNote, ownership, storeMarkName } from './ownership.ts';
+import { partitionPrefix, type SegmentName, topicPrefix } from './keys.ts';
+import type { PartitionFacts, VersionGroup } from './old-versions.ts';
+import { ownership } from './ownership.ts';
+import type { RemoteLogManagerParts, TopicState } from './parts.ts';
 import { RemoteReader } from './reader.ts';
-import { RemoteLog } from './remote-log.ts';
-import { RemoteLogTask } from './remote-log-task.ts';
+import type { RemoteLog } from './remote-log.ts';
+import { RemoteMaintenance } from './remote-maintenance.ts';
 import { type EraseOrder, nothingErased, type RemoteErasure } from './remote-purger.ts';
 import { RemoteStorage } from './remote-storage.ts';
-import { LEDGER_FILE, RemoteTopics, readLedger, type TopicNote } from './remote-topics.ts';
-import { RemoteUpkeep } from './remote-upkeep.ts';
-import { searchRemoteByTime, searchRemoteNewest } from './search.ts';
+import { LEDGER_FILE, RemoteTopics, readLedger } from './remote-topics.ts';
+import { searchBothTiers } from './search.ts';
+import { StoreAccess } from './store-access.ts';
+import { openTieredLog, type TieredLog } from './tiered-log.ts';
 
 /** Each search holds a chunk outside the cache. */
 const MAX_SEARCHES = 4;
-/** A store that is slow to give its first response keeps no follower waiting for longer. */
-const FIRST_LOOK_MS = 2000;
 /** Each rewrite holds a few chunks in memory, and a scratch file of up to a segment's size. */
 const MAX_REWRITES = 4;
-/** A read that misses an object waits this long for a listing, which is made at most once in the second time. */
-const RECHECK_MS = 3000;
-const RECHECK_INTERVAL_MS = 10_000;
-const CLEANUP_INTERVAL_MS = 86_400_000;
-
-export interface TopicState {
-  readonly id: Uuid;
-  readonly mode: RemoteMode;
-  /** Only a tiered topic has a note. */
-  readonly note: TopicNote | undefined;
-  readonly logs: readonly StoredLog[];
-}
-
-export interface RemoteLogManagerParts {
-  machine: Machine;
-  io: RemoteIo;
-  config: RemoteConfig;
-  clusterId: string;
-  /** The log directory that holds the metadata. */
-  directory: { readonly path: string; readonly id: Uuid };
-  /** Remote storage is off for this broker. Then `io` only fails, and the catalogs tell what is out of reach. */
-  isOff: boolean;
-  /** No topic was tiered before the first update. */
-  wasUntiered: boolean;
-  /** Gives every topic, as the metadata has it now. */
-  topics(): TopicState[];
-  isDeleted(topicId: Uuid): boolean;
-  isDeletionHeld(): boolean;
-  /** The store id that the metadata names, if any. */
-  storeId(): string | undefined;
-  /** Writes the store id to the metadata, unless another broker has written one first. */
-  nameStore(storeId: string): Promise<void>;
-  /** This is set only in a cluster. See `RemoteLogTaskParts.term`. */
-  termOf?: ((stored: StoredLog) => unknown) | undefined;
-  describeNode(): Omit<OwnerNote, 'beat'>;
-  cleanerConfig(): CleanerConfig;
-  /** A broker of an earlier release would take a segment that several have replaced for lost. */
-  maySplit(): boolean;
-}
-
-interface Tiered {
-  readonly topicId: Uuid;
-  readonly stored: StoredLog;
-  readonly leads: () => boolean;
-  readonly remote: RemoteLog;
-  readonly task: RemoteLogTask;
-  readonly scheduled: ScheduledTask;
-  readonly upkeep: RemoteUpkeep;
-}
 
 /** The remote tier of every log that has one, kept in step with the metadata. */
 export class RemoteLogManager {
   config: RemoteConfig;
-  /** Why the store cannot be written to. */
-  problem: string | undefined;
   readonly reader: RemoteReader;
   readonly #parts: RemoteLogManagerParts;
   readonly #closing = new AbortController();
-  readonly #tiered = new Map<Log, Tiered>();
+  readonly #tiered = new Map<Log, TieredLog>();
   readonly #searches = new Semaphore(MAX_SEARCHES);
   /** A log's start must not wait behind clients' searches. */
   readonly #frontReads = new Semaphore(MAX_SEARCHES);
   readonly #updates = new Semaphore(1);
-  readonly #taskSlots: Semaphore;
-  readonly #rewriteSlots = new Semaphore(MAX_REWRITES);
-  /** A pass of compaction holds a map of keys. */
-  readonly #passSlots = new Semaphore(1);
+  readonly #slots: Record<'taskSlots' | 'rewriteSlots' | 'passSlots', Semaphore>;
   readonly #erasures = new WeakMap<StoredLog, readonly Erasure[]>();
   readonly #topics: RemoteTopics;
   readonly #expectOwner: () => Promise<void>;
-  readonly #maintenance: ScheduledTask;
-  readonly #versions: OldVersions;
-  /** Sweeps run apart from the maintenance, since a long one must not delay a heartbeat. Only a bucket is swept. */
-  readonly #sweeps: ScheduledTask[];
+  readonly #access: StoreAccess;
+  readonly #maintenance: RemoteMaintenance;
   readonly #isShared: boolean;
   #states: Map<Uuid, TopicState> | undefined;
   /** Untiered logs that have been seen to have no catalog. */
   #plainLogs = new WeakSet<Log>();
-  #cleanupDueAtMs = -Infinity;
-  readonly #startedMs: number;
-  /** What the listings since the start have shown of the store. Once the store has been the right one, that stands. */
-  #storeSeen: 'right' | 'wrong' | 'unreachable' | undefined;
 
   constructor(parts: RemoteLogManagerParts) {
     const { machine, io, config, clusterId, directory } = parts;
@@ -132,9 +65,13 @@ export class RemoteLogManager {
     const { replacesBeat, wasMember = false } = ledger;
     this.#isShared = wasMember;
     this.#parts = parts;
-    this.#startedMs = machine.clock.monotonicMs();
     this.config = config;
-    this.#taskSlots = new Semaphore(config.concurrency);
+    this.#slots = {
+      taskSlots: new Semaphore(config.concurrency),
+      rewriteSlots: new Semaphore(MAX_REWRITES),
+      // A pass of compaction holds a map of keys.
+      passSlots: new Semaphore(1),
+    };
     this.reader = new RemoteReader(machine.clock, remoteStorage, config.cacheBytes);
     this.#topics = new RemoteTopics(machine, remoteStorage, { clusterId, directory: directory.path }, ledger);
     this.#expectOwner = ownership({
@@ -151,32 +88,39 @@ export class RemoteLogManager {
       storeId: parts.storeId,
       describe: parts.describeNode,
     });
-    const taskIntervalMs = Math.min(config.taskIntervalMs, beatIntervalMs(config));
-    this.#maintenance = new ScheduledTask(machine, { ...scheduleOf(config), intervalMs: taskIntervalMs }, () =>
-      this.#maintain(),
-    );
-    this.#versions = new OldVersions({
+    this.#access = new StoreAccess({
       ...parts,
-      roundMs: config.taskIntervalMs,
-      mayWrite: () => this.#mayWrite(),
-      modeOf: (id) => this.#states?.get(id)?.mode,
-      partitionOf: (id, partition) => this.#factsOf(id, partition),
+      remoteStorage,
+      expectOwner: this.#expectOwner,
+      copyBytesPerSecond: () => this.config.copyBytesPerSecond,
+      onProblem: (problem, isEmpty) => {
+        for (const { remote, task, leads } of this.#tiered.values()) {
+          if (isEmpty) task.doubtStore();
+          if (leads()) remote.problem = problem;
+        }
+      },
     });
-    const isBucket = config.store.scheme === 's3' || config.store.scheme === 'gs';
-    this.#sweeps = isBucket
-      ? [new ScheduledTask(machine, scheduleOf(config), () => this.#sweepVersions(remoteStorage))]
-      : [];
+    this.#maintenance = new RemoteMaintenance({
+      ...parts,
+      remoteStorage,
+      remoteTopics: this.#topics,
+      currentConfig: () => this.config,
+      states: () => this.#states,
+      whenUpdated: () => this.#updates.run(async () => {}),
+      mayWrite: () => this.#access.mayWrite(),
+      partitionOf: (id, partition) => this.#factsOf(id, partition),
+      onRound: () => this.reader.sweep(),
+    });
+  }
+
+  /** Why the store cannot be written to. */
+  get problem(): string | undefined {
+    return this.#access.problem;
   }
 
   /** What the last sweep of a bucket with versioning has left. */
   get oldVersions(): readonly VersionGroup[] {
-    return this.#versions.groups;
-  }
-
-  async #sweepVersions(remoteStorage: RemoteStorage): Promise<void> {
-    // The logs that say what is deleted must be attached first.
-    await this.#updates.run(async () => {});
-    if (this.#states) await this.#versions.round(remoteStorage);
+    return this.#maintenance.versions.groups;
   }
 
   #factsOf(topicId: Uuid, partition: number): PartitionFacts | undefined {
@@ -212,17 +156,9 @@ export class RemoteLogManager {
     return [...this.#topics.forgotten].map(([id, name]) => ({ name, prefix: topicPrefix(this.#parts.clusterId, id) }));
   }
 
-  /**
-   * Whether this broker may fetch the log as a follower, and so join the ISR. A broker that has started on another
-   * store than the cluster's could not serve the remote part. A store that fails later fails for the whole cluster, and
-   * must not stop writes.
-   */
+  /** See `StoreAccess.mayFollow`. */
   mayFollow(log: Log): boolean {
-    const { isOff, machine, storeId } = this.#parts;
-    if (!log.remote || this.#storeSeen === 'right' || isOff || storeId() === undefined) return true;
-    return this.#storeSeen
-      ? this.#storeSeen !== 'wrong'
-      : machine.clock.monotonicMs() - this.#startedMs > FIRST_LOOK_MS;
+    return !log.remote || this.#access.mayFollow;
   }
 
   /** Follows a change of configs or topics. It never waits for the store. */
@@ -248,7 +184,7 @@ export class RemoteLogManager {
       );
       await Promise.all([...saves, ...detached, this.#topics.noteDeleted(deletedIds)]);
       if (!before) return;
-      this.#maintenance.run().catch(() => {});
+      this.#maintenance.runSoon();
       for (const { upkeep } of this.#tiered.values()) upkeep.wake();
     });
   }
@@ -309,7 +245,9 @@ export class RemoteLogManager {
     const { io, clusterId } = this.#parts;
     const remoteStorage = new RemoteStorage(io, this.#closing.signal);
     const generation = this.#states?.get(topicId)?.mode.generation ?? 0;
-    return this.#taskSlots.run(() => ask(remoteStorage, partitionPrefix(clusterId, topicId, partition), generation));
+    return this.#slots.taskSlots.run(() =>
+      ask(remoteStorage, partitionPrefix(clusterId, topicId, partition), generation),
+    );
   }
 
   /**
@@ -364,79 +302,17 @@ export class RemoteLogManager {
     log: Log,
     modes: { mode: RemoteMode; before: RemoteMode | undefined },
   ): RemoteLog {
-    const { machine, io, clusterId, config, isOff } = this.#parts;
-    const isMember = this.#parts.termOf !== undefined;
-    const prefix = partitionPrefix(clusterId, topicId, stored.partition);
-    const remote = new RemoteLog(log, prefix, readCatalog(machine.disk, log.dir), { ...modes, isMember });
     const mayWrite = async (signal: AbortSignal): Promise<void> => {
-      await this.#mayWrite();
+      await this.#access.mayWrite();
       signal.throwIfAborted();
       const note = this.#states?.get(topicId)?.note;
-      if (note) await this.#publish(note);
+      if (note) await this.#maintenance.publish(note);
     };
-    const { termOf = () => true } = this.#parts;
-    const task = new RemoteLogTask(remote, {
-      config,
-      taskSlots: this.#taskSlots,
-      mayWrite,
-      term: () => termOf(stored),
-      isShared: this.#isShared,
-      isMember,
-      maySplit: this.#parts.maySplit,
-      bindStore: (isSuspect) => this.#bindStore(isSuspect),
-      onChange: () => upkeep.wake(),
-    });
-    const scheduled = new ScheduledTask(machine, { ...scheduleOf(config), keepsBeat: true }, async (signal) => {
-      try {
-        remote.follow(remote.mode);
-        if (log.isUsable) await (isOff ? remote.saveIfThereIsRoom() : task.round(new RemoteStorage(io, signal)));
-        remote.problem = undefined;
-        upkeep.wake();
-      } catch (error) {
-        if (signal.aborted || !log.isUsable) return;
-        lookForDamage(log, error);
-        remote.problem = messageOf(error);
-        remote.traffic.copyErrors++;
-        if (remote.problem !== this.problem) log.warn(`Its segments stay local for now. ${remote.problem}`);
-        throw error;
-      }
-    });
-    const leads = (): boolean => termOf(stored) !== undefined;
-    if (leads()) remote.problem = this.problem;
-    const slots = { rewriteSlots: this.#rewriteSlots, passSlots: this.#passSlots };
-    const upkeep: RemoteUpkeep = new RemoteUpkeep(remote, stored, task, {
-      ...this.#parts,
-      ...slots,
-      closing: this.#closing.signal,
-      leads,
-      runRound: scheduled.run,
-    });
-    const tiered = { topicId, stored, leads, remote, task, scheduled, upkeep };
-    stored.tier = upkeep;
-    remote.erasures = this.#erasures.get(stored) ?? [];
-    remote.recheck = this.#recheckOf(tiered);
+    const shared = { ...this.#slots, access: this.#access, closing: this.#closing.signal, isShared: this.#isShared };
+    const tiered = openTieredLog({ topicId, stored, log, modes }, { ...this.#parts, ...shared, mayWrite });
+    tiered.remote.erasures = this.#erasures.get(stored) ?? [];
     this.#tiered.set(log, tiered);
-    if (remote.isServed && !modes.mode.isTiered) {
-      const advice = 'They are served as before. Set remote.storage.enable=true, and uploads go on too.';
-      machine.logger.warn(`${log.dir}: its topic is not tiered, yet records of it are in the remote store. ${advice}`);
-    }
-    return remote;
-  }
-
-  /** Another leader may have rewritten a segment since the last listing. A single node has no other. */
-  #recheckOf({ remote, task, leads }: Tiered): () => Promise<void> {
-    const { machine, io, isOff } = this.#parts;
-    let latest = { atMs: -Infinity, done: Promise.resolve() };
-    return () => {
-      const [nowMs, isListed] = [machine.clock.monotonicMs(), task.listingDueAtMs > -Infinity && remote.isConfirmed];
-      const mayBeStale = !isListed || (this.#isShared && nowMs - latest.atMs >= RECHECK_INTERVAL_MS);
-      if (isOff || !leads() || !mayBeStale || nowMs - latest.atMs < RECHECK_MS) return latest.done;
-      const listing = task
-        .inTurn(new RemoteStorage(io, this.#closing.signal), async () => {}, { mustList: true })
-        .catch(() => {});
-      latest = { atMs: nowMs, done: withTimeout(machine.clock, RECHECK_MS, listing, () => {}) };
-      return latest.done;
-    };
+    return tiered.remote;
   }
 
   /** Call this when a maximum age has moved the log's start. */
@@ -470,34 +346,7 @@ export class RemoteLogManager {
     return sumOf(this.all, ({ stored, remote }) => (stored.directory.path === path ? remote.scratchBytes : 0));
   }
 
-  /**
-   * The first broker of a cluster to upload marks its store. The others then find that mark in theirs, or upload
-   * nothing.
-   */
-  async #bindStore(isSuspect: boolean): Promise<void> {
-    const { termOf, storeId, config } = this.#parts;
-    if (!termOf || storeId() !== undefined) return;
-    if (isSuspect) {
-      const advice = 'Check klamm.remote.url, put the objects there, or pass over them with `klamm delete-records`.';
-      throw new KlammError('KLAMM_REMOTE_EMPTY', `${config.store.url} holds none of its remote segments. ${advice}`);
-    }
-    await this.#markStore();
-    await this.#mayWrite();
-  }
-
-  readonly #markStore = coalesce(async () => {
-    const { machine, io, clusterId, storeId, nameStore } = this.#parts;
-    if (storeId() !== undefined) return;
-    const [id, remoteStorage] = [machine.random.bytes(8).toString('hex'), new RemoteStorage(io, this.#closing.signal)];
-    await remoteStorage.write(ownersPrefix(clusterId) + storeMarkName(id), {});
-    await nameStore(id);
-  });
-
-  #publish(note: TopicNote): Promise<void> {
-    return this.#topics.publish(note, () => this.#states?.get(note.id)?.note !== undefined);
-  }
-
-  async #detach({ topicId, stored, remote, scheduled, upkeep }: Tiered): Promise<void> {
+  async #detach({ topicId, stored, remote, scheduled, upkeep }: TieredLog): Promise<void> {
     const { log } = remote;
     this.#tiered.delete(log);
     if (stored.tier === upkeep) stored.tier = undefined;
@@ -507,66 +356,6 @@ export class RemoteLogManager {
       Promise.all([scheduled.stop(), upkeep.stop()]).then(() => {}),
     );
     await remote.close();
-  }
-
-  async #mayWrite(): Promise<void> {
-    const { logger } = this.#parts.machine;
-    try {
-      await this.#expectOwner();
-      await this.#parts.io.call('limitUploads', this.config.copyBytesPerSecond, this.#closing.signal);
-    } catch (error) {
-      const isEmpty = codeOf(error) === 'KLAMM_REMOTE_EMPTY';
-      if (this.#storeSeen !== 'right') this.#storeSeen = isEmpty ? 'wrong' : (this.#storeSeen ?? 'unreachable');
-      if (isEmpty) for (const { task } of this.#tiered.values()) task.doubtStore();
-      const isRejection = isEmpty || codeOf(error) === 'KLAMM_REMOTE_NOT_OWNER';
-      const isNews = !this.problem || (isRejection && this.problem !== messageOf(error));
-      this.problem = messageOf(error);
-      for (const { remote, leads } of this.#tiered.values()) if (leads()) remote.problem = this.problem;
-      if (isNews && !this.#closing.signal.aborted)
-        logger.warn(`Uploads wait, and segments stay local. ${this.problem}`);
-      throw error;
-    }
-    this.#storeSeen = 'right';
-    if (this.problem) logger.info(`Uploads to ${this.config.store.url} go on.`);
-    this.problem = undefined;
-  }
-
-  async #maintain(): Promise<void> {
-    const { isDeleted, isDeletionHeld, isOff, machine } = this.#parts;
-    this.reader.sweep();
-    if (isOff) return;
-    await this.#mayWrite();
-    try {
-      for (const { note } of this.#states?.values() ?? [])
-        if (note && !this.#topics.isPublished(note)) await this.#publish(note);
-      for (const id of this.#topics.topicIds) {
-        const modeOf = (): RemoteMode | undefined => this.#states?.get(id)?.mode;
-        const isGone = (): boolean => !modeOf() && isDeleted(id);
-        const isDiscarded = (): boolean => !isDeletionHeld() && modeOf()?.isDiscarded === true;
-        if (!isGone()) {
-          if (isDiscarded()) await this.#topics.withdraw(id, modeOf()?.generation ?? 0, isDiscarded);
-        } else if (this.#topics.isDeleted(id)) await this.#topics.remove(id, () => isGone() && !isDeletionHeld());
-        else await this.#topics.lookFor(id);
-      }
-      await this.#removeTemporaries();
-    } catch (error) {
-      if (!this.#closing.signal.aborted)
-        machine.logger.warn(`The store's topics are not up to date: ${messageOf(error)}`);
-      throw error;
-    }
-  }
-
-  /** Each partition's task cleans up under its own prefix, and this covers the other prefixes. */
-  async #removeTemporaries(): Promise<void> {
-    const { machine, io, clusterId } = this.#parts;
-    const [nowMs, { orphanGraceMs }] = [machine.clock.wallMs(), this.config];
-    if (nowMs < this.#cleanupDueAtMs || this.#parts.isDeletionHeld()) return;
-    const remoteStorage = new RemoteStorage(io, this.#closing.signal);
-    const prefixes = [ownersPrefix(clusterId), topicsPrefix(clusterId), progressPrefix(clusterId)];
-    const young = await Promise.all(
-      prefixes.map((prefix) => remoteStorage.removeTemporaries(prefix, nowMs - orphanGraceMs)),
-    );
-    this.#cleanupDueAtMs = nowMs + (young.includes(true) ? orphanGraceMs : CLEANUP_INTERVAL_MS);
   }
 
   /** Uploads a log's closed segments, whatever `remote.copy.lag.*` says. */
@@ -583,73 +372,25 @@ export class RemoteLogManager {
     return tiered?.task.changes !== before;
   }
 
-  /** The first record of either tier at or after `timestamp`, or with no timestamp the first of the newest. */
-  async search(
+  /** See `searchBothTiers`. */
+  search(
     remote: RemoteLog,
     timestamp: number | undefined,
     locally: () => Promise<FoundRecord | undefined>,
     timeoutMs: number,
   ): Promise<FoundRecord | undefined> {
-    const { log } = remote;
-    const abort = new AbortController();
-    const late = new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'The remote store did not respond in time.');
-    const timer = log.context.clock.after(timeoutMs > 0 ? timeoutMs : this.config.listOffsetsTimeoutMs, () =>
-      abort.abort(late),
-    );
-    const closing = this.#closing.signal;
-    const leave = (): void => abort.abort(new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, 'The broker is stopping.'));
-    if (closing.aborted) leave();
-    closing.addEventListener('abort', leave);
-    const remoteStorage = new RemoteStorage(this.#parts.io, abort.signal);
-    // A search that the catalog settles must not queue behind those that wait for the store.
-    const remotely = (from: number, search: typeof searchRemoteByTime): Promise<FoundRecord | undefined> => {
-      const mustRead = remote.segments.some(
-        (each) => each.maxTimestamp >= from && each.baseOffset < log.localLogStartOffset,
-      );
-      return mustRead
-        ? this.#searches.run(() => search(remoteStorage, remote, from))
-        : search(remoteStorage, remote, from);
-    };
-    try {
-      // A segment that leaves the disk between the two searches would be missed by both.
-      for (let startOffset = log.localLogStartOffset; ; startOffset = log.localLogStartOffset) {
-        const local = await locally();
-        const [from, search] =
-          timestamp === undefined ? [local?.timestamp ?? 0, searchRemoteNewest] : [timestamp, searchRemoteByTime];
-        const { segments } = remote;
-        const remotePart = await remotely(from, search).catch(async (error: unknown) => {
-          if (codeOf(error) === 'KLAMM_REMOTE_DAMAGED') await remote.recheck();
-          // A segment may have been replaced or deleted under the search.
-          if (codeOf(error) !== 'KLAMM_REMOTE_DAMAGED' || segments.every((each) => remote.has(each))) throw error;
-          return 'again' as const;
-        });
-        abort.signal.throwIfAborted();
-        if (remotePart === 'again') continue;
-        const found = remotePart ?? local;
-        // A gap may have held the record that is sought.
-        const [gap] = remote.gaps;
-        if (gap && (timestamp === undefined || !found || found.offset >= gap.baseOffset)) remote.rejectGap(gap);
-        if (found !== local || log.localLogStartOffset === startOffset) return found;
-      }
-    } finally {
-      timer.cancel();
-      closing.removeEventListener('abort', leave);
-    }
+    const limitMs = timeoutMs > 0 ? timeoutMs : this.config.listOffsetsTimeoutMs;
+    const parts = { io: this.#parts.io, closing: this.#closing.signal, slots: this.#searches };
+    return searchBothTiers(remote, { timestamp, locally, timeoutMs: limitMs }, parts);
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
     const tiered = [...this.#tiered.values()];
     await Promise.all(
-      [this.#maintenance, ...this.#sweeps, ...tiered.flatMap(({ scheduled, upkeep }) => [scheduled, upkeep])].map(
-        (each) => each.stop(),
-      ),
+      [this.#maintenance, ...tiered.flatMap(({ scheduled, upkeep }) => [scheduled, upkeep])].map((each) => each.stop()),
     );
     await Promise.all(tiered.map(({ remote }) => remote.close()));
     await this.#parts.io.close();
   }
-}
-
-function scheduleOf(config: RemoteConfig): Schedule {
-  return { firstDelayMs: 0, intervalMs: config.taskIntervalMs, retry: config };
 }
