@@ -1,5 +1,6 @@
 // Checks of what a program passes in. Types do not reach JavaScript callers, nor those that come over HTTP.
 
+import { isDate } from 'node:util/types';
 import { plainValue } from '../config/typed-values.ts';
 import { parseDuration } from '../config/units.ts';
 import { KlammError } from '../platform/errors.ts';
@@ -75,6 +76,17 @@ export function choiceOf<const Choice extends string>(
 export function flagOf(what: string, value: unknown): boolean {
   if (typeof value === 'boolean') return value;
   throw mustBe(what, 'true or false', value);
+}
+
+/** A date, or milliseconds since 1970. */
+export function timeOf(what: string, value: unknown): number {
+  return wholeNumberOf(what, isDate(value) ? value.getTime() : value);
+}
+
+/** Only an object literal counts, since `map` and a test runner's hooks pass arguments of their own to a method. */
+export function expectNoMore(method: string, [extra]: readonly unknown[]): void {
+  if (typeof extra !== 'object' || extra?.constructor?.name !== 'Object') return;
+  fieldsOf(`The extra argument of ${method}`, extra, []);
 }
 
 export function listOf(what: string, value: unknown): unknown[] {

@@ -10,6 +10,8 @@ export type {
   LogSettings,
   NewLogRecord,
   OpenLogOptions,
+  ReadOnlyLog,
+  ReadOptions,
   ReadSegmentOptions,
   SegmentRecord,
 } from './log/types.ts';

@@ -1,7 +1,7 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
 
 import { isDate } from 'node:util/types';
-import { badArgument, fieldsOf } from '../library/arguments.ts';
+import { badArgument, expectNoMore, fieldsOf } from '../library/arguments.ts';
 import { type Broker, DISPOSE, launchBroker } from '../library/broker.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
 import type {
@@ -54,8 +54,8 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
   const brokers = places.map((place): ClusterBroker => {
     const control =
       (name: string) =>
-      async (options: unknown = {}): Promise<void> =>
-        await call(name, inputOf(options, { broker: place.id }));
+      (...more: unknown[]) =>
+        bare(call, name, { broker: place.id }, more);
     return {
       ...place,
       httpUrl: place.httpUrl,
@@ -90,6 +90,12 @@ function inputOf(options: unknown = {}, given: object = {}): object {
   return { ...fields, ...given };
 }
 
+/** Calls a control whose method takes no options. */
+async function bare<Output = void>(call: Call, name: string, input: object, more: readonly unknown[]): Promise<Output> {
+  expectNoMore(name, more);
+  return await call<Output>(name, input);
+}
+
 function controlsOver(call: Call): Controls {
   const faultOf = ({ id }: { id: number }): Fault => {
     const remove = (): Promise<void> => call('removeFault', { id });
@@ -103,20 +109,19 @@ function controlsOver(call: Call): Controls {
   };
   return {
     createTopic: async (topic, options) => await call('createTopic', inputOf(options, { topic })),
-    produce: async (topic, records, options?: unknown) =>
-      (await call<{ records: StoredRecord[] }>('produce', inputOf(options, { topic, records }))).records,
+    produce: async (topic, records, ...more) =>
+      (await bare<{ records: StoredRecord[] }>(call, 'produce', { topic, records }, more)).records,
     read: read as Controls['read'],
     waitForGroup: async (group, options) => await call('waitForGroup', inputOf(options, { group })),
-    setOffsets: async (group, offsets, options?: unknown) =>
-      await call('setOffsets', inputOf(options, { group, offsets })),
-    readOffsets: async (group, options?: unknown) =>
-      (await call<{ offsets: GroupOffset[] }>('readOffsets', inputOf(options, { group }))).offsets,
-    advanceTime: async (duration, options?: unknown) => await call('advanceTime', inputOf(options, { duration })),
-    compact: async (topic, options?: unknown) => await call('compact', inputOf(options, { topic })),
+    setOffsets: (group, offsets, ...more) => bare(call, 'setOffsets', { group, offsets }, more),
+    readOffsets: async (group, ...more) =>
+      (await bare<{ offsets: GroupOffset[] }>(call, 'readOffsets', { group }, more)).offsets,
+    advanceTime: (duration, ...more) => bare(call, 'advanceTime', { duration }, more),
+    compact: (topic, ...more) => bare(call, 'compact', { topic }, more),
     injectFault: async (fault) => faultOf(await call('injectFault', inputOf(fault))),
     fillDisk: async (options) => faultOf(await call('fillDisk', inputOf(options))),
     restart: async (options) => await call('restart', inputOf(options)),
-    reset: async (options?: unknown) => await call('reset', inputOf(options)),
+    reset: (...more) => bare(call, 'reset', {}, more),
   };
 }
 

@@ -27,6 +27,30 @@ const words = async (log: Log, from?: number) => (await all(log.read(from))).map
 const failure = (code: string, text = '') => ({ code, message: expect.stringContaining(text) });
 
 describe('appending and reading', () => {
+  it('honours limit and signal, in mid-batch too, and rejects what it does not know', async () => {
+    const { log } = await open();
+    const records = Array.from({ length: 1500 }, () => ({ value: 'x' }));
+    await Promise.all([log.append(records), log.append(records)]);
+    for (const [from, limit] of [
+      [0, 5],
+      [1498, 5],
+      [7, 1],
+      [7, 0],
+      [1, 2000],
+      [2999, 5],
+      [3, Infinity],
+    ]) {
+      const offsets = (await all(log.read(from, { limit }))).map(({ offset }) => offset);
+      expect(offsets).toEqual(Array.from({ length: Math.min(limit, 3000 - from) }, (_, at) => from + at));
+    }
+    expect(await all(log.follow(2998, { limit: 2 }))).toHaveLength(2);
+    await expect(all(log.read(0, { signal: AbortSignal.abort() }))).rejects.toMatchObject({ name: 'AbortError' });
+    expect(() => log.read(0, { limit: -1 })).toThrow('limit must be');
+    expect(() => log.read(0, { max: 5 } as never)).toThrow('no field "max"');
+    for (const [name, input] of Object.entries({ append: [], offsetForTime: 0, deleteBefore: 0 }))
+      await expect(log[name](input, { sync: true })).rejects.toThrow('no field "sync"');
+  });
+
   it.each(['producer', 'gzip', 'zstd'])('gives back what it was given, with compression.type=%s', async (codec) => {
     const { log, directory } = await open({ 'compression.type': codec });
     const bytes = new Uint8Array([9, 0, 255, 9]).subarray(1, 3);

@@ -23,7 +23,8 @@ await killing;
 if ((await cluster.leaderOf('orders')) === leader) throw new Error('The killed broker still leads');
 
 const seen = [];
-const consumer = kafka.consumer({ groupId: 'check' });
+// KafkaJS sleeps this long for each broker that leads none of its partitions, and `disconnect` waits for that.
+const consumer = kafka.consumer({ groupId: 'check', maxWaitTimeInMs: 100 });
 await consumer.subscribe({ topic: 'orders', fromBeginning: true });
 await consumer.run({ eachMessage: async ({ message }) => void seen.push(`${message.value}`) });
 await cluster.waitForGroup('check', { timeout: '45s' });

@@ -44,7 +44,7 @@ export async function producerOf(broker: TestBroker | TestCluster, options = {})
 
 /** Gives the values that it has been handed so far. */
 export async function consumerOf(broker: TestBroker | TestCluster, groupId: string, topic: string, run = {}) {
-  const consumer = kafkaOf(broker).consumer({ groupId, heartbeatInterval: 50 });
+  const consumer = kafkaOf(broker).consumer({ groupId, heartbeatInterval: 50, maxWaitTimeInMs: 100 });
   const seen: string[] = [];
   await consumer.subscribe({ topic, fromBeginning: true });
   await consumer.run({ eachMessage: async ({ message }) => void seen.push(`${message.value}`), ...run });

@@ -1,6 +1,5 @@
 // A log's directory is that of a broker with one topic of one partition, so every tool, and Kafka, can open it too.
 
-import { resolve } from 'node:path';
 import { alterBroker, differences } from '../../config/alter.ts';
 import { BUDGET } from '../../config/broker-config.ts';
 import { staticLayers } from '../../config/precedence.ts';
@@ -20,11 +19,11 @@ import { backgroundClock } from '../../platform/time/clock.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import { creationRulesOn } from '../../server/topic-creation.ts';
 import { parseDirName, parseFileName } from '../../storage/format/file-names.ts';
-import { configTexts, fieldsOf, mustBe } from '../arguments.ts';
+import { configTexts } from '../arguments.ts';
 import { endIsUnknown, OpenedLog } from './opened-log.ts';
+import { TOPIC } from './options.ts';
 import type { Log, LogSettings, OpenLogOptions } from './types.ts';
 
-const TOPIC = 'log';
 /** Half of this limit goes to open files. The program around the log, and its other logs, need descriptors too. */
 const DESCRIPTOR_LIMIT = 128;
 const NEEDS_A_BROKER = /^(remote|local|unclean|leader|follower)\.|^(min\.insync\.replicas|klamm\.retention\.groups)$/;
@@ -118,14 +117,7 @@ export async function openOn(machine: Machine, directory: string, config: LogSet
   }
 }
 
-export async function open(directory: string, config: LogSettings, options: OpenLogOptions): Promise<Log> {
-  // A comma would make a list of directories.
-  const path = typeof directory === 'string' && directory !== '' ? resolve(directory) : undefined;
-  if (!path || /[,\0]|\s$/.test(path))
-    throw mustBe('directory', 'a path with no comma or final space', path ?? directory);
-  fieldsOf('options', options, ['onLog']);
-  const { onLog } = options;
-  if (onLog !== undefined && typeof onLog !== 'function') throw mustBe('onLog', 'a function', onLog);
+export async function open(path: string, config: LogSettings, { onLog }: OpenLogOptions): Promise<Log> {
   let lastFault = '';
   const logger = createLogger((line) => {
     const entry = JSON.parse(line);

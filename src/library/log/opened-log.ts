@@ -1,4 +1,4 @@
-import { isDate, isUint8Array } from 'node:util/types';
+import { isUint8Array } from 'node:util/types';
 import { BUDGET } from '../../config/broker-config.ts';
 import type { OpenNode } from '../../node/open-node.ts';
 import { asBuffer } from '../../platform/bytes.ts';
@@ -14,10 +14,11 @@ import { appendOwn, type Partition } from '../../replication/partition.ts';
 import { describeUnknownEnd, type UnknownEnd } from '../../storage/format/unknown-end.ts';
 import type { Log as Engine } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
-import { fieldsOf, mustBe, wholeNumberOf } from '../arguments.ts';
+import { expectNoMore, fieldsOf, mustBe, timeOf, wholeNumberOf } from '../arguments.ts';
 import { DISPOSE } from '../broker.ts';
-import { outOfRange, readPiece } from './read-piece.ts';
-import type { Log, LogRecord, NewLogRecord } from './types.ts';
+import { iterate, outOfRange, type RecordSource, readingOf } from './iterate.ts';
+import { readPiece } from './read-piece.ts';
+import type { Log, LogRecord, NewLogRecord, ReadOptions } from './types.ts';
 
 /** No retry helps with an unknown end, and the command that does help needs a broker. */
 export function endIsUnknown(directory: string, unknownEnd: UnknownEnd): KlammError {
@@ -30,6 +31,7 @@ export class OpenedLog implements Log {
   readonly #partition: Partition;
   readonly #engine: Engine;
   readonly #node: OpenNode;
+  readonly #source: RecordSource;
   #closing: Promise<void> | undefined;
   /** This settles once the appends that wait for room in the budget have been written or rejected. */
   #backlog: Promise<unknown> | undefined;
@@ -39,6 +41,7 @@ export class OpenedLog implements Log {
     this.#partition = partition;
     this.#engine = partition.logFor(-1);
     this.#node = node;
+    this.#source = this.#asSource();
   }
 
   get startOffset(): number {
@@ -49,8 +52,9 @@ export class OpenedLog implements Log {
     return this.#engine.logEndOffset;
   }
 
-  append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number> {
+  append(records: NewLogRecord | readonly NewLogRecord[], ...more: unknown[]): Promise<number> {
     return this.#run(async ({ context, config, logEndOffset: endOffset, unknownEnd }) => {
+      expectNoMore('append', more);
       const nowMs = context.clock.wallMs();
       const all = Array.from(Array.isArray(records) ? records : [records], (record) => newRecordOf(record, nowMs));
       if (all.length === 0) return endOffset;
@@ -88,52 +92,38 @@ export class OpenedLog implements Log {
     await this.#engine.flusher.flushAll();
   }
 
-  read(from?: number): AsyncIterableIterator<LogRecord> {
-    return this.#records(from, this.#engine.lastStableOffset, undefined);
+  read(from?: number, options?: ReadOptions): AsyncIterableIterator<LogRecord> {
+    return iterate(this.#source, from, readingOf(options), this.#engine.lastStableOffset);
   }
 
-  follow(from?: number, options: { signal?: AbortSignal | undefined } = {}): AsyncIterableIterator<LogRecord> {
-    const { signal } = fieldsOf('options', options, ['signal']) as typeof options;
-    if (signal !== undefined && typeof signal?.throwIfAborted !== 'function')
-      throw mustBe('signal', 'an AbortSignal', signal);
-    return this.#records(from, Infinity, signal);
+  follow(from?: number, options?: ReadOptions): AsyncIterableIterator<LogRecord> {
+    return iterate(this.#source, from, readingOf(options), Infinity);
   }
 
-  async *#records(from: unknown, limit: number, signal: AbortSignal | undefined): AsyncIterableIterator<LogRecord> {
+  #asSource(): RecordSource {
     const engine = this.#engine;
-    this.#expectOpen();
-    let offset = from === undefined ? engine.localLogStartOffset : wholeNumberOf('The offset', from);
-    if (offset < engine.localLogStartOffset || offset > engine.logEndOffset) throw outOfRange(engine, offset);
-    // `follow` ends when the log closes. For `read`, ending there would hide that records are missing.
-    const isOver = (): boolean => limit === Infinity && this.#closing !== undefined;
-    let isAtStart = from === undefined;
-    while (offset < limit && !isOver()) {
-      signal?.throwIfAborted();
-      if (offset >= engine.lastStableOffset) {
-        this.#expectOpen();
-        await this.#nextChange(signal);
-        continue;
-      }
-      const reading = whenReady(() => {
-        if (isOver()) return undefined;
-        this.#expectOpen();
-        // A maximum age keeps moving the start.
-        if (isAtStart) offset = Math.max(offset, engine.localLogStartOffset);
-        return readPiece(engine, offset, Math.min(limit, engine.lastStableOffset));
-      });
-      const piece = await reading.catch((error: unknown) =>
-        isOver() ? undefined : Promise.reject(this.#explain(error)),
-      );
-      if (!piece) return;
-      isAtStart &&= piece.records.length === 0;
-      for (const record of piece.records) {
-        signal?.throwIfAborted();
-        yield record;
-      }
-      offset = piece.nextOffset;
-      // Reads from the page cache never wait, and would keep the program's timers and sockets waiting.
-      if (offset < engine.lastStableOffset) await engine.context.clock.nextTurn();
-    }
+    const isClosed = (): boolean => this.#closing !== undefined;
+    return {
+      get startOffset() {
+        return engine.localLogStartOffset;
+      },
+      get endOffset() {
+        return engine.logEndOffset;
+      },
+      get stableOffset() {
+        return engine.lastStableOffset;
+      },
+      get isClosed() {
+        return isClosed();
+      },
+      expectOpen: () => this.#expectOpen(),
+      readPiece: (wanted) => readPiece(engine, wanted),
+      nextChange: async (offset, signal) => {
+        if (offset >= engine.lastStableOffset && !isClosed() && !signal?.aborted) await this.#nextChange(signal);
+      },
+      nextTurn: () => engine.context.clock.nextTurn(),
+      explain: (error) => this.#explain(error),
+    };
   }
 
   #nextChange(signal: AbortSignal | undefined): Promise<void> {
@@ -150,19 +140,21 @@ export class OpenedLog implements Log {
     });
   }
 
-  offsetForTime(time: number | Date): Promise<number> {
+  offsetForTime(time: number | Date, ...more: unknown[]): Promise<number> {
     return this.#run(async (engine) => {
+      expectNoMore('offsetForTime', more);
       // The search ends here too, so no record that is appended meanwhile is passed over.
       const { logEndOffset: endOffset } = engine;
-      const found = await searchByTime(engine, wholeNumberOf('The time', isDate(time) ? time.getTime() : time));
+      const found = await searchByTime(engine, timeOf('The time', time));
       return found?.offset ?? endOffset;
     });
   }
 
-  deleteBefore(offset: number): Promise<number> {
+  deleteBefore(offset: number, ...more: unknown[]): Promise<number> {
     return this.#run(async (engine) => {
+      expectNoMore('deleteBefore', more);
       wholeNumberOf('The offset', offset);
-      if (offset > engine.logEndOffset) throw outOfRange(engine, offset);
+      if (offset > engine.logEndOffset) throw outOfRange(this, offset);
       if (!engine.config.deletes && engine.config.compacts) {
         const message = `Nothing was deleted, since cleanup.policy is compact alone. Append tombstones, or open the log with compact,delete.`;
         throw new KlammError('KLAMM_WRITE_REFUSED', message);
@@ -263,9 +255,6 @@ function newRecordOf(record: unknown, nowMs: number): NewRecord {
     value: bytesOf("A record's value", value),
     headers: headersOf(headers),
     // -1 is what the oldest format gives for a record with no time.
-    timestamp:
-      timestamp === -1
-        ? nowMs
-        : wholeNumberOf("A record's timestamp", isDate(timestamp) ? timestamp.getTime() : timestamp),
+    timestamp: timestamp === -1 ? nowMs : timeOf("A record's timestamp", timestamp),
   };
 }

@@ -13,7 +13,7 @@ import { CheckingCursor } from '../../storage/scan/checking-cursor.ts';
 import { DerivedFiles } from '../../storage/scan/derived-files.ts';
 import { isAllZero } from '../../storage/scan/file-window.ts';
 import { fieldsOf, flagOf, mustBe } from '../arguments.ts';
-import { decode } from './read-piece.ts';
+import { decode } from './decode.ts';
 import type { ReadSegmentOptions, SegmentRecord } from './types.ts';
 
 const WINDOW_BYTES = 256 * 1024;
@@ -41,7 +41,7 @@ async function isPadding(file: CachedFile, position: number, endPosition: number
 function recordsOf(cursor: CheckingCursor, header: BatchHeader, path: string): SegmentRecord[] {
   const { attributes, producerId } = header;
   const bytes = cursor.bytes();
-  const records = decode(bytes, header, path, cursor.position);
+  const records = decode(bytes, header, { path, position: cursor.position });
   const transactional = (attributes & Attribute.transactional) !== 0;
   let control: SegmentRecord['control'] = null;
   if (attributes & Attribute.control) {

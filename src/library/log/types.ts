@@ -15,6 +15,7 @@ export type LogSettings = Omit<
 export interface OpenLogOptions {
   /** Hears of recovery, rolls, deletions, cleanings and their failures. Without it, the log prints nothing. */
   onLog?: ((entry: BrokerLogEntry) => void) | undefined;
+  readOnly?: false | undefined;
 }
 
 /** Text is stored as UTF-8. */
@@ -39,19 +40,33 @@ export interface LogRecord {
   headers: { name: string; value: Buffer | null }[];
 }
 
-export interface Log extends AsyncDisposable {
+export interface ReadOptions {
+  /** Ends after this many records. */
+  limit?: number | undefined;
+  /** The iterator throws once this aborts. */
+  signal?: AbortSignal | undefined;
+}
+
+/** What `openLog` gives with `readOnly`. Each call and each property looks at the files anew. */
+export interface ReadOnlyLog extends AsyncDisposable {
   /** The first offset that can be read. Retention and `deleteBefore` raise it. */
   readonly startOffset: number;
+  /** The offset after the last record. */
+  readonly endOffset: number;
+  /** The records from an offset, or from the start, up to where the log ends at the time of the call. */
+  read(from?: number, options?: ReadOptions): AsyncIterableIterator<LogRecord>;
+  /** Like `read`, and then waits for more. It ends when the log closes. */
+  follow(from?: number, options?: ReadOptions): AsyncIterableIterator<LogRecord>;
+  /** The offset of the first record that is at least this new, or `endOffset` if none is. */
+  offsetForTime(time: number | Date): Promise<number>;
+  close(): Promise<void>;
+}
+
+export interface Log extends ReadOnlyLog {
   /** The offset that the next record gets. It moves during the call to `append`. */
   readonly endOffset: number;
   /** Stores all of the records or none, in the order of the calls. Resolves to the offset of the first. */
   append(records: NewLogRecord | readonly NewLogRecord[]): Promise<number>;
-  /** The records from an offset, or from the start, up to where the log ends at the time of the call. */
-  read(from?: number): AsyncIterableIterator<LogRecord>;
-  /** Like `read`, and then waits for more. It ends when the log closes, and throws if the signal aborts. */
-  follow(from?: number, options?: { signal?: AbortSignal | undefined }): AsyncIterableIterator<LogRecord>;
-  /** The offset of the first record that is at least this new, or `endOffset` if none is. */
-  offsetForTime(time: number | Date): Promise<number>;
   /** Deletes the records below an offset, for good once it resolves. Resolves to the new `startOffset`. */
   deleteBefore(offset: number): Promise<number>;
   /** Resolves once all that has been appended would survive a loss of power. */
