@@ -1,4 +1,7 @@
 // What it costs that Klamm syncs before it acknowledges. Each part has a table of its own.
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { temporaryDir } from '../../src/platform/disk/temporary-dir.ts';
 import { type BrokerCluster, startCluster } from '../../test/support/cluster.ts';
 import { WRITE_CACHING, withNodeFlags } from '../brokers.ts';
 import { withReplicatedTopic } from '../cluster/load.ts';
@@ -102,6 +105,29 @@ async function runLibrary({ kinds, scale, runs = DEFAULT_RUNS }: Plan, table: Ta
   }
 }
 
+const LOOKUP_RECORDS = 200_000;
+const LOOKUPS = 30_000;
+
+async function runLookups({ kinds, scale, runs = DEFAULT_RUNS }: Plan, table: Table) {
+  if (!kinds.includes('klamm')) return;
+  const measure = async (command: string, program: string, perAppend: number) => {
+    const directory = temporaryDir('klamm-bench-');
+    const sizes = [LOOKUP_RECORDS * scale, perAppend, LOOKUPS * scale].map((size) => `${Math.ceil(size)}`);
+    const running = promisify(execFile)(command, [beside(`../library/${program}`), directory.path, ...sizes]);
+    const { byOffset, byTime } = JSON.parse((await running.finally(directory.remove)).stdout);
+    return [
+      { title: `Read one record, from appends of ${perAppend}`, unit: 'µs of CPU', value: byOffset },
+      { title: `Find an offset by time, among appends of ${perAppend}`, unit: 'µs of CPU', value: byTime },
+    ];
+  };
+  for (let run = 0; run < runs; run++) {
+    for (const perAppend of [1, 100, 1000]) {
+      await record(table, 'durable:lookups', 'sqlite', measure('python3', 'lookups.py', perAppend));
+      await record(table, 'durable:lookups', 'klamm', measure(process.execPath, 'lookups.js', perAppend));
+    }
+  }
+}
+
 const produceLines = (delayMs: number) => [
   ...(['100b', '16kb', '1mb'] as const).map((size) => shapeLine(size, delayMs)),
   wideLine(delayMs),
@@ -114,6 +140,7 @@ export const DURABLE_PARTS: Part[] = [
   { name: 'clients', lines: DELAYS_MS.flatMap((ms) => [clientLine('java', ms), clientLine('kcat', ms)]) },
   { name: 'replicas', run: runReplicas },
   { name: 'library', run: runLibrary },
+  { name: 'lookups', run: runLookups },
 ];
 
 type Report = (name: string, run: (table: Table) => Promise<void>) => Promise<void>;

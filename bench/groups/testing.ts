@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { Kafka, logLevel } from 'kafkajs';
 import { connect } from '../../src/network/outbound-connection.ts';
 import { GroupRequests } from '../../test/groups/requests.ts';
@@ -91,10 +94,46 @@ async function leaks(process: BrokerProcess, scale: number) {
   ];
 }
 
+const runNode = async (path: string, ...args: number[]) => {
+  const program = fileURLToPath(new URL(path, import.meta.url));
+  // No other program can be found, etcd included.
+  const { stdout } = await promisify(execFile)(process.execPath, [program, ...args.map(String)], { env: { PATH: '' } });
+  return JSON.parse(stdout);
+};
+
+async function failover(process: BrokerProcess) {
+  await process.stop();
+  const startMs = performance.now();
+  const { lost, startedMs } = await runNode('../../test/testing/kill-leader.js');
+  assert.equal(lost, 0, 'Acknowledged records were lost');
+  return [
+    { title: 'A test cluster of three brokers and a topic starts', unit: 'ms', value: startedMs },
+    { title: 'A whole KafkaJS program that kills a leader', unit: 'ms', value: performance.now() - startMs },
+  ];
+}
+
+async function records(process: BrokerProcess, scale: number) {
+  await process.stop();
+  const figures = [];
+  for (const valueBytes of [100, 1000]) {
+    const count = Math.ceil((10 * MB * scale) / valueBytes);
+    const { writeMs, readMs, cpuMs, peakBytes } = await runNode('../library/kit-records.js', count, valueBytes);
+    const title = `A new test broker's produce and read of ${count} records of ${valueBytes} bytes`;
+    figures.push(
+      { title, unit: 'ms', value: writeMs + readMs },
+      { title, unit: 'ms of CPU', value: cpuMs },
+      { title, unit: 'MB at the peak, for the process', value: peakBytes / MB },
+    );
+  }
+  return figures;
+}
+
 export const testing: Group = {
   name: 'testing',
   lines: [
     { name: 'first-record', ownBroker: () => ({}), measure: firstRecord },
+    { name: 'failover', ownBroker: () => ({}), only: 'klamm', measure: failover },
+    { name: 'records', ownBroker: () => ({}), only: 'klamm', measure: records },
     { name: 'leaks', ownBroker: () => ({}), only: 'klamm', runs: 1, measure: leaks },
   ],
 };

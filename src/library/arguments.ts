@@ -32,9 +32,12 @@ export function mustBe(what: string, expected: string, value: unknown): KlammErr
 /** With `names`, any other field is rejected, since a misspelt one would be ignored. */
 export function fieldsOf(what: string, value: unknown, names?: readonly string[]): Record<string, unknown> {
   if (typeof value !== 'object' || value === null || Symbol.iterator in value) throw mustBe(what, 'an object', value);
-  const unknown = names && Object.keys(value).find((name) => !names.includes(name));
-  if (unknown === undefined) return value as Record<string, unknown>;
-  throw badArgument(`${what} has no field "${unknown}". It takes ${names?.join(', ') || 'none'}.`);
+  // This runs for each record, and so allocates nothing.
+  for (const name in value) {
+    if (!names || names.includes(name) || !Object.hasOwn(value, name)) continue;
+    throw badArgument(`${what} has no field "${name}". It takes ${names.join(', ') || 'none'}.`);
+  }
+  return value as Record<string, unknown>;
 }
 
 /** Configs as Kafka writes them: each value is text, with no unit. Those that are undefined are left out. */

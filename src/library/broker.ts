@@ -3,6 +3,7 @@ import { fileURLToPath } from 'node:url';
 import type { BrokerSettings } from '../config/config-types.ts';
 import { codeOf, KlammError } from '../platform/errors.ts';
 import { CallThread } from '../platform/threads/call-thread.ts';
+import type { JsonCall } from '../platform/threads/worker-messages.ts';
 import { configTexts, fieldsOf, mustBe } from './arguments.ts';
 
 /** One event of a broker's log. Some have further fields. */
@@ -50,11 +51,19 @@ function died(cause: Error | undefined): KlammError {
 
 /**
  * Calls cross as JSON text. Cloned objects would belong to another realm than a test runner's sandbox, whose equality
- * checks and `instanceof` would then fail.
+ * checks and `instanceof` would then fail. Bytes are handed over as they are, beside the input or as the output.
  */
-async function callAsJson<Output>(thread: CallThread, name: string, input: unknown = {}): Promise<Output> {
-  const reply = await thread.call(name, JSON.stringify(input)).catch((error: KlammError) => error);
-  if ('output' in reply) return JSON.parse(reply.output as string).output;
+async function callAsJson<Output>(
+  thread: CallThread,
+  name: string,
+  input: unknown = {},
+  bytes?: Uint8Array,
+): Promise<Output> {
+  const order: JsonCall = { text: JSON.stringify(input), bytes };
+  const moved = bytes ? [bytes.buffer as ArrayBuffer] : [];
+  const reply = await thread.call(name, order, undefined, moved).catch((error: KlammError) => error);
+  if ('output' in reply)
+    return typeof reply.output === 'string' ? JSON.parse(reply.output).output : (reply.output as Output);
   // The error is made here, so that its stack leads to the caller's own line.
   if (reply.code?.startsWith('KLAMM_')) throw new KlammError(reply.code as KlammError['code'], reply.message);
   throw new KlammError('KLAMM_INTERNAL', `${name} failed: ${reply.message}`, { cause: reply });
@@ -73,7 +82,8 @@ export async function launchBroker<Started>(
     died,
     onNotice: (notice) => notice.kind === 'event' && onLog?.(JSON.parse(notice.event)),
   });
-  const call = <Output>(name: string, input?: unknown) => callAsJson<Output>(thread, name, input);
+  const call = <Output>(name: string, input?: unknown, bytes?: Uint8Array) =>
+    callAsJson<Output>(thread, name, input, bytes);
   const farewell = new KlammError('KLAMM_BROKER_CLOSED', 'The broker has been closed. Start another.');
   const started = await call<Addresses & Started>('start', { ...launch, ...how.more }).catch(async (error) => {
     await thread.end(farewell);

@@ -42,13 +42,15 @@ export class BatchCursor {
   damage: string | undefined;
   readonly #source: ByteSource;
   readonly #endPosition: number;
+  readonly #readAheadBytes: number;
   #window: Buffer;
   #windowStart = 0;
   #windowEnd = 0;
   #batchBytes = 0;
 
-  /** A batch that is larger than `window` gets a buffer of its own. */
-  constructor(source: ByteSource, position: number, endPosition: number, window: Buffer) {
+  /** A batch that is larger than `window` gets a buffer of its own. A read fills the window, up to `readAheadBytes`. */
+  constructor(source: ByteSource, position: number, endPosition: number, window: Buffer, readAheadBytes = Infinity) {
+    this.#readAheadBytes = readAheadBytes;
     this.#source = source;
     this.position = position;
     this.#endPosition = endPosition;
@@ -110,8 +112,8 @@ export class BatchCursor {
   #load(sizeBytes: number): boolean {
     if (this.position + sizeBytes <= this.#windowEnd) return true;
     if (sizeBytes > this.#window.length) this.#window = Buffer.allocUnsafeSlow(sizeBytes);
-    const leftBytes = this.#endPosition - this.position;
-    const target = leftBytes < this.#window.length ? this.#window.subarray(0, leftBytes) : this.#window;
+    const wantedBytes = Math.min(this.#endPosition - this.position, Math.max(sizeBytes, this.#readAheadBytes));
+    const target = wantedBytes < this.#window.length ? this.#window.subarray(0, wantedBytes) : this.#window;
     const readBytes = this.#source.read(target, this.position);
     this.#windowStart = this.position;
     this.#windowEnd = this.position + readBytes;

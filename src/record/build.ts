@@ -86,6 +86,12 @@ export class BatchBuilder {
     plain.append(bytes, keyAt, end);
   }
 
+  /** Begins the next batch in the same memory. */
+  clear(): void {
+    this.count = this.#plain.at = 0;
+    this.#baseTimestamp = this.#maxTimestamp = NO_TIMESTAMP;
+  }
+
   build(fields: BatchFields): Buffer {
     const baseOffset = fields.baseOffset ?? 0;
     const header = {

@@ -111,6 +111,7 @@ export class RecordCursor {
   /** Copies of the current record's headers. */
   headers(): { name: string; value: Buffer | null }[] {
     this.#at = this.#headersAt;
+    if (this.bytes[this.#at] === 0) return [];
     const take = (): Buffer | null => {
       const sizeBytes = this.#int();
       return this.copy(this.#skip(sizeBytes), sizeBytes);

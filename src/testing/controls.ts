@@ -1,4 +1,5 @@
 // All that a test can ask of its brokers, with plain data in and out. The library and the HTTP routes both call these.
+// `produce` and `read` give packed bytes, and their callers unpack them in the encoding that is asked for.
 
 import {
   choiceOf,
@@ -10,6 +11,7 @@ import {
   textOf,
   wholeNumberOf,
 } from '../library/arguments.ts';
+import { discard } from '../platform/bytes.ts';
 import { isDiskFull } from '../platform/disk/files.ts';
 import { assert, KlammError } from '../platform/errors.ts';
 import { ApiError } from '../protocol/error-codes.ts';
@@ -17,11 +19,10 @@ import { type Brokers, expectPartition, expectTopic, leaderOf } from './brokers.
 import { FAULT_FIELDS, MAX_FETCH_WAIT_MS, readFaultRule } from './faults.ts';
 import { coordinatorOf, GroupWatch, groupOffsetsOf, readOffsets, setOffsets } from './groups.ts';
 import { advanceTime, compact } from './passing-time.ts';
-import { extentOf, type Reading, readPartitions } from './reading.ts';
+import { extentOf, readPartitions } from './reading.ts';
 import type { Rig } from './rig.ts';
 import { appendSeeds, readSeeds } from './seeds.ts';
 import { createTopics, readTopicSpec, TOPIC_FIELDS, topicToWrite } from './topics.ts';
-import type { StoredRecord } from './types.ts';
 
 type Run = (rig: Rig, input: Record<string, unknown>, signal: AbortSignal | undefined) => Promise<unknown>;
 type Controls = Readonly<Record<string, [fields: readonly string[], run: Run]>>;
@@ -56,20 +57,17 @@ const createTopic: Run = (rig, input) =>
 
 const produce: Run = (rig, input) => {
   const [name, seeds] = [textOf('topic', input.topic), readSeeds(input.records)];
-  return rig.use(async (brokers) => ({
-    records: await appendSeeds(brokers, await topicToWrite(brokers, name), seeds),
-  }));
+  const appending = rig.use(async (brokers) => appendSeeds(brokers, await topicToWrite(brokers, name), seeds));
+  // This thread makes too little garbage for its collector to free them soon.
+  return appending.finally(() => discard(seeds));
 };
 
 const read: Run = async (rig, input, signal) => {
   const name = textOf('topic', input.topic);
   const atLeast = wholeNumberOf('atLeast', input.atLeast ?? 0);
   const only = optional(input.partition, (value) => wholeNumberOf('partition', value));
-  const reading: Reading = {
-    isolation: choiceOf('isolation', input.isolation ?? 'read_committed', ['read_committed', 'read_uncommitted']),
-    encoding: choiceOf('encoding', input.encoding ?? 'utf8', ['utf8', 'base64']),
-  };
-  let records: StoredRecord[] = [];
+  const isolation = choiceOf('isolation', input.isolation ?? 'read_committed', ['read_committed', 'read_uncommitted']);
+  let found = { packed: Buffer.alloc(0), count: 0 };
   let extent: string | undefined;
   const what = `${atLeast === 1 ? 'a record' : `${atLeast || 'the'} records`} in ${name}`;
   await waitUntil(rig, { what, timeout: input.timeout, signal }, async (brokers) => {
@@ -79,11 +77,11 @@ const read: Run = async (rig, input, signal) => {
     const partitions = only === undefined ? topic.partitions : [expectPartition(topic, only)];
     const leaders = partitions.map((partition) => leaderOf(brokers, partition));
     const now = leaders.map(extentOf).join();
-    if (now !== extent) records = await readPartitions(leaders, reading);
+    if (now !== extent) found = await readPartitions(leaders, isolation);
     extent = now;
-    return records.length >= atLeast ? undefined : `It has ${records.length}.`;
+    return found.count >= atLeast ? undefined : `It has ${found.count}.`;
   });
-  return { records };
+  return found.packed;
 };
 
 const waitForGroup: Run = (rig, { group, topics, timeout }, signal) => {

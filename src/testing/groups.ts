@@ -11,7 +11,7 @@ import type { Partition } from '../replication/partition.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Brokers, expectPartition, expectTopic, leaderOf, untilMetadataSettles } from './brokers.ts';
-import { extentOf, visitRecords } from './reading.ts';
+import { extentOf, visitBatches } from './reading.ts';
 import type { GroupOffset } from './types.ts';
 
 const SHARE_WAIT_MS = 5;
@@ -138,8 +138,8 @@ export class GroupWatch {
     const known = this.#lastOffsets.get(log);
     const last = { extent: extentOf(leader), offset: -1 };
     if (known?.extent === last.extent) return known.offset;
-    await visitRecords(leader, 'read_committed', ({ offset }) => {
-      last.offset = offset;
+    await visitBatches(leader, 'read_committed', ({ lastOffset }) => {
+      last.offset = lastOffset;
     });
     this.#lastOffsets.set(log, last);
     return last.offset;

@@ -47,6 +47,18 @@ async function exchange(rig: Rig, [leader, ...followers]: readonly InSync[]): Pr
   });
 }
 
+/** A new leader, and a write with `acks=1`, leave records above the high watermark for a moment. They must age too. */
+async function untilCommitted(rig: Rig, [leader, ...followers]: readonly InSync[]): Promise<void> {
+  if (!leader || followers.length === 0) return;
+  const { partition } = leader;
+  const log = partition.logFor(-1);
+  const { logEndOffset } = log;
+  await rig.settle(`the records of ${partition.name} to be committed`, () => {
+    const isPending = partition.isLeader && partition.hasEnoughReplicas(log) && log.highWatermark < logEndOffset;
+    return isPending ? 'A follower is behind.' : undefined;
+  });
+}
+
 export function advanceTime(rig: Rig, byMs: number): Promise<void> {
   return rig.use(async (brokers) => {
     await rig.endDeletionHold(brokers);
@@ -54,6 +66,7 @@ export function advanceTime(rig: Rig, byMs: number): Promise<void> {
     // Offsets and transactions go by the real clock.
     const topics = [...replicas.byName.values()].filter(({ name }) => !isInternalTopic(name));
     const partitions = topics.flatMap((topic) => topic.partitions.map((each) => inSyncOf(brokers, each)));
+    for (const inSync of partitions) await untilCommitted(rig, inSync);
     // Locks come first, so that a dead letter can still copy its record.
     for (const broker of brokers)
       await Promise.all((await loadedShares(broker))?.sessions.shares.map((share) => share.age(byMs)) ?? []);
@@ -80,6 +93,7 @@ export function compact(rig: Rig, name: string): Promise<void> {
     await rig.endDeletionHold(brokers);
     for (const partition of expectTopic(brokers, name).partitions) {
       const inSync = inSyncOf(brokers, partition);
+      await untilCommitted(rig, inSync);
       // The second round meets the tombstones that the first has had to keep for other replicas.
       for (let rounds = Math.min(2, inSync.length); rounds > 0; rounds--) {
         await exchange(rig, inSync);

@@ -1,21 +1,16 @@
-import { isUtf8 } from 'node:buffer';
 import { batchesIn } from '../client/fetch.ts';
 import type { Isolation } from '../client/leaders.ts';
 import { KlammError } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
-import { type LogRecord, readRecords } from '../record/cursor.ts';
+import { openRecords, type RecordCursor } from '../record/cursor.ts';
+import type { BatchHeader } from '../record/header.ts';
 import { fetchOwn } from '../server/fetch/own-fetch.ts';
 import type { Replica } from './brokers.ts';
-import type { StoredRecord } from './types.ts';
+import { packBatchHead } from './packing.ts';
 
-const MAX_READ_CHARACTERS = 256 * 1024 * 1024;
-/** A record's JSON takes this many characters besides its data, which bounds the number of records too. */
-const CHARACTERS_PER_RECORD = 128;
-
-export interface Reading {
-  isolation: Isolation;
-  encoding: 'utf8' | 'base64';
-}
+const MAX_READ_BYTES = 256 * 1024 * 1024;
+/** A record takes about this much besides its data once it is an object, which bounds the number of records too. */
+const BYTES_PER_RECORD = 128;
 
 /**
  * Changes whenever records become readable or leave from the front, so that a wait need not read all again. Throws an
@@ -29,37 +24,56 @@ export function extentOf({ partition }: Replica): string {
   return `${partition.topic.id} ${log.logStartOffset} ${log.lastStableOffset} ${log.highWatermark}`;
 }
 
-export async function readPartitions(leaders: readonly Replica[], reading: Reading): Promise<StoredRecord[]> {
-  const records: StoredRecord[] = [];
-  let characters = 0;
+/** The records of these partitions, packed in memory of their own. */
+export async function readPartitions(leaders: readonly Replica[], isolation: Isolation) {
+  const parts: Uint8Array[] = [];
+  let [count, sizeBytes] = [0, 0];
   for (const leader of leaders) {
-    const { name, topic, index: partition } = leader.partition;
-    await visitRecords(leader, reading.isolation, ({ offset, timestamp, key, value, headers }) => {
-      const textOf = (bytes: Buffer | null): string | null => {
-        if (bytes && reading.encoding === 'utf8' && !isUtf8(bytes)) {
-          const message = `The record at offset ${offset} of ${name} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
-          throw new KlammError('KLAMM_NOT_TEXT', message);
-        }
-        const text = bytes?.toString(reading.encoding) ?? null;
-        characters += text?.length ?? 0;
-        return text;
-      };
-      const named = Object.fromEntries(headers.map((header) => [header.name, textOf(header.value)]));
-      records.push({ partition, offset, timestamp, key: textOf(key), value: textOf(value), headers: named });
-      characters += CHARACTERS_PER_RECORD;
-      if (characters <= MAX_READ_CHARACTERS) return;
+    const { topic, index } = leader.partition;
+    await visitBatches(leader, isolation, ({ header, plain, recordCount }) => {
+      const head = packBatchHead(index, header, recordCount, plain.length);
+      parts.push(head, plain);
+      count += recordCount;
+      sizeBytes += head.length + plain.length;
+      if (sizeBytes + count * BYTES_PER_RECORD <= MAX_READ_BYTES) return;
       const message = `${topic.name} holds too much to give at once. Read one partition at a time, or use a consumer.`;
       throw new KlammError('KLAMM_TOO_MUCH_TO_READ', message);
     });
   }
-  return records;
+  const packed = Buffer.allocUnsafeSlow(sizeBytes);
+  parts.reduce((at, part) => {
+    packed.set(part, at);
+    return at + part.length;
+  }, 0);
+  return { packed, count };
+}
+
+/** The records of a batch that lie within the offsets that are read. */
+interface Visible {
+  header: BatchHeader;
+  /** The records, uncompressed. */
+  plain: Buffer;
+  recordCount: number;
+  lastOffset: number;
+}
+
+function visiblePartOf(cursor: RecordCursor, header: BatchHeader, fromOffset: number, endOffset: number): Visible {
+  let [start, end, recordCount, lastOffset] = [0, 0, 0, -1];
+  while (cursor.next()) {
+    const offset = header.baseOffset + cursor.offsetDelta;
+    if (offset < fromOffset || offset >= endOffset) continue;
+    if (recordCount++ === 0) start = cursor.start;
+    end = cursor.end;
+    lastOffset = offset;
+  }
+  return { header, plain: cursor.bytes.subarray(start, end), recordCount, lastOffset };
 }
 
 /** Shows the records that a consumer would be given. It reads as a fetch does, and so from the remote tier too. */
-export async function visitRecords(
+export async function visitBatches(
   { broker, partition }: Replica,
   isolation: Isolation,
-  visit: (record: LogRecord) => void,
+  visit: (visible: Visible) => void,
 ): Promise<void> {
   const log = partition.logFor(-1);
   const place = { topic: partition.topic.name, partition: partition.index };
@@ -71,8 +85,11 @@ export async function visitRecords(
     for (const { bytes, header, isHidden } of batchesIn(place, fetched)) {
       offset = header.lastOffset + 1;
       if (isHidden || header.recordCount === 0) continue;
-      for (const record of readRecords(bytes))
-        if (record.offset >= fromOffset && record.offset < endOffset) visit(record);
+      const cursor = openRecords(bytes, header);
+      const visible = visiblePartOf(cursor, header, fromOffset, endOffset);
+      // The next batch is inflated into the same memory.
+      if (cursor.bytes !== bytes) visible.plain = Buffer.from(visible.plain);
+      if (visible.recordCount > 0) visit(visible);
     }
     await broker.machine.clock.nextTurn();
   }

@@ -1,14 +1,23 @@
 import { parseHttpAddress } from '../config/definitions/network.ts';
 import { isLoopback } from '../config/hosts.ts';
 import { HTTP_LISTENER } from '../http/listener.ts';
-import type { Route } from '../http/route.ts';
-import { optional } from '../library/arguments.ts';
+import type { HttpCall, Route } from '../http/route.ts';
+import { choiceOf, optional } from '../library/arguments.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
 import { KlammError } from '../platform/errors.ts';
 import type { Logger } from '../platform/logger.ts';
 import { control, controlNames } from './controls.ts';
+import { unpackPlaces, unpackRecords } from './packing.ts';
 import { Rig } from './rig.ts';
 import { brokerCountOf } from './settings.ts';
+
+async function respond(rig: Rig, name: string, body: HttpCall['body'], signal: AbortSignal): Promise<unknown> {
+  const run = (): Promise<unknown> => control(rig, name, body, signal);
+  if (name === 'produce') return { records: unpackPlaces((await run()) as Uint8Array) };
+  if (name !== 'read') return run();
+  const encoding = choiceOf('encoding', body.encoding ?? 'utf8', ['utf8', 'base64']);
+  return { records: unpackRecords((await run()) as Uint8Array, String(body.topic), encoding) };
+}
 
 /** `klamm start --testing`: a test broker or cluster on this thread, with each control at `POST /testing/<name>`. */
 export async function serveTestBroker(
@@ -30,7 +39,7 @@ export async function serveTestBroker(
       method: 'POST',
       path: `/testing/${name}`,
       needs: 'alter',
-      respond: ({ body, signal }) => control(rig, name, body, signal),
+      respond: ({ body, signal }) => respond(rig, name, body, signal),
     }),
   );
   await rig.start(routes);

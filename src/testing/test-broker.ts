@@ -1,24 +1,25 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
 
 import { isDate } from 'node:util/types';
-import { badArgument, expectNoMore, fieldsOf } from '../library/arguments.ts';
+import { badArgument, choiceOf, expectNoMore, fieldsOf } from '../library/arguments.ts';
 import { type Broker, DISPOSE, launchBroker } from '../library/broker.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
+import { packSeeds, unpackPlaces, unpackRecords } from './packing.ts';
 import type {
   ClusterBroker,
   Fault,
   GroupOffset,
   PartitionState,
   ReadOptions,
-  StoredRecord,
   TestBroker,
   TestBrokerOptions,
   TestCluster,
   TestClusterOptions,
   TestControls,
+  TopicOptions,
 } from './types.ts';
 
-type Call = <Output = void>(name: string, input: object) => Promise<Output>;
+type Call = <Output = void>(name: string, input: object, records?: Uint8Array) => Promise<Output>;
 type Place = Pick<ClusterBroker, 'id' | 'bootstrapServers' | 'httpUrl' | 'directory'>;
 type Controls = Omit<TestControls, keyof Broker>;
 
@@ -32,7 +33,7 @@ async function launch(options: TestBrokerOptions, more: { from?: unknown; broker
       more: toJson({ ...more, topics: options.topics, temporaryPath: dir.path }) as object,
       cleanUp: dir.remove,
     });
-    const call: Call = (name, input) => thread.call(name, toJson(input));
+    const call: Call = (name, input, records) => thread.call(name, toJson(input), records);
     return { common: { ...broker, ...controlsOver(call) }, places: started.brokers, call };
   } catch (error) {
     dir.remove();
@@ -102,15 +103,19 @@ function controlsOver(call: Call): Controls {
     return { remove, [DISPOSE]: remove, hits: async () => (await call<{ hits: number }>('faultHits', { id })).hits };
   };
   const read = async (topic: string, options?: ReadOptions & { encoding?: string | undefined }): Promise<unknown> => {
-    const isBinary = options?.encoding === 'buffer';
-    const input = { ...inputOf(options, { topic }), ...(isBinary && { encoding: 'base64' }) };
-    const { records } = await call<{ records: StoredRecord[] }>('read', input);
-    return isBinary ? records.map(decodeRecord) : records;
+    const input = inputOf(options, { topic });
+    const encoding = choiceOf('encoding', options?.encoding ?? 'utf8', ['utf8', 'buffer', 'base64']);
+    return unpackRecords(await call<Uint8Array>('read', input), topic, encoding);
   };
   return {
-    createTopic: async (topic, options) => await call('createTopic', inputOf(options, { topic })),
-    produce: async (topic, records, ...more) =>
-      (await bare<{ records: StoredRecord[] }>(call, 'produce', { topic, records }, more)).records,
+    createTopic: async (topic, options) => {
+      const { records, ...input } = inputOf(options, { topic }) as TopicOptions;
+      await call('createTopic', input, packSeeds(records ?? []));
+    },
+    produce: async (topic, records, ...more) => {
+      expectNoMore('produce', more);
+      return unpackPlaces(await call<Uint8Array>('produce', { topic }, packSeeds(records)));
+    },
     read: read as Controls['read'],
     waitForGroup: async (group, options) => await call('waitForGroup', inputOf(options, { group })),
     setOffsets: (group, offsets, ...more) => bare(call, 'setOffsets', { group, offsets }, more),
@@ -144,10 +149,4 @@ function toJson(value: unknown): unknown {
   }
   // JSON would make a Map or a promise an empty object, which could pass for a valid one.
   return (typeof value === 'object' && value !== null) || typeof value === 'function' ? [kind] : value;
-}
-
-function decodeRecord({ key, value, headers, ...place }: StoredRecord): StoredRecord<Buffer> {
-  const decode = (text: string | null): Buffer | null => (text === null ? null : Buffer.from(text, 'base64'));
-  const decoded = Object.fromEntries(Object.entries(headers).map(([name, text]) => [name, decode(text)]));
-  return { ...place, key: decode(key), value: decode(value), headers: decoded };
 }

@@ -28,8 +28,8 @@ async function start({ config, logs, temporaryPath, topics, from, brokers }: Sta
   return { ...rig.addresses, brokers: rig.whereabouts };
 }
 
-serveCalls((name, input) => {
+serveCalls((name, input, records) => {
   // The first call starts the rig. A later `start` is the control for one broker.
   if (!rig) return start(input as Start);
-  return name === 'close' ? rig.close() : control(rig, name, input);
+  return name === 'close' ? rig.close() : control(rig, name, records ? { ...(input as object), records } : input);
 });

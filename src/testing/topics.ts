@@ -10,14 +10,14 @@ import { ErrorCode } from '../protocol/error-codes.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
 import { creationRulesOn } from '../server/topic-creation.ts';
 import { type Brokers, expectTopic, untilMetadataSettles } from './brokers.ts';
-import { appendSeeds, readSeeds, type Seed } from './seeds.ts';
+import { appendSeeds, readSeeds } from './seeds.ts';
 
 export interface TopicSpec {
   name: string;
   partitions?: number | undefined;
   replicationFactor?: number | undefined;
   config?: Record<string, string>;
-  records?: Seed[];
+  records?: Buffer;
 }
 
 export const TOPIC_FIELDS = ['partitions', 'replicationFactor', 'config', 'records'];
@@ -65,7 +65,7 @@ export async function createTopics(brokers: Brokers, specs: readonly TopicSpec[]
     );
   }
   await untilMetadataSettles(brokers);
-  for (const { name, records = [] } of specs) await appendSeeds(brokers, expectTopic(brokers, name), records);
+  for (const { name, records } of specs) if (records) await appendSeeds(brokers, expectTopic(brokers, name), records);
 }
 
 /** Creates the topic if a producer's Metadata request would. */

@@ -99,7 +99,7 @@ test('a mistake is named, and nothing of that call is written', async () => {
       'BAD_ARGUMENT',
       'records[0] has no field "valeu". It takes key, value',
     ],
-    [() => broker.produce('t', [{ value: '', headers: new Map() }]), 'BAD_ARGUMENT', 'not ["[object Map]"]'],
+    [() => broker.produce('t', [{ value: '', headers: new Map() }]), 'BAD_ARGUMENT', 'not [object Map]'],
     [
       () => broker.produce('t', [{ value: '', timestamp: Number.NaN }]),
       'BAD_ARGUMENT',
@@ -114,7 +114,7 @@ test('a mistake is named, and nothing of that call is written', async () => {
     [() => broker.read('t', 3), 'BAD_ARGUMENT', 'The options must be an object, not 3.'],
     [() => broker.createTopic('t'), 'TOPIC_EXISTS', 'already exists'],
     [() => broker.createTopic('../x'), 'BAD_TOPIC', 'characters other than'],
-    [() => broker.createTopic('x', { config: { 'retention.ms': '7d' } }), 'BAD_TOPIC', 'retention.ms'],
+    [() => broker.createTopic('x', { config: { 'retention.ms': 'soon' } }), 'BAD_TOPIC', 'retention.ms'],
     [() => broker.compact('t'), 'NOT_COMPACTED', 'Set cleanup.policy=compact'],
     [() => broker.advanceTime('8 days'), 'BAD_VALUE', 'Write it like 7d'],
     [() => broker.advanceTime(-1), 'BAD_ARGUMENT', 'from 0 up'],

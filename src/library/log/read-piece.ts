@@ -12,8 +12,8 @@ import { PIECE_BYTES, PIECE_RECORDS, type Piece, type Wanted } from './iterate.t
 
 /** A guess that spares a read of a few records most of a piece. A wrong one costs another read. */
 const USUAL_RECORD_BYTES = 256;
-/** One buffer serves all pieces, since each is read at once and its records are copies. */
-const window = Buffer.allocUnsafeSlow(PIECE_BYTES);
+/** One buffer serves all pieces, since each is read at once and its records are copies. A batch may exceed a piece. */
+const window = Buffer.allocUnsafeSlow(4 * PIECE_BYTES);
 
 /** The next records, as a `read_committed` consumer would get them. May throw NotReady. */
 export function readPiece(log: Log, { offset, endOffset, maxRecords }: Wanted): Piece {

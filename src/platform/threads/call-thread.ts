@@ -44,16 +44,16 @@ export class CallThread {
     });
   }
 
-  post(order: CallOrder): void {
-    this.#worker.postMessage(order);
+  post(order: CallOrder, moved?: ArrayBuffer[]): void {
+    this.#worker.postMessage(order, moved);
   }
 
   /** Rejects only if the call is given up, which cancels it, or the thread is gone. */
-  async call(name: string, input: unknown, signal?: AbortSignal): Promise<Reply> {
+  async call(name: string, input: unknown, signal?: AbortSignal, moved?: ArrayBuffer[]): Promise<Reply> {
     if (this.#end) throw this.#end;
     const id = this.#nextId++;
     const giveUp = (): void => this.waiting.get(id)?.reject(signal?.reason);
-    this.post({ kind: 'call', id, name, input });
+    this.post({ kind: 'call', id, name, input }, moved);
     this.#worker.ref();
     signal?.addEventListener('abort', giveUp);
     try {

@@ -2,7 +2,7 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { assert } from '../errors.ts';
 import type { Calls } from './service.ts';
-import { type CallNotice, type CallOrder, failureOf } from './worker-messages.ts';
+import { type CallNotice, type CallOrder, failureOf, type JsonCall } from './worker-messages.ts';
 
 const tell = (notice: CallNotice, moved?: ArrayBuffer[]): void => parentPort?.postMessage(notice, moved);
 
@@ -28,9 +28,12 @@ function serve(respond: (name: string, input: never, signal: AbortSignal) => unk
   });
 }
 
-/** Runs a thread that `launchBroker` has started, whose calls cross as JSON. */
-export function serveCalls(respond: (name: string, input: unknown) => Promise<unknown>): void {
-  serve(async (name, text) => JSON.stringify({ output: await respond(name, JSON.parse(text)) }));
+/** Runs a thread that `launchBroker` has started, whose calls cross as JSON and bytes. */
+export function serveCalls(respond: (name: string, input: unknown, bytes?: Uint8Array) => Promise<unknown>): void {
+  serve(async (name, { text, bytes }: JsonCall) => {
+    const output = await respond(name, JSON.parse(text), bytes);
+    return output instanceof Uint8Array ? output : JSON.stringify({ output });
+  });
 }
 
 /** Runs a thread that `threadService` has started. */

@@ -13,6 +13,12 @@ export const Flag = { go: 0, cancel: 1 } as const;
 export type CallOrder =
   { kind: 'call'; id: number; name: string; input: unknown } | { kind: 'cancel'; id: number } | { kind: 'ping' };
 
+/** The input of a call to a broker's thread. The bytes must own their memory. */
+export interface JsonCall {
+  text: string;
+  bytes: Uint8Array | undefined;
+}
+
 export type Reply = { id: number } & ({ kind: 'done'; output: unknown } | Failure);
 export type CallNotice = Reply | { kind: 'event'; event: string } | { kind: 'ping' };
 

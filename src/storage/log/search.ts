@@ -12,7 +12,9 @@ const BATCHES_PER_STEP = 256;
 const MAX_AUDITED_BYTES = 256 << 20;
 const MAX_AUDITED_SEGMENTS = 256;
 /** One buffer serves all searches, since their steps are synchronous. */
-const window = Buffer.allocUnsafeSlow(8192);
+const window = Buffer.allocUnsafeSlow(256 << 10);
+/** This spans the default index interval. A larger batch is read only if it reaches the time. */
+const READ_AHEAD_BYTES = 4608;
 
 export interface FoundRecord {
   offset: number;
@@ -131,7 +133,13 @@ function step(log: Log, offset: number, timestamp: number, visit: Visit): number
   const fromPosition = isFromStart ? 0 : (segment.locate(goodOffset)?.position ?? segment.sizeBytes);
   const position = Math.max(fromPosition, segment.positionBefore(timestamp));
   const corruptRange = segment.corruptRangeAfter(position);
-  const cursor = new BatchCursor(segment.data, position, corruptRange?.from.position ?? segment.sizeBytes, window);
+  const cursor = new BatchCursor(
+    segment.data,
+    position,
+    corruptRange?.from.position ?? segment.sizeBytes,
+    window,
+    READ_AHEAD_BYTES,
+  );
   for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
     if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
     if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
