@@ -116,7 +116,7 @@ test('a mistake is named, and nothing of that call is written', async () => {
     [() => broker.createTopic('../x'), 'BAD_TOPIC', 'characters other than'],
     [() => broker.createTopic('x', { config: { 'retention.ms': 'soon' } }), 'BAD_TOPIC', 'retention.ms'],
     [() => broker.compact('t'), 'NOT_COMPACTED', 'Set cleanup.policy=compact'],
-    [() => broker.advanceTime('8 days'), 'BAD_VALUE', 'Write it like 7d'],
+    [() => broker.advanceTime('8 moons'), 'BAD_VALUE', 'Write it like 7d'],
     [() => broker.advanceTime(-1), 'BAD_ARGUMENT', 'from 0 up'],
     [() => broker.injectFault({ request: 'produce', delay: 1 }), 'BAD_ARGUMENT', 'such as "Produce"'],
     [
