@@ -45,6 +45,8 @@ export default defineConfig([
       deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] },
       plugins: [licenseFile(`${name}.LICENSES.txt`), name === 'broker' && BROKER_ENTRIES],
     }),
+    // The commands repeat much of the broker, and an install has to stay small. Stack traces keep their names.
+    ...(name === 'cli' && { minify: { compress: false, mangle: false, codegen: { removeWhitespace: true } } }),
     ...(name === 'broker' && {
       outputOptions: {
         ...SHARED.outputOptions,
