@@ -23,6 +23,7 @@ import { partitions } from './groups/partitions.ts';
 import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
 import { retention } from './groups/retention.ts';
+import { shapes } from './groups/shapes.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
 import { tiering } from './groups/tiering.ts';
@@ -36,6 +37,7 @@ const GROUPS = [
   produce,
   fetch,
   latency,
+  shapes,
   conditions,
   recovery,
   partitions,
