@@ -3,6 +3,7 @@
 import { expect, test } from 'vitest';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
+import { truncateLog } from '../../src/storage/manager/truncate.ts';
 import type { MemoryDisk } from '../support/memory-disk.ts';
 import { batchOf, batchOfSize } from '../support/wire-batches.ts';
 import { TIERED, type VirtualBroker, type VirtualWorld, withBrokers } from './virtual-brokers.ts';
@@ -216,4 +217,15 @@ test('an empty follower catches up when the log starts inside a batch and a late
     await world.when('the purge', () => one.partition.stored.purgedOffset === 3);
     await three.start();
     await world.when('the ISR', () => one.partition.image.isr.length === 3, { limitMs: 20_000 });
+  }));
+
+test('a replica that has truncated still knows when the records that it keeps arrived', () =>
+  withBrokers({ count: 3, topic }, async (world, one, two) => {
+    const atMs = world.nowMs;
+    await one.append('t', batchOf('b=ahead', atMs + HOUR / 2));
+    await world.clock.sleep(1000);
+    await one.append('t', batchOf('c=cut', world.nowMs));
+    await two.partition.replaceLog(() => truncateLog(two.partition.stored, 1));
+    await world.when('the copy', () => two.log.logEndOffset === 2);
+    expect(two.log.ages.arrivals.timeOf(0)).toBeLessThanOrEqual(atMs + 300);
   }));

@@ -196,6 +196,8 @@ async function replaceLog(
     const log = new Log(context, dir, loaded, old.config);
     log.maybeIncrementHighWatermark(Math.min(old.highWatermark, log.logEndOffset));
     log.segments.wereCleaned = old.segments.wereCleaned;
+    // The file of ages no longer counts, and the files' times are those of this change.
+    log.ages?.copyArrivals(old.ages?.arrivals.from(0) ?? []);
     log.flusher.schedule();
     log.flusher.inBackground(log.flusher.flushClosed());
     stored.log = log;
