@@ -121,7 +121,10 @@ export function describeEffect(effect: Effect, nowMs: number, spell = formatMome
       deletedSegments + freedBytes > 0,
       `${isLatestTime ? 'Up to ' : ''}${sizes} would be freed ${at(deletedAtMs)}: ${deleted}.`,
     ),
-    ...when(deletedSegments + freedBytes === 0 && !isUnread, `Nothing would be deleted ${at(checkAtMs)}.`),
+    ...when(
+      deletedSegments + freedBytes === 0 && !isUnread && !cleansMore(effect),
+      `Nothing would be deleted ${at(checkAtMs)}.`,
+    ),
     ...when(
       isUnread,
       `${formatBytes(effect.uncountedBytes)} have not been searched for old records yet, so more may go.`,
@@ -134,16 +137,36 @@ export function describeEffect(effect: Effect, nowMs: number, spell = formatMome
     ...when(dueAnywayBytes > 0, `${anyway} of that goes without the change too.`),
     ...when(savedBytes > 0, `${formatBytes(savedBytes)} that are now due for deletion would stay.`),
     ...when(effect.growsWithWrites && checkAtMs > nowMs, 'Writes before then can put more beyond retention.bytes.'),
-    ...when(
-      effect.startsCompacting,
-      "The cleaner would drop all but each key's latest record, and all records without a key.",
-    ),
+    ...describeCleaning(effect),
     ...when(effect.waiting, `${effect.waiting}`),
     ...when(deletedSegments > 0 && losses.length === 0 && !isUnread, 'No group would lose an unread record.'),
     ...describeLosses(effect),
     ...(maxAge ? [describeAge(maxAge)] : []),
     ...when(maxAge?.compacts, "That includes a key's latest record, which takes its earlier ones along."),
   ];
+}
+
+/** Whether the cleaner would drop records that it keeps now. How many depends on their keys, and is not counted. */
+export function cleansMore(effect: Effect): boolean {
+  return describeCleaning(effect).length > 0;
+}
+
+function describeCleaning({ startsCompacting, shorterLagMs, shorterTombstonesMs }: Effect): string[] {
+  const sentences = [];
+  if (startsCompacting)
+    sentences.push("The cleaner would drop all but each key's latest record, and all records without a key.");
+  // A broker of an earlier release gives neither figure.
+  if (typeof shorterLagMs === 'number') {
+    const age = shorterLagMs > 0 ? `once they are ${formatDuration(shorterLagMs)} old` : 'however new they are';
+    sentences.push(`The cleaner would drop the records that a key's later one supersedes ${age}, read or not.`);
+  }
+  if (typeof shorterTombstonesMs === 'number') {
+    const time = formatDuration(shorterTombstonesMs);
+    sentences.push(
+      `A tombstone would go ${time} after its first cleaning. A reader that lags more misses the deletion.`,
+    );
+  }
+  return sentences;
 }
 
 function describeAge({ ageMs, graceMs, isHeld }: NonNullable<Effect['maxAge']>): string {

@@ -1,6 +1,6 @@
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Change, ConfigLine, Preview } from '../../reports/console/configs.ts';
-import { describeEffect, describePremise, SOURCES } from '../../reports/sentences.ts';
+import { cleansMore, describeEffect, describePremise, SOURCES } from '../../reports/sentences.ts';
 import { counted } from '../../reports/words.ts';
 import { ask, type Failure, Paused, Source, useReport } from '../api.ts';
 import { inTime } from '../format.ts';
@@ -259,8 +259,8 @@ function PreviewCard({ change, onApplied }: { change: Change; onApplied: (() => 
       <Loaded from={asking}>
         {(preview) => {
           const effects = describeEffect(preview.change, preview.topic.nowMs, inTime);
-          const { deletedSegments, uncountedBytes, startsCompacting } = preview.change;
-          const loses = deletedSegments + uncountedBytes + preview.elsewhereCount > 0 || startsCompacting;
+          const { deletedSegments, uncountedBytes } = preview.change;
+          const loses = deletedSegments + uncountedBytes + preview.elsewhereCount > 0 || cleansMore(preview.change);
           const { count, rows } = preview.topic.partitions;
           return (
             <>

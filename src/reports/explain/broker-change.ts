@@ -11,6 +11,7 @@ import { dirNameOf } from '../../storage/format/file-names.ts';
 import type { BudgetPlan } from '../../storage/policy/budget.ts';
 import { type BudgetUse, isOver, planFor, readBudgets, reallyFreedBy, type ViewedLog, withTrims } from '../budget.ts';
 import { budgetOf, parseBrokerProposal, reportBrokerConfig } from '../configs.ts';
+import { cleansMore } from '../sentences.ts';
 import { type Brokers, type NodeSource, type Question, readTopics } from '../source/source.ts';
 import type { PartitionView, TopicView } from '../source/view.ts';
 import { placeOf } from '../words.ts';
@@ -72,8 +73,8 @@ function outlookOf(use: BudgetUse, { verdicts, waitingBytes }: BudgetPlan<Viewed
   return { ...use, shortage: null, shortBytes, why: sentences.join(' ') };
 }
 
-const hasEffect = ({ freedBytes, deletedSegments, savedBytes, uncountedBytes, startsCompacting }: Effect): boolean =>
-  startsCompacting || freedBytes + deletedSegments + savedBytes + uncountedBytes > 0;
+const hasEffect = (effect: Effect): boolean =>
+  cleansMore(effect) || effect.freedBytes + effect.deletedSegments + effect.savedBytes + effect.uncountedBytes > 0;
 
 /** What one broker is told of a change that another previews for the whole cluster. */
 interface SharedChange extends BrokerChangeRequest {

@@ -54,6 +54,9 @@ export interface Effect {
   readonly growsWithWrites: boolean;
   /** The topic would begin to be compacted. What that frees depends on its keys. */
   readonly startsCompacting: boolean;
+  /** These are set if a topic that is compacted already would keep superseded records, or tombstones, for less long. */
+  readonly shorterLagMs: number | null;
+  readonly shorterTombstonesMs: number | null;
   /** This is set if the maximum age would be lower than it is. Bytes leave within `graceMs` of their record's expiry. */
   readonly maxAge: {
     readonly ageMs: number;
@@ -245,6 +248,8 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     isHeld: config.isDeletionHeld,
     compacts: config.compacts,
   };
+  const ifShorter = (name: 'minCompactionLagMs' | 'deleteRetentionMs'): number | null =>
+    config.compacts && before.config.compacts && config[name] < before.config[name] ? config[name] : null;
   return {
     checkAtMs: maxOf(parts, ({ checkAtMs }) => checkAtMs, nowMs),
     isLatestTime: parts.some(({ isLatestTime }) => isLatestTime),
@@ -260,6 +265,8 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     growsWithWrites: config.deletes && config.retentionBytes < Infinity,
     startsCompacting:
       config.compacts && !config.isDeletionHeld && (!before.config.compacts || before.config.isDeletionHeld),
+    shorterLagMs: ifShorter('minCompactionLagMs'),
+    shorterTombstonesMs: ifShorter('deleteRetentionMs'),
     maxAge: config.maxAgeMs < before.config.maxAgeMs ? age : null,
     waiting: longest?.why ?? null,
     losses: parts.flatMap(({ losses }) => losses),
@@ -285,6 +292,9 @@ export function sumEffects(parts: readonly Effect[]): Effect {
     savedBytes: total('savedBytes'),
     growsWithWrites: parts.some(({ growsWithWrites }) => growsWithWrites),
     startsCompacting: parts.some(({ startsCompacting }) => startsCompacting),
+    shorterLagMs: parts.find(({ shorterLagMs }) => typeof shorterLagMs === 'number')?.shorterLagMs ?? null,
+    shorterTombstonesMs:
+      parts.find(({ shorterTombstonesMs }) => typeof shorterTombstonesMs === 'number')?.shorterTombstonesMs ?? null,
     maxAge: parts.find(({ maxAge }) => maxAge)?.maxAge ?? null,
     waiting: parts.find(({ waiting }) => waiting)?.waiting ?? null,
     losses: parts.flatMap(({ losses }) => losses).sort((a, b) => a.partition - b.partition),
