@@ -19,6 +19,7 @@ import { OffsetDelete } from '../protocol/messages/offset-delete.ts';
 import { UnregisterBroker } from '../protocol/messages/unregister-broker.ts';
 import { PutMirror, StopMirror } from '../protocol/mirror-messages.ts';
 import { AcceptLoss } from '../protocol/own-messages.ts';
+import { WriteStampedMarkers } from '../protocol/own-transaction-fields.ts';
 import { audit, type Deed, withoutSecrets } from '../security/audit.ts';
 import type { ApiHandler, BrokerContext } from './context.ts';
 
@@ -56,10 +57,15 @@ function byPartition<Part extends { partitionIndex: number }>(
   return (topic, partition) => parts.get(`${topic}-${partition}`);
 }
 
-type Tell<A extends Api> = (request: RequestOf<A>, response: ResponseOf<A>, broker: BrokerContext) => Outcome[];
+type Tell<A extends Api> = (
+  request: RequestOf<A>,
+  response: ResponseOf<A>,
+  broker: BrokerContext,
+  call: Call,
+) => Outcome[];
 
 const teller = <A extends Api>(api: A, tell: Tell<A>) =>
-  [api.key, tell as (request: never, response: never, broker: BrokerContext) => Outcome[]] as const;
+  [api.key, tell as (request: never, response: never, broker: BrokerContext, call: Call) => Outcome[]] as const;
 
 const TELLERS = new Map([
   teller(DeleteRecords, (request, { topics = [] }) => {
@@ -149,6 +155,20 @@ const TELLERS = new Map([
       return together('leaders-elected', text, { topic }, items);
     }),
   ),
+  teller(WriteStampedMarkers, (request, { markers = [] }, _broker, { clientId }) =>
+    request.markers.flatMap(({ producerId, transactionResult: commits, decidedMs }, at) => {
+      // A coordinator stamps its markers. One of an earlier release does not, and is known by its client id.
+      if (decidedMs >= 0 || /^broker-\d+$/.test(clientId ?? '')) return [];
+      const text = `${commits ? 'committed' : 'aborted'} the transaction of producer ${producerId}, past its coordinator, in`;
+      return (markers[at]?.topics ?? []).flatMap(({ name: topic, partitions = [] }) => {
+        const items = partitions.map(({ partitionIndex, errorCode }) => ({
+          errorCode,
+          text: `${topic}-${partitionIndex}`,
+        }));
+        return together('transaction-ended', text, { topic }, items);
+      });
+    }),
+  ),
   teller(UnregisterBroker, ({ brokerId }, { errorCode }) => [
     {
       errorCode,
@@ -197,7 +217,7 @@ export function audited(handler: ApiHandler): ApiHandler {
     ...handler,
     async handle(request, call, broker) {
       const response = await handler.handle(request, call, broker);
-      tellOf(tell(request, response as never, broker), call, broker);
+      tellOf(tell(request, response as never, broker, call), call, broker);
       return response;
     },
   };

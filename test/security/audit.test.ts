@@ -26,6 +26,7 @@ import { IncrementalAlterConfigs } from '../../src/protocol/messages/incremental
 import { ListConfigResources } from '../../src/protocol/messages/list-config-resources.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
 import { OffsetDelete } from '../../src/protocol/messages/offset-delete.ts';
+import { WriteStampedMarkers } from '../../src/protocol/own-transaction-fields.ts';
 import { audit, withoutSecrets } from '../../src/security/audit.ts';
 import { callForText } from '../../src/tools/cli/broker-http.ts';
 import { GroupRequests } from '../groups/requests.ts';
@@ -205,6 +206,20 @@ test('tells of a reset and a deletion of offsets, but not of each commit by a co
     'deleted the offsets of the group "billing" in read-0.',
     'deleted the group "billing".',
   ]);
+});
+
+test("tells of a transaction that is aborted by hand, but not of a coordinator's markers", async () => {
+  await secured.broker.createTopic('hung');
+  const deeds = await deedsIn(async () => {
+    for (const [producerId, decidedMs] of [
+      [7, -1],
+      [8, Date.now()],
+    ]) {
+      const topics = [{ name: 'hung', partitionIndexes: [0, 9] }];
+      await alice.send(WriteStampedMarkers, 1, { markers: [{ producerId, decidedMs, topics }] });
+    }
+  });
+  expect(deeds).toEqual(['aborted the transaction of producer 7, past its coordinator, in hung-0.']);
 });
 
 test('tells of an erasure without its key, and of what is done over HTTP', async () => {
