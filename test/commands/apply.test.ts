@@ -9,7 +9,9 @@ import { Commands } from './support.ts';
 let broker: BrokerProcess;
 
 beforeAll(async () => {
-  broker = await startKlamm({ settings: { ...APPLY_CONFIGS, 'klamm.max.partitions': 300 } });
+  broker = await startKlamm({
+    settings: { ...APPLY_CONFIGS, 'klamm.max.partitions': 300, 'klamm.write.caching': true },
+  });
 });
 
 afterAll(() => broker?.close());
@@ -29,6 +31,40 @@ test('says what was done before a step failed, and deletes nothing after it', as
   expect([exitCode, stdout.split('\n').at(-2)]).toEqual([1, 'Created a.']);
   expect(stderr).toMatch(/Cannot add partitions to no: .*\nThe rest was not done/);
   expect(await klamm.ok('topics --list')).toContain('007');
+});
+
+test('a preview tells of what the cleaner would drop sooner, and never that nothing would go', async () => {
+  const klamm = new Commands(broker.address);
+  const lags = { 'min.compaction.lag.ms': 1e9, 'delete.retention.ms': 1e9 };
+  await broker.createTopic('history', { 'cleanup.policy': 'compact', ...lags });
+  const preview = async (config: string) =>
+    klamm.ok(['apply', fileOf(`topics: { history: { config: { cleanup.policy: compact, ${config} } } }`), '--prune']);
+  const shorter = await preview('delete.retention.ms: 1h');
+  expect(shorter).toMatch(/supersedes however new they are.*tombstone would go 1h after/s);
+  expect(shorter).not.toContain('Nothing would be deleted');
+  const longer = await preview('min.compaction.lag.ms: 30d, delete.retention.ms: 30d');
+  expect([longer.includes('Nothing would be deleted'), /cleaner|tombstone/.test(longer)]).toEqual([true, false]);
+});
+
+test('a config that keeps records safe stays, though the file lacks it', async () => {
+  const safe = { 'min.insync.replicas': 2, 'message.timestamp.type': 'LogAppendTime' };
+  await broker.createTopic('safe', { ...safe, 'unclean.leader.election.enable': true, 'klamm.write.caching': false });
+  const path = fileOf('topics: { safe: { config: {} } }');
+  const { kept, changedTopics } = JSON.parse(await new Commands(broker.address).ok(['apply', path, '--json']));
+  expect(kept.map((text: string) => /: (.*)=/.exec(text)?.[1]).sort()).toEqual(
+    [...Object.keys(safe), 'klamm.write.caching'].sort(),
+  );
+  expect(changedTopics).toMatchObject([{ config: [{ name: 'unclean.leader.election.enable', to: null }] }]);
+});
+
+test('an ACL that nothing can match gets a warning', async () => {
+  const klamm = new Commands(broker.address);
+  const path = fileOf(
+    'acls: [{ principal: user:a, topic: orders*, deny: Read }, { principal: User:a, topic: "*", deny: Read }]',
+  );
+  expect((await klamm.run(['apply', path])).stderr).toMatch(/^.*topic can match "orders\*".*\n.*match "user:a".*\n$/);
+  const { stderr } = await klamm.run('acls --add --deny-principal User:a,User:b --topic a,b');
+  expect(stderr).toMatch(/no topic can match "a,b".*\n.*read as one user/);
 });
 
 describe('the file', () => {

@@ -3,6 +3,7 @@
 import { createAcls, deleteAcls, describeAcls, EVERY_ACL, filterOf } from '../../../client/acls.ts';
 import type { Cluster } from '../../../client/cluster.ts';
 import { groupBy } from '../../../platform/lists.ts';
+import { quoted } from '../../../platform/logger.ts';
 import {
   type Acl,
   type AclFilter,
@@ -191,6 +192,26 @@ function changesOf(flags: AclsFlags): Change[] {
   return changes;
 }
 
+/** A broker stores these ACLs, as Kafka does, though no request can match them. A denial then denies nothing. */
+export function warnOfIdleAcls(acls: readonly Acl[]): void {
+  const warnings = acls.flatMap(({ resourceType, resourceName: name, patternType, principal }) => {
+    const isWildcard = name === WILDCARD && patternType === Pattern.literal;
+    const advice = name.includes('*')
+      ? 'For names with one beginning, use the pattern prefixed, without the *'
+      : 'Name each topic by itself';
+    return [
+      ...(resourceType === Resource.Topic && !isWildcard && /[^\w.-]/.test(name)
+        ? [`no topic can match ${quoted(name)}. ${advice}`]
+        : []),
+      ...(/^user:/i.test(principal) && !principal.startsWith('User:')
+        ? [`no user can match ${quoted(principal)}. Begin it with User:`]
+        : []),
+      ...(/,\s*User:/.test(principal) ? [`${quoted(principal)} is read as one user. Name each by itself`] : []),
+    ];
+  });
+  for (const warning of new Set(warnings)) remark(`Warning: ${warning}.`);
+}
+
 async function add(cluster: Cluster, { resource, acls }: Change): Promise<void> {
   const existing = new Set((await describeAcls(cluster, everyAclOn(resource))).map(aclText));
   const fresh = acls.filter((acl) => !existing.has(aclText(acl)));
@@ -249,6 +270,7 @@ export function acls(flags: AclsFlags): Promise<void> {
   const action = exactlyOne(flags, ['list', 'add', 'remove']);
   checkUses(flags, action, USES);
   const changes = action === 'list' ? [] : changesOf(flags);
+  if (action === 'add') warnOfIdleAcls(changes.flatMap((change) => change.acls));
   return withCluster(flags, async (cluster) => {
     if (action === 'list') return list(cluster, flags);
     if (action === 'remove') return remove(cluster, changes, flags.force ?? false);

@@ -5,6 +5,7 @@ import type { Configs } from '../../../config/definition.ts';
 import { typedValue } from '../../../config/typed-values.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { counted, listed } from '../../../reports/words.ts';
+import { warnOfIdleAcls } from '../admin/acls.ts';
 import { withCluster } from '../connect.ts';
 import type { ConnectFlags } from '../flags.ts';
 import { printJson, printLines, remark } from '../output.ts';
@@ -113,6 +114,7 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
     const defaults = await readDefaults(cluster);
     const state = await readState(cluster, file, defaults.inherited);
     const plan = planChanges(file, state, prunes);
+    warnOfIdleAcls(plan.addedAcls);
     const rejections = await tryPlan(cluster, plan);
     // Whoever reviews a change need not be allowed to make it.
     const [forbidden] = flags.execute ? [] : rejections.filter(isForbidden);

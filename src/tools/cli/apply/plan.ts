@@ -63,11 +63,14 @@ function isSame(name: string, first: string, second: string): boolean {
 }
 
 const LOWER_KEEPS_LESS =
-  /^(retention\.(ms|bytes)|klamm\.retention\.max\.ms|min\.compaction\.lag\.ms|delete\.retention\.ms)$/;
-const SWITCHES_THAT_KEEP = /^(cleanup\.policy|klamm\.retention\.groups|remote\.storage\.enable)$/;
+  /^(retention\.(ms|bytes)|klamm\.retention\.max\.ms|min\.compaction\.lag\.ms|delete\.retention\.ms|min\.insync\.replicas)$/;
+const SWITCHES_THAT_KEEP =
+  /^(cleanup\.policy|klamm\.retention\.groups|remote\.storage\.enable|message\.timestamp\.type)$/;
+const SWITCHES_THAT_RISK = /^(unclean\.leader\.election\.enable|klamm\.write\.caching)$/;
 
 /** Whether a topic may lose records if this config goes. `inherited` is undefined if it is not known. */
 function guardsRecords(name: string, own: string, inherited: string | undefined): boolean {
+  if (SWITCHES_THAT_RISK.test(name)) return own === 'false' && inherited !== 'false';
   if (!LOWER_KEEPS_LESS.test(name) && !SWITCHES_THAT_KEEP.test(name)) return false;
   if (inherited === undefined) return true;
   if (name === 'cleanup.policy') return splitList(inherited).some((mode) => !splitList(own).includes(mode));

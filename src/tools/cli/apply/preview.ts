@@ -76,7 +76,7 @@ export async function previewPlan(
     return isDiscarding ? ['Every remote segment would be deleted.', ...sentences] : sentences;
   };
 
-  const ofDeletion = async ({ metadata }: TopicState): Promise<string[]> => {
+  const ofDeletion = async ({ metadata, effective }: TopicState): Promise<string[]> => {
     const partitions = partitionsOf(metadata);
     if (metadata.partitions.some(({ leaderId }) => leaderId < 0)) return ['All its records would be deleted.'];
     const total = async (position: number) => sumOf(await offsetsAt(cluster, partitions, position), Number);
@@ -85,9 +85,10 @@ export async function previewPlan(
       (all) => `, ${formatBytes(sumOf(partitions, (each) => all.get(nameOf(each)) ?? 0))} on disk`,
       (error) => causeOf(error) && '',
     );
+    const remote = effective.get('remote.storage.enable') === 'true' ? ', and every remote segment' : '';
     return [
       end > start
-        ? `All its records would be deleted: up to ${counted(end - start, 'record')}${size}.`
+        ? `All its records would be deleted: up to ${counted(end - start, 'record')}${size}${remote}.`
         : 'It holds no records.',
     ];
   };
