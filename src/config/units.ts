@@ -37,10 +37,11 @@ export function parseSize(text: string): number {
   throw badValue(text, 'a size', '256MiB, 10GB or 4096');
 }
 
-/** Parses an ISO 8601 date or time (UTC by default), `2h ago` or a bare number into milliseconds since 1970. */
+/** Parses an ISO 8601 date or time (UTC by default), `now`, `2h ago` or a bare number into milliseconds since 1970. */
 export function parseTime(text: string, nowMs: number): number {
   // The console prints times with this ending.
   const trimmed = text.trim().replace(/(?<=:\d\d|\.\d+) UTC$/i, '');
+  if (trimmed === 'now') return nowMs;
   if (trimmed.endsWith(' ago')) return nowMs - parseDuration(trimmed.slice(0, -4));
   const [, day, time = '00:00', zone = 'Z'] =
     /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-]\d\d:?\d\d)?)?$/.exec(trimmed) ?? [];

@@ -93,7 +93,7 @@ test('replicas move off a broker that is down, under a throttle that is then cle
   expect(proposed.partitions.map(({ replicas }) => `${replicas}`)).toEqual(['1,2', '2,1', '1,2']);
 
   const plan = `--reassignment-json-file ${fileOf('plan.json', proposed)}`;
-  const started = await klamm.run(`reassign-partitions --execute ${plan} --throttle 10MiB`);
+  const started = await klamm.run(`reassign-partitions --execute ${plan} --throttle 10MiB/s`);
   expect(started).toMatchObject({ exitCode: 0, stdout: expect.stringContaining('set to 10485760 B/s') });
   expect(started.stderr).toContain('broker 3 is not up');
   await until('the moves', async () => (await json(`reassign-partitions --verify ${plan}`)).clearsThrottles);

@@ -90,6 +90,38 @@ test('a file is checked to its end before its first record is written', async ()
   expect(await klamm.read('whole')).toHaveLength(5001);
 });
 
+test('a file is also checked for what the broker would reject', async () => {
+  await broker.createTopic('picky', { 'cleanup.policy': 'compact', 'message.timestamp.before.max.ms': DAY_MS });
+  const path = join(temporaryDir(), 'in.jsonl');
+  const load = (last: object, ...flags: string[]) => {
+    writeFileSync(path, `{"key":"k","value":"first"}\n${JSON.stringify(last)}`);
+    return runCommand(klamm.commandFor(['produce', '--topic', 'picky', '--json', ...flags]), path);
+  };
+  const large = { key: 'k', value: 'v'.repeat(3_000_000) };
+  expect((await load({ value: 'v' })).stderr).toMatch(/Line 2 has no key.*acknowledged: 0/);
+  expect((await load({ key: 'k', value: 'v', timestamp: 5 })).stderr).toMatch(/Line 2 .*before.max.*acknowledged: 0/);
+  expect((await load(large)).stderr).toMatch(/Line 2 takes 3000\d+ bytes.*--compression-codec.*acknowledged: 0/);
+  expect((await load(large, '--compression-codec', 'gzip')).exitCode).toBe(0);
+  expect(await klamm.ok('get-offsets --topic picky')).toBe('picky:0:2\n');
+});
+
+test('a value that escapes would swell beyond the limit of a line is still loaded', async () => {
+  for (const topic of ['zeros', 'zeros-2']) await broker.createTopic(topic);
+  const zeros = Buffer.alloc(12_000_000);
+  await klamm.ok('produce --topic zeros --compression-codec gzip', zeros);
+  await klamm.ok('produce --topic zeros-2 --json --compression-codec gzip', await exported('zeros'));
+  const { bytes } = await klamm.run(`consume --topic zeros-2 ${ALL}`);
+  expect(bytes.subarray(0, -1).equals(zeros)).toBe(true);
+});
+
+test('times may be now, seconds get a warning, and waits take units', async () => {
+  await broker.createTopic('timed');
+  await klamm.ok('produce --topic timed --timeout 1s --batch-size 16KiB', 'a');
+  const consume = 'consume --topic timed --from-beginning --timeout-ms 1m --until-time';
+  expect(await klamm.ok(`${consume} now`)).toBe('a\n');
+  expect((await klamm.run(`${consume} 1799073323`)).stderr).toContain('If it is seconds, write 1799073323000');
+});
+
 test('filters go by key, text, header and time, over several topics', async () => {
   for (const topic of ['a', 'b']) await broker.createTopic(topic, { 'retention.ms': -1 });
   // The last record is late, so a read that stopped at the first newer one would miss it.

@@ -67,9 +67,16 @@ export function whole(min: number, max: number = Number.MAX_SAFE_INTEGER): (text
 /** Commander's parser for the number of a broker or a partition. */
 export const id = whole(0, 2 ** 31 - 1);
 
-/** Commander's parser for bytes or milliseconds, with or without a unit. As in Kafka's tools, -1 is none. */
-export function amount(kind: 'size' | 'duration'): (text: string) => number {
-  return (text) => (text === '-1' ? -1 : (kind === 'size' ? parseSize : parseDuration)(text));
+const AMOUNTS = {
+  size: parseSize,
+  duration: parseDuration,
+  rate: (text: string) => parseSize(text.replace(/\/s$/, '')),
+  minutes: (text: string) => parseDuration(text) / 60_000,
+};
+
+/** Commander's parser for a number with or without a unit. As in Kafka's tools, -1 is none. */
+export function amount(kind: keyof typeof AMOUNTS, min = -1, max?: number): (text: string) => number {
+  return (text) => whole(min, max)(/^[+-]?\d+$/.test(text) ? text : String(AMOUNTS[kind](text)));
 }
 
 /** As `choices`, in any case, which is how Kafka's tools read them. */

@@ -1,7 +1,7 @@
 // The commands that administer a running cluster. Most have the flags of Kafka's tool of the same name.
 
 import { type Command, Option } from 'commander';
-import { reject, repeated, whole, withConnectFlags } from '../flags.ts';
+import { amount, reject, repeated, whole, withConnectFlags } from '../flags.ts';
 
 const TOPICS_NOTES = `
 Examples:
@@ -158,7 +158,7 @@ export function defineConsumerGroups(program: Command): void {
     .option('--execute', 'store the new offsets')
     .option('--export', 'print the new offsets as CSV')
     .addOption(new Option('--json', 'print JSON').conflicts('export'))
-    .option('--timeout <ms>', 'how long each request goes on trying', whole(1, 2 ** 31 - 1));
+    .option('--timeout <ms>', 'how long each request goes on trying', amount('duration', 1, 2 ** 31 - 1));
   withConnectFlags(command)
     .addHelpText('after', CONSUMER_GROUPS_NOTES)
     .action(async (flags) => (await import('../admin/consumer-groups.ts')).consumerGroups(flags));

@@ -1,7 +1,7 @@
 // The commands that write, read and copy records.
 
 import { type Command, Option } from 'commander';
-import { reject, repeated, whole, withConnectFlags, withOlderNames, withRegistryFlags } from '../flags.ts';
+import { amount, reject, repeated, whole, withConnectFlags, withOlderNames, withRegistryFlags } from '../flags.ts';
 
 const PRODUCE_NOTES = `
 Each line of standard input is one record, byte for byte. Keys go where Java's producer sends them.
@@ -42,14 +42,30 @@ export function defineProduce(program: Command): void {
     .addOption(new Option('--compression-codec [codec]', 'none, gzip, snappy, lz4 or zstd').preset('gzip'))
     .option('--request-required-acks <acks>', 'all, 1 or 0 (default: all)')
     .option('--sync', 'wait for each record before sending the next')
-    .option('--timeout <ms>', 'how long a record waits for others to fill its batch (default: 0)', whole(0))
-    .option('--batch-size <bytes>', "the most for one batch (default: 90% of the topic's limit, up to 1 MiB)", whole(0))
-    .option('--max-memory-bytes <bytes>', 'the most to hold unsent (default: 32 MiB)', whole(1))
+    .option(
+      '--timeout <ms>',
+      'how long a record waits for others to fill its batch (default: 0)',
+      amount('duration', 0),
+    )
+    .option(
+      '--batch-size <bytes>',
+      "the most for one batch (default: 90% of the topic's limit, up to 1 MiB)",
+      amount('size', 0),
+    )
+    .option('--max-memory-bytes <bytes>', 'the most to hold unsent (default: 32 MiB)', amount('size', 1))
     .option('--message-send-max-retries <count>', 'retries of one batch (default: until --max-block-ms)', whole(0))
-    .option('--retry-backoff-ms <ms>', 'the wait before the first retry (default: 20)', whole(0))
-    .option('--request-timeout-ms <ms>', 'the wait for one response (default: 30000)', whole(1))
-    .option('--max-block-ms <ms>', 'how long a batch or a look-up goes on trying (default: 60000)', whole(1))
-    .option('--metadata-expiry-ms <ms>', 'how often to look for new partitions (default: 300000)', whole(0));
+    .option('--retry-backoff-ms <ms>', 'the wait before the first retry (default: 20)', amount('duration', 0))
+    .option('--request-timeout-ms <ms>', 'the wait for one response (default: 30000)', amount('duration', 1))
+    .option(
+      '--max-block-ms <ms>',
+      'how long a batch or a look-up goes on trying (default: 60000)',
+      amount('duration', 1),
+    )
+    .option(
+      '--metadata-expiry-ms <ms>',
+      'how often to look for new partitions (default: 300000)',
+      amount('duration', 0),
+    );
   withOlderNames(withConnectFlags(command), {
     '--producer.config': '--command-config',
     '--producer-property': '--command-property',
@@ -107,7 +123,7 @@ export function defineConsume(program: Command): void {
     )
     .option('--until-end', 'stop where the partitions ended at the start')
     .option('--max-messages <count>', 'stop after this many records', whole(-1))
-    .option('--timeout-ms <ms>', 'stop once no record has come for this long', whole(-1))
+    .option('--timeout-ms <ms>', 'stop once no record has come for this long', amount('duration', -1))
     .option('--group <id>', 'share the partitions with this group, and commit what was printed')
     .option('--isolation-level <level>', 'read_uncommitted (the default), or read_committed')
     .addOption(new Option('--json', 'print each record whole, as a line of JSON').conflicts(formatting))

@@ -29,8 +29,8 @@ export function defineReassignPartitions(program: Command): void {
     .option('--reassignment-json-file <file>', 'the plan')
     .option('--additional', 'execute beside the moves that are going on, or change their throttle')
     .option('--disallow-replication-factor-change', 'reject a plan that changes the number of replicas')
-    .option('--throttle <size>', 'the most that a broker copies from or to others in a second', amount('size'))
-    .option('--replica-alter-log-dirs-throttle <size>', 'the same between its directories', amount('size'))
+    .option('--throttle <size>', 'the most that a broker copies from or to others in a second', amount('rate'))
+    .option('--replica-alter-log-dirs-throttle <size>', 'the same between its directories', amount('rate'))
     .option(
       '--timeout <duration>',
       'how long moves between directories may take to start (default: 10s)',

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { repeated, whole, withConnectFlags } from '../flags.ts';
+import { amount, repeated, whole, withConnectFlags } from '../flags.ts';
 
 const NOTES = `
 A reset needs --dry-run or --execute. It works, as deleting does, only while the group has no members.
@@ -42,7 +42,7 @@ export function defineShareGroups(program: Command): void {
     .option('--execute', 'store the new offsets')
     .option('--export', 'print the new offsets as CSV')
     .addOption(new Option('--json', 'print JSON').conflicts('export'))
-    .option('--timeout <ms>', 'how long each request goes on trying', whole(1, 2 ** 31 - 1));
+    .option('--timeout <ms>', 'how long each request goes on trying', amount('duration', 1, 2 ** 31 - 1));
   withConnectFlags(command)
     .addHelpText('after', NOTES)
     .action(async (flags) => (await import('../admin/share-groups.ts')).shareGroups(flags));

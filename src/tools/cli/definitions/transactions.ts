@@ -40,7 +40,12 @@ export function defineTransactions(program: Command): void {
     .option('--broker-id <id>', "search this broker's replicas", id)
     .option('--topic <name>', 'search this topic')
     .option('--partition <id>', 'search only this partition of it', id)
-    .option('--max-transaction-timeout <minutes>', 'pass over a producer that wrote within this time', whole(0), 15)
+    .option(
+      '--max-transaction-timeout <minutes>',
+      'pass over a producer that wrote within this time',
+      amount('minutes', 0),
+      15,
+    )
     .option('--json', 'print JSON')
     .action(async (_, command) => (await load()).findHanging(command.optsWithGlobals()));
 

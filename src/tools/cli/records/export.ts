@@ -12,6 +12,7 @@ import { printJson, printLines, remark } from '../output.ts';
 import { type CommittedRange, rangesInCluster, scanRanges } from './committed.ts';
 import { decoderOf, type FieldDecoder } from './decoding.ts';
 import { type FilterFlags, filterOf, timeRangeOf } from './filter.ts';
+import { MAX_LINE_BYTES } from './line-reader.ts';
 import { createParquetWriter, type RecordWriter } from './parquet.ts';
 import { recordLine } from './record-json.ts';
 
@@ -26,7 +27,11 @@ interface ExportFlags extends ConnectFlags, RegistryFlags, FilterFlags {
 
 const WRITE_CHARACTERS = 256 * 1024;
 
-function createLinesWriter(write: (bytes: Uint8Array) => void, decode: FieldDecoder | undefined): RecordWriter {
+function createLinesWriter(
+  write: (bytes: Uint8Array) => void,
+  decode: FieldDecoder | undefined,
+  warn: (text: string) => void,
+): RecordWriter {
   const style = { decode, isTable: true, mayBeAborted: false };
   let text = '';
   const finish = (): void => {
@@ -35,7 +40,12 @@ function createLinesWriter(write: (bytes: Uint8Array) => void, decode: FieldDeco
   };
   return {
     add(cursor, header, from) {
-      text += `${recordLine(cursor, header, from, style)}\n`;
+      const line = recordLine(cursor, header, from, style);
+      if (line.length >= WRITE_CHARACTERS && Buffer.byteLength(line) > MAX_LINE_BYTES) {
+        const place = `offset ${header.baseOffset + cursor.offsetDelta} of ${nameOf(from)}`;
+        warn(`the line for ${place} has over ${formatBytes(MAX_LINE_BYTES)}, so \`klamm produce\` cannot load it.`);
+      }
+      text += `${line}\n`;
       if (text.length >= WRITE_CHARACTERS) finish();
     },
     finish,
@@ -82,12 +92,13 @@ export async function exportTopic(flags: ExportFlags): Promise<void> {
   const passes = filterOf(flags, times, decode);
   const warnings: string[] = [];
   let records = 0;
+  const warn = (text: string): void => {
+    warnings.push(text);
+    remark(`Warning: ${text}`);
+  };
 
   async function fill(cluster: Cluster, writer: RecordWriter): Promise<void> {
-    const ranges = await rangesOf(cluster, flags, times.fromMs, (text) => {
-      warnings.push(text);
-      remark(`Warning: ${text}`);
-    });
+    const ranges = await rangesOf(cluster, flags, times.fromMs, warn);
     await scanRanges(ranges, {
       sinceMs: times.fromMs,
       visit(cursor, header, partition) {
@@ -102,7 +113,7 @@ export async function exportTopic(flags: ExportFlags): Promise<void> {
   const interrupt = watchInterrupts();
   const file = new NewFile(to, flags.overwrite ?? false);
   try {
-    const writer = WRITERS[format]((bytes) => file.append(bytes), decode);
+    const writer = WRITERS[format]((bytes) => file.append(bytes), decode, warn);
     await Promise.race([withCluster(flags, (cluster) => fill(cluster, writer)), interrupt.arrival]);
     if (interrupt.hasCome) throw new KlammError('KLAMM_INTERRUPTED', `Stopped on a signal. ${to} was not written.`);
     file.publish();

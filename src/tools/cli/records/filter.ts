@@ -3,6 +3,7 @@ import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
 import type { BatchHeader } from '../../../record/header.ts';
 import { compactJson } from '../../../schemas/json-text.ts';
 import { mistake } from '../flags.ts';
+import { remark } from '../output.ts';
 import type { FieldDecoder } from './decoding.ts';
 
 export interface KeyFlags {
@@ -77,6 +78,8 @@ export function timeRangeOf({ fromTime, untilTime }: FilterFlags, nowMs: number)
   const [fromMs, untilMs] = [fromTime, untilTime].map((text) =>
     text === undefined ? undefined : Math.max(0, parseTime(text, nowMs)),
   );
+  for (const text of [fromTime, untilTime].filter((each) => /^\d{10}$/.test(each ?? '')))
+    remark(`Warning: ${text} is read as milliseconds, and is in 1970. If it is seconds, write ${text}000.`);
   if ((untilMs ?? Infinity) <= (fromMs ?? -Infinity))
     throw mistake('--until-time is not after --from-time. Swap them.');
   return { fromMs, untilMs };

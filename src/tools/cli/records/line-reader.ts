@@ -5,7 +5,7 @@ import type { RecordHeader } from '../../../record/cursor.ts';
 import { mistake } from '../flags.ts';
 
 const NEWLINE = 10;
-const MAX_LINE_BYTES = 64 * 1024 * 1024;
+export const MAX_LINE_BYTES = 64 * 1024 * 1024;
 
 /** A line may choose its partition, or hold no record. */
 export type LineReader = (line: Buffer) => (NewRecord & { readonly partition?: number | undefined }) | undefined;

@@ -93,7 +93,7 @@ export async function produce(flags: ProduceFlags): Promise<void> {
     const partitionCount = (): number => cluster.topics.get(topic)?.partitions.length ?? partitions.length;
     const input = readText
       ? { chunks: process.stdin, read: readText }
-      : await checkedInput(createJsonLoader(flags, { configs, partitionCount }));
+      : await checkedInput(createJsonLoader(flags, { configs, codec: config.codec, partitionCount }));
     const identity = config.isIdempotent ? await newProducer(cluster) : undefined;
     const producer = new Producer(cluster, { ...config, topic, batchBytes, identity });
     let describedAtMs = performance.now();

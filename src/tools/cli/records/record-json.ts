@@ -8,7 +8,7 @@ import type { NewRecord } from '../../../record/build.ts';
 import { type RecordCursor, timestampAt } from '../../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../../record/header.ts';
 import type { FieldDecoder } from './decoding.ts';
-import { badLine } from './line-reader.ts';
+import { badLine, MAX_LINE_BYTES } from './line-reader.ts';
 
 type Fields = Record<string, unknown>;
 type Part = 'key' | 'value';
@@ -41,6 +41,21 @@ export function textAt(bytes: Buffer, at: number, sizeBytes: number): string | u
   return text.includes('\ufffd') && !isUtf8(bytes.subarray(at, at + sizeBytes)) ? undefined : text;
 }
 
+const ESCAPE_BYTES = '\\u0000'.length;
+const MAX_ESCAPED_BYTES = MAX_LINE_BYTES / 2;
+
+/** Whether escapes would make a text too long for a line that can be loaded, and longer than its base64. */
+function swellsAsText(bytes: Buffer, at: number, sizeBytes: number): boolean {
+  if (sizeBytes * ESCAPE_BYTES <= MAX_ESCAPED_BYTES) return false;
+  let escapedBytes = sizeBytes;
+  for (let index = at; index < at + sizeBytes; index++) {
+    const byte = bytes[index] ?? 0;
+    if (byte === 0x22 || byte === 0x5c || byte === 0x09 || byte === 0x0a || byte === 0x0d) escapedBytes++;
+    else if (byte < 0x20) escapedBytes += ESCAPE_BYTES - 1;
+  }
+  return escapedBytes > Math.max(MAX_ESCAPED_BYTES, (sizeBytes * 4) / 3);
+}
+
 function fieldJson(
   name: Part,
   bytes: Buffer,
@@ -50,7 +65,8 @@ function fieldJson(
   decode?: FieldDecoder,
 ): string {
   const decoded = sizeBytes > 0 ? decode?.(bytes.subarray(at, at + sizeBytes)) : undefined;
-  const text = sizeBytes < 0 || decoded ? undefined : textAt(bytes, at, sizeBytes);
+  const text =
+    sizeBytes < 0 || decoded || swellsAsText(bytes, at, sizeBytes) ? undefined : textAt(bytes, at, sizeBytes);
   const json = decoded?.json ?? (text === undefined ? 'null' : JSON.stringify(text));
   const hasBase64 = sizeBytes > 0 && text === undefined && (isTable || !decoded);
   const base64 = hasBase64 ? `"${bytes.toString('base64', at, at + sizeBytes)}"` : 'null';
