@@ -95,7 +95,12 @@ export const REPORT_ROUTES: readonly Route[] = [
       const source = (await import('../reports/cluster/source.ts')).clusterSource(broker, { signal });
       const report = await compactEverywhere(broker, source, { topic: topicIn(topic), partition }, signal);
       const text = `compacted ${partition === undefined ? `the topic ${report.topic}` : `${report.topic}-${partition}`}`;
-      audit(broker.machine.logger, actor, [{ event: 'topic-compacted', text, fields: { topic: report.topic } }]);
+      const deed = {
+        event: 'topic-compacted',
+        text: report.failures.length > 0 ? `${text} in part` : text,
+        fields: { topic: report.topic },
+      };
+      audit(broker.machine.logger, actor, report.partitions.length > 0 ? [deed] : []);
       return report;
     },
   },
