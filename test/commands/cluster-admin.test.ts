@@ -100,3 +100,11 @@ test('replicas move off a broker that is down, under a throttle that is then cle
   expect((await cluster.partitions('orders')).map(({ replicas }) => `${replicas}`)).toEqual(['1,2', '2,1', '1,2']);
   await expect.poll(() => klamm.ok('configs --describe --broker 2'), { timeout: 30_000 }).not.toContain('throttled');
 });
+
+test('apply adds no replicas to a topic that has one on a broker that is down', async () => {
+  await cluster.broker(3).start();
+  await klamm.ok('topics --create --topic lone --replica-assignment 3,1');
+  await cluster.broker(3).kill();
+  const file = fileOf('lone.yaml', { topics: { lone: { replicationFactor: 2 } } });
+  expect((await klamm.run(`apply ${file} --execute`)).stderr).toMatch(/broker 3, which is down.*\nNothing was changed/);
+});

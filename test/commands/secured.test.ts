@@ -84,6 +84,8 @@ test('a user who may only look gets the difference from apply, and cannot make t
   expect((await erin.run(`apply ${file} --execute ${login}`)).stderr).toMatch(
     /AUTHORIZATION_FAILED.*\nNothing was changed/,
   );
+  const hidden = pki.write('hidden.yaml', 'topics: { from: { delete: true } }');
+  expect(await erin.rejection(`apply ${hidden} --check ${login}`)).toContain('Cannot tell whether from exists');
   expect(await erin.run(`topics --export ${login}`)).toMatchObject({
     stdout: expect.stringMatching(/^topics:\n {2}reviewed:.*config: \{\}\n$/s),
     stderr: expect.stringContaining('the file is not complete'),

@@ -1,9 +1,10 @@
 // `klamm apply`: makes a cluster match a file.
 
-import { type Cluster, isRejection } from '../../../client/cluster.ts';
+import { accepted, type Cluster, isRejection } from '../../../client/cluster.ts';
 import type { Configs } from '../../../config/definition.ts';
 import { typedValue } from '../../../config/typed-values.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import { ErrorCode } from '../../../protocol/error-codes.ts';
 import { counted, listed } from '../../../reports/words.ts';
 import { warnOfIdleAcls } from '../admin/acls.ts';
 import { withCluster } from '../connect.ts';
@@ -27,6 +28,14 @@ const DIFFERS_EXIT_CODE = 2;
 const MAX_SHOWN_KEPT = 20;
 const INDENT = '    ';
 
+/** A listing leaves out the topics that this user may not see, and those must not pass for deleted. */
+async function expectGone(cluster: Cluster, file: ClusterSpec, state: ClusterState): Promise<void> {
+  const names = file.topics.flatMap(({ name, isDeleted }) => (isDeleted && !state.topics.has(name) ? name : []));
+  for (const topic of names.length > 0 ? await cluster.describe(names) : []) {
+    if (topic.errorCode === ErrorCode.TOPIC_AUTHORIZATION_FAILED) accepted(`tell whether ${topic.name} exists`, topic);
+  }
+}
+
 async function readState(cluster: Cluster, file: ClusterSpec, inherited: Configs): Promise<ClusterState> {
   const all = await listTopics(cluster);
   const named = new Set(file.topics.map(({ name }) => name));
@@ -38,7 +47,7 @@ async function readState(cluster: Cluster, file: ClusterSpec, inherited: Configs
     topicNames: all.map(({ name }) => name),
     topics: new Map(states.map((state) => [state.metadata.name, state])),
     inherited,
-    brokerCount: cluster.brokers.size,
+    brokerIds: new Set(cluster.brokers.keys()),
     acls: file.acls && (await readAcls(cluster)),
     quotas: file.quotas ? await readQuotas(cluster) : [],
   };
@@ -113,6 +122,7 @@ export async function apply(path: string, flags: ApplyFlags): Promise<void> {
   await withCluster(flags, async (cluster) => {
     const defaults = await readDefaults(cluster);
     const state = await readState(cluster, file, defaults.inherited);
+    await expectGone(cluster, file, state);
     const plan = planChanges(file, state, prunes);
     warnOfIdleAcls(plan.addedAcls);
     const rejections = await tryPlan(cluster, plan);

@@ -16,7 +16,8 @@ export interface ClusterState {
   readonly topicNames: readonly string[];
   readonly topics: ReadonlyMap<string, TopicState>;
   readonly inherited: Configs;
-  readonly brokerCount: number;
+  /** These brokers are up. */
+  readonly brokerIds: ReadonlySet<number>;
   /** This is undefined if the cluster has no authorizer. */
   readonly acls: readonly Acl[] | undefined;
   readonly quotas: readonly Quota[];
@@ -114,11 +115,15 @@ function planChange(plan: Plan, spec: TopicSpec, state: TopicState, cluster: Clu
     plan.problems.push(`${name} has ${partitions} partitions, and a topic cannot shrink to ${count}. ${advice}`);
   }
   const addsReplicas = factor !== undefined && factor > least;
+  const down = state.metadata.partitions.flatMap((each) => each.replicaNodes).find((id) => !cluster.brokerIds.has(id));
   if (factor !== undefined && factor < most) {
     const advice = `Write ${most}, or choose those that stay with \`klamm reassign-partitions\`.`;
     plan.problems.push(`${name} has ${most} replicas, and \`klamm apply\` drops none. ${advice}`);
-  } else if (addsReplicas && factor > cluster.brokerCount) {
-    plan.problems.push(`${name} cannot have ${factor} replicas, with ${counted(cluster.brokerCount, 'broker')} up.`);
+  } else if (addsReplicas && factor > cluster.brokerIds.size) {
+    plan.problems.push(`${name} cannot have ${factor} replicas, with ${counted(cluster.brokerIds.size, 'broker')} up.`);
+  } else if (addsReplicas && down !== undefined) {
+    // The run would wait for ever for that replica to be in sync.
+    plan.problems.push(`${name} has a replica on broker ${down}, which is down. Start it before adding more.`);
   } else if (addsReplicas && state.isMoving) {
     plan.problems.push(`Replicas of ${name} are being reassigned. Add more when that is over.`);
   }
