@@ -1,6 +1,6 @@
-// A search of all of a topic's partitions. It asks for each partition's pages, and merges them by time.
+// A search of all of a topic's partitions. It asks for many partitions' pages at once, and merges them by time.
 import type { RecordLine } from '../reports/console/jobs.ts';
-import type { RecordsReport } from '../reports/console/records.ts';
+import type { SearchPage } from '../reports/console/search.ts';
 
 const MIB = 1024 * 1024;
 const PAGE_RECORDS = 50;
@@ -10,11 +10,17 @@ const BYTES_PER_GO = 1024 * MIB;
 /** One round over all partitions reads about this much, so that none waits long for the others. */
 const BYTES_PER_ROUND = 64 * MIB;
 const RECORDS_PER_ROUND = 500;
-const REQUESTS_AT_ONCE = 3;
+/** A broker takes no more in one request. */
+const PARTITIONS_PER_REQUEST = 200;
 
 export type FoundRecord = RecordLine & { readonly partition: number };
 
-type AskPartition = (params: Record<string, number | null>) => Promise<RecordsReport>;
+/** The response has pages for some of the partitions in `at`, and at least for one. */
+type Ask = (params: {
+  at: string;
+  limit: number;
+  bytes: number;
+}) => Promise<{ nowMs: number; pages: readonly SearchPage[] }>;
 
 interface Cursor {
   readonly partition: number;
@@ -37,7 +43,7 @@ export interface Found {
 }
 
 export class TopicSearch {
-  readonly #ask: AskPartition;
+  readonly #ask: Ask;
   readonly #isForward: boolean;
   readonly #cursors: Cursor[];
   readonly #gaps: string[] = [];
@@ -47,8 +53,8 @@ export class TopicSearch {
   #searchedBytes = 0;
   #nowMs: number | undefined;
 
-  /** A forward search begins at a time, which `ask` adds to a request without an offset. */
-  constructor(partitions: readonly number[], isForward: boolean, ask: AskPartition) {
+  /** A forward search begins at a time, which `ask` adds to each request. */
+  constructor(partitions: readonly number[], isForward: boolean, ask: Ask) {
     this.#ask = ask;
     this.#isForward = isForward;
     this.#cursors = partitions.map((partition) => ({ partition, offset: null, isDone: false, last: undefined }));
@@ -74,15 +80,19 @@ export class TopicSearch {
     for (let needy = this.#needy(); needy.length > 0; needy = this.#needy()) {
       const limit = Math.ceil(RECORDS_PER_ROUND / needy.length);
       const bytes = Math.max(MIB, Math.floor(BYTES_PER_ROUND / needy.length));
-      const waiting = needy.values();
-      const work = async (): Promise<void> => {
-        for (const cursor of waiting) {
-          if (signal.aborted) return;
-          await this.#advance(cursor, { limit, bytes });
-          onProgress();
+      const waiting = new Map(needy.map((cursor) => [cursor.partition, cursor]));
+      while (waiting.size > 0 && !signal.aborted) {
+        const pages = await this.#askFor([...waiting.values()].slice(0, PARTITIONS_PER_REQUEST), { limit, bytes });
+        // A search that is stopped and resumed must not take the same pages twice.
+        if (signal.aborted) return;
+        for (const page of pages) {
+          this.#advance(waiting.get(page.partition) as Cursor, page);
+          waiting.delete(page.partition);
         }
-      };
-      await Promise.all(Array.from({ length: REQUESTS_AT_ONCE }, work));
+        // One more than can be shown is kept, to tell that there are more.
+        this.#records = this.#records.sort((a, b) => this.#compare(a, b)).slice(0, MAX_FOUND_RECORDS + 1);
+        onProgress();
+      }
       if (signal.aborted || this.#searchedBytes >= limitBytes) return;
     }
   }
@@ -97,28 +107,27 @@ export class TopicSearch {
     return this.#cursors.filter(({ isDone, last }) => !isDone && !(edge && last && this.#compare(last, edge) >= 0));
   }
 
-  async #advance(cursor: Cursor, limits: { limit: number; bytes: number }): Promise<void> {
-    const { partition, offset } = cursor;
-    let problem: string | null;
+  async #askFor(cursors: readonly Cursor[], limits: { limit: number; bytes: number }): Promise<readonly SearchPage[]> {
+    const at = cursors.map(({ partition, offset }) => (offset === null ? partition : `${partition}.${offset}`));
     try {
-      const page = await this.#ask({ partition, [this.#isForward ? 'offset' : 'before']: offset, ...limits });
-      const records = page.records.map((record) => ({ ...record, partition }));
-      // One more than can be shown is kept, to tell that there are more.
-      this.#records = [...this.#records, ...records]
-        .sort((a, b) => this.#compare(a, b))
-        .slice(0, MAX_FOUND_RECORDS + 1);
-      this.#nowMs ??= page.nowMs;
-      this.#searchedBytes += page.searchedBytes;
-      this.#gaps.push(...page.damage.map((text) => `Partition ${partition}: ${text}`));
-      cursor.last = records.at(-1) ?? cursor.last;
-      cursor.offset = this.#isForward ? page.searched.to : page.searched.from;
-      cursor.isDone = this.#isForward ? cursor.offset >= page.endOffset : cursor.offset <= page.startOffset;
-      problem = page.problem;
+      const { nowMs, pages } = await this.#ask({ at: at.join('_'), ...limits });
+      this.#nowMs ??= nowMs;
+      return pages;
     } catch (error) {
-      problem = (error as Error).message;
+      const failed = { records: [], nextOffset: null, searchedBytes: 0, damage: [], problem: (error as Error).message };
+      return cursors.map(({ partition }) => ({ partition, ...failed }));
     }
+  }
+
+  #advance(cursor: Cursor, { partition, nextOffset, damage, problem, ...page }: SearchPage): void {
+    const records = page.records.map((record) => ({ ...record, partition }));
+    this.#records.push(...records);
+    this.#searchedBytes += page.searchedBytes;
+    this.#gaps.push(...damage.map((text) => `Partition ${partition}: ${text}`));
+    cursor.last = records.at(-1) ?? cursor.last;
+    cursor.offset = nextOffset;
+    cursor.isDone = nextOffset === null;
     if (problem === null) return;
-    cursor.isDone = true;
     this.#failedCount++;
     this.#gaps.push(`Partition ${partition} was not searched to its end. ${problem}`);
   }

@@ -4,6 +4,7 @@ import { GroupRequests } from '../groups/requests.ts';
 import { aclOf, grant, PASSWORD, type Secured, startSecured } from '../security/secured.ts';
 import { startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf } from '../support/browser.ts';
+import { until } from '../support/until.ts';
 import { batchOf } from '../support/wire-batches.ts';
 import { askConsole } from './serve.ts';
 
@@ -71,13 +72,26 @@ test('topics and groups that a user may not describe appear nowhere', async () =
     if (name !== 'doctor') expect(text).toContain('shown');
   }
   expect((await ask('alice', 'group', { id: 'hidden-group' })).error.code).toBe('KLAMM_UNKNOWN_GROUP');
-  for (const name of ['topic', 'partition', 'segment', 'layout', 'records', 'settings', 'preview']) {
-    expect((await ask('bob', name, { topic: 'hidden' })).error.code).toBe('KLAMM_FORBIDDEN');
+  for (const name of ['topic', 'partition', 'segment', 'layout', 'records', 'search', 'settings', 'preview']) {
+    expect((await ask('bob', name, { topic: 'hidden', at: 0 })).error.code).toBe('KLAMM_FORBIDDEN');
   }
+});
+
+test('a preview says that it cannot tell of groups that the user may not describe, and invents no offset', async () => {
+  const set = ['klamm.retention.max.ms=1000', 'klamm.retention.groups=hidden-group'];
+  const query = new URLSearchParams([['topic', 'shown'], ...set.map((each) => ['set', each])]);
+  const preview = async () => (await fetch(`${url}api/console/preview?${query}`, { headers: as('alice') })).json();
+  const { change, topic } = await until('the record to be old', async () =>
+    [await preview()].find((each) => each.change.deletedRecords === 1),
+  );
+  expect(change.losses.map(({ group }) => group)).toEqual(['shown-group']);
+  expect(change.waiting).toMatch(/^You may not describe "hidden-group".*More may go/);
+  expect(topic.caveats).toContain('Groups that you may not describe could lose records too.');
 });
 
 test('records and batches need Read', async () => {
   expect((await ask('alice', 'records', { topic: 'shown' })).error.message).toContain('needs Read on the topic shown');
+  expect((await ask('alice', 'search', { topic: 'shown', at: 0 })).error.message).toContain('needs Read');
   expect((await ask('alice', 'segment', { topic: 'shown' })).batches).toEqual([]);
   expect((await ask('bob', 'records', { topic: 'shown' })).records).toHaveLength(1);
   expect((await ask('bob', 'segment', { topic: 'shown' })).batches).toHaveLength(1);

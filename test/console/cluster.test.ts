@@ -10,7 +10,7 @@ test('a broker of an earlier release is named on every page that lacks it', asyn
   await one.append('t', batchOf('k=v'));
   // An earlier release closes the connection of a request that it does not know.
   one.broker.answer = async () => new Error('not served') as never;
-  const query = new URLSearchParams({ topic: 't', set: 'retention.ms=1' });
+  const query = new URLSearchParams({ topic: 't', set: 'retention.ms=1', at: '0' });
   const call = {
     broker: two.broker,
     rights: undefined,
@@ -19,7 +19,7 @@ test('a broker of an earlier release is named on every page that lacks it', asyn
     signal: new AbortController().signal,
   } as never;
   const named = /Broker 1 hung up on the question, as an earlier release does/;
-  for (const name of ['home', 'doctor', 'topic', 'partition', 'groups', 'preview'] as const)
+  for (const name of ['home', 'doctor', 'topic', 'partition', 'groups', 'preview', 'search'] as const)
     expect(JSON.stringify(await report(name, call)), name).toMatch(named);
   await expect(report('records', call)).rejects.toThrow(named);
   expect((await history(call)).caveats).toEqual([expect.stringMatching(named)]);

@@ -113,6 +113,8 @@ describe.each([
     const mistakes = [
       ['topic', { topic: 'absent' }, 'KLAMM_UNKNOWN_TOPIC'],
       ['records', { topic: 't', partition: 1 }, 'KLAMM_UNKNOWN_PARTITION'],
+      ['search', { topic: 't', at: '0.x' }, 'KLAMM_BAD_USAGE'],
+      ['search', { topic: 'absent', at: 0 }, 'KLAMM_UNKNOWN_TOPIC'],
       ['records', { topic: 't', time: 'soon' }, 'KLAMM_BAD_VALUE'],
       ['segment', { topic: 't', segment: -1 }, 'KLAMM_BAD_USAGE'],
       ['group', { id: 'absent' }, 'KLAMM_UNKNOWN_GROUP'],
@@ -248,7 +250,10 @@ test('a broker keeps an hour of its sizes and rates, and no more, though nobody 
   expect([samples[0][1], samples.at(-1)[1]]).toEqual([0, sizeBytes]);
 });
 
-test('a search of all partitions gives each match once, by time, and names a partition that fails', async () => {
+test.each([
+  ['a broker', urlOf],
+  ['a directory', directoryUrlOf],
+])('on %s, a search of all partitions gives each match once, by time, and names one that fails', async (_, open) => {
   const clinic = await Clinic.start();
   await clinic.createTopic('t', {}, 30);
   const random = seededRandom(3);
@@ -258,17 +263,12 @@ test('a search of all partitions gives each match once, by time, and names a par
     const offset = await clinic.write('t', { partition, key: () => key, atMs: clinic.nowMs - HOUR + index });
     written.push({ partition, offset, key });
   }
-  const { partitions } = await askConsole(urlOf(clinic), 'layout', { topic: 't' });
-  async function searchAll(key: string, time?: number, failing = -1) {
-    const search = new TopicSearch(partitions, time !== undefined, async ({ offset, before, ...rest }) => {
-      if (rest.partition === failing) throw new Error('Broker 2 is down.');
-      const place = {
-        offset: offset ?? undefined,
-        before: before ?? undefined,
-        time: offset === null ? time : undefined,
-      };
-      return askConsole(urlOf(clinic), 'records', { topic: 't', key, ...place, ...rest });
-    });
+  const url = await open(clinic);
+  const { partitions } = await askConsole(url, 'layout', { topic: 't' });
+  async function searchAll(key: string, time?: number, more: number[] = []) {
+    const search = new TopicSearch([...more, ...partitions], time !== undefined, (params) =>
+      askConsole(url, 'search', { topic: 't', key, time, ...params }),
+    );
     const pages: string[][] = [];
     do {
       await search.go(new AbortController().signal, () => {});
@@ -282,10 +282,45 @@ test('a search of all partitions gives each match once, by time, and names a par
   expect((await searchAll('')).places).toEqual(placesOf(written).reverse());
   const wanted = written.slice(100).filter(({ key }) => key.includes('y-1'));
   expect((await searchAll('y-1', clinic.nowMs - HOUR + 100)).places).toEqual(placesOf(wanted));
-  expect(await searchAll('absent', undefined, 4)).toMatchObject({
-    doneCount: 29,
-    gaps: ['Partition 4 was not searched to its end. Broker 2 is down.'],
+  expect(await searchAll('absent', undefined, [30])).toMatchObject({
+    doneCount: 30,
+    gaps: [expect.stringContaining('Partition 30 was not searched to its end. t has no partition 30')],
   });
+});
+
+test('a search asks for 200 partitions at once, and again for those that a full response left out', async () => {
+  const clinic = await Clinic.start();
+  await clinic.createTopic('t', {}, 210);
+  const partitions = Array.from({ length: 210 }, (_, partition) => partition);
+  for (const partition of partitions) await clinic.write('t', { partition, count: 3, atMs: clinic.nowMs - partition });
+  async function searchFor(key: string) {
+    const pageCounts: number[] = [];
+    const search = new TopicSearch(partitions, false, async (params) => {
+      const response = await askConsole(urlOf(clinic), 'search', { topic: 't', key, ...params });
+      pageCounts.push(response.pages.length);
+      return response;
+    });
+    await search.go(new AbortController().signal, () => {});
+    return { ...search.found, pageCounts };
+  }
+  expect(await searchFor('absent')).toMatchObject({ doneCount: 210, pageCounts: [200, 10] });
+  expect(await searchFor('')).toMatchObject({ doneCount: 210, pageCounts: [167, 43] });
+  const { error } = await askConsole(urlOf(clinic), 'search', { topic: 't', at: partitions.join('_') });
+  expect(error.message).toContain('at most 200 partitions');
+});
+
+test('a search that is stopped and resumed while it waits for a response gives each record once', async () => {
+  const clinic = await Clinic.start();
+  await clinic.createTopic('t');
+  await clinic.write('t', { count: 2 });
+  const search = new TopicSearch([0], false, (params) =>
+    askConsole(urlOf(clinic), 'search', { topic: 't', ...params }),
+  );
+  const stop = new AbortController();
+  const first = search.go(stop.signal, () => {});
+  stop.abort();
+  await Promise.all([first, search.go(new AbortController().signal, () => {})]);
+  expect(offsetsIn(search.found)).toEqual([1, 0]);
 });
 
 test('keys and values are decoded by the schema registry, or say why not', async () => {
@@ -324,6 +359,8 @@ test('keys and values are decoded by the schema registry, or say why not', async
     { problem: 'It is not decoded, since the registry has no schema 2.' },
     { problem: expect.stringContaining('rejected the credentials') },
   ]);
+  const { pages } = await askConsole(urlOf(clinic), 'search', { topic: 't', at: '0.1' });
+  expect(pages[0].records[0].value.decoded).toMatchObject({ problem: expect.stringContaining('credentials') });
   expect(records[0].key).toEqual({ base64: btoa('plain'), sizeBytes: 5 });
   await clinic.machine.clock.advance(11_000);
   const opened = await askConsole(urlOf(clinic), 'records', { topic: 't', offset: 2, opened: 1 });

@@ -1,4 +1,5 @@
-// The console of three brokers in Chromium, from the only one that serves HTTP. Retention checks at its default times.
+// The console of three brokers in Chromium, from the only one that serves HTTP.
+import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { Browser } from 'playwright-core';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -12,6 +13,7 @@ import { AUTHORIZER, aclOf, grant, PASSWORD } from '../security/secured.ts';
 import { HOST, startKlamm } from '../support/broker-process.ts';
 import { consoleUrlOf, launchBrowser, openTab, type Tab } from '../support/browser.ts';
 import { type KlammCluster, QUICK_CLUSTER, startCluster } from '../support/cluster.ts';
+import { installed } from '../support/kafka-install.ts';
 import { temporaryDir } from '../support/leftovers.ts';
 import { outputOf } from '../support/run-command.ts';
 import { runKlamm } from '../support/run-klamm.ts';
@@ -25,8 +27,12 @@ const ASSIGNMENT = [
   [3, 1],
 ];
 const GROUPS = { audit: [0, 0, 0], billing: [12, 25, 31], idle: [40, 44, 48] };
-/** The first check comes 30 s after the start. On a machine that is too slow for it, the next comes 5 minutes later. */
-const CHECK_TIMEOUT_MS = 6 * MINUTE;
+/**
+ * The first check comes 30 s after the start, as by default. A machine that is too slow for it waits for the next, so
+ * that comes sooner than the default of 300000, which KLAMM_CHECK_INTERVAL_MS can ask for.
+ */
+const CHECK_INTERVAL_MS = Number(process.env.KLAMM_CHECK_INTERVAL_MS ?? 20_000);
+const CHECK_TIMEOUT_MS = CHECK_INTERVAL_MS + 2 * MINUTE;
 
 let browser: Browser;
 let cluster: KlammCluster;
@@ -53,6 +59,7 @@ beforeAll(async () => {
       ...QUICK_CLUSTER,
       ...AUTHORIZER,
       'min.insync.replicas': 1,
+      'log.retention.check.interval.ms': CHECK_INTERVAL_MS,
       'super.users': 'User:ANONYMOUS;User:admin',
       'sasl.enabled.mechanisms': 'SCRAM-SHA-256',
       'klamm.first.users': JSON.stringify({ admin: PASSWORD, alice: PASSWORD }),
@@ -73,18 +80,16 @@ beforeAll(async () => {
 afterAll(() => Promise.all([browser?.close(), cluster?.close()]));
 afterEach(() => expect(tab.faults.splice(0)).toEqual([]));
 
-/** Gives the time by which every leader has had its next check, once that leaves time to apply a change. */
-function nextCheck() {
-  const read = async () => {
-    const { change, topic } = await askConsole(
-      url,
-      'preview',
-      { topic: 'orders', set: 'retention.ms=1d' },
+/** Gives the earliest of the leaders' next checks. What is due by then goes at any check that follows a change. */
+async function nextCheck() {
+  const timeOf = async (partition: number) => {
+    const response = await fetch(
+      `${url}api/explain?topic=orders&partition=${partition}&set=retention.ms=1d`,
       as('admin'),
     );
-    return change.checkAtMs - topic.nowMs > 10_000 && change.checkAtMs;
+    return (await response.json()).change.checkAtMs;
   };
-  return until('a check that is far enough', read, { timeoutMs: MINUTE, everyMs: 500 });
+  return Math.min(...(await Promise.all([...ASSIGNMENT.keys()].map(timeOf))));
 }
 
 test(
@@ -93,7 +98,7 @@ test(
     const { page, go } = tab;
     const checkAtMs = await nextCheck();
     // With retention.ms=1d, the third segment falls due shortly before the check, and the fourth after it.
-    const times = [checkAtMs - 3 * DAY, checkAtMs - 2 * DAY, checkAtMs - DAY - 3000, checkAtMs - DAY + HOUR];
+    const times = [checkAtMs - 3 * DAY, checkAtMs - 2 * DAY, checkAtMs - DAY - 1000, checkAtMs - DAY + HOUR];
     for (const [partition, leader] of cluster.brokers.entries()) {
       for (const [day, atMs] of times.entries()) {
         const records = Array.from({ length: 10 + partition }, (_, at) => `order-${partition}-${day}-${at}=v`);
@@ -207,7 +212,12 @@ test("other brokers show a user no more than that user's rights allow", async ()
   for (const name of ['home', 'doctor', 'topic', 'partition', 'groups', 'group', 'preview', 'brokers', 'history'])
     expect(JSON.stringify(await ask(name)), name).not.toMatch(/audit|"idle|single|copied|"error"/);
   expect((await ask('segment', { segment: 33 })).batches).toEqual([]);
-  for (const [name, query] of [['records'], ['layout'], ['settings', { topic: undefined, broker: 2 }]] as const)
+  for (const [name, query] of [
+    ['records'],
+    ['search', { at: 1 }],
+    ['layout'],
+    ['settings', { topic: undefined, broker: 2 }],
+  ] as const)
     expect((await ask(name, query)).error.code).toBe('KLAMM_FORBIDDEN');
 });
 
@@ -269,6 +279,9 @@ test('lag equals that of `klamm consumer-groups --describe`, also for groups tha
   expect((await cellsOf('Groups')).map(([group, , , lag]) => [group, numberIn(lag)])).toEqual(totals);
   await tab.go('#/topics/orders');
   await partitionOf(1).locator('.lane', { hasText: 'audit44 behind' }).waitFor();
+  const ahead = await new GroupRequests(cluster.broker(await coordinatorOf('idle')), 'idle').ready();
+  expect(await ahead.commit('orders', 500, { partition: 1 })).toBe(0);
+  await partitionOf(1).locator('.lane', { hasText: 'idlebeyond the end' }).waitFor();
 });
 
 test('a broker that is down is named, and its partitions are marked', async () => {
@@ -295,3 +308,34 @@ test('a broker that is down is named, and its partitions are marked', async () =
   await go('#/brokers');
   await rowsOf('Brokers').filter({ hasText: 'Broker 3down' }).waitFor();
 });
+
+test('a broker of the last release is named, is not said to be down, and is asked once', async () => {
+  const mixed = await startCluster({
+    brokers: 2,
+    settings: { 'min.insync.replicas': 1, 'offsets.topic.num.partitions': 2, 'offsets.topic.replication.factor': 2 },
+    perBroker: (nodeId) => (nodeId === 2 ? { program: join(installed('released'), 'bin', 'klamm.js') } : {}),
+  });
+  onTestFinished(() => mixed.close());
+  await mixed.createTopic('t', { assignment: [[1], [2]] });
+  await until('a coordinator', async () => (await mixed.broker(1).send(FindCoordinator, 3, { key: 'g' })).nodeId > 0);
+  const own = await consoleUrlOf(mixed.broker(1));
+  const startMs = Date.now();
+  const ask = (name: string) => askConsole(own, name, { topic: 't', id: 'g', set: 'retention.ms=1', at: '0_1' });
+  for (const name of ['home', 'doctor', 'topic', 'groups', 'group', 'search', 'preview', 'brokers', 'history'])
+    expect(JSON.stringify(await ask(name)), name).toContain('hung up on the question, as an earlier release does');
+  expect((await ask('group')).error.message).toMatch(/^No broker that answers has a group g/);
+  expect((await ask('pulse')).downBrokerIds).toEqual([]);
+  const { page, go } = await openTab(browser, own);
+  onTestFinished(() => page.close());
+  await go('#/');
+  await page.locator('.named', { hasText: /^t1 not shown$/ }).waitFor();
+  expect(await page.getByText(/Broker 2 is down|\d offline/).count()).toBe(0);
+  // It logs each request that it does not know, and is then left alone for 30 s.
+  const warnings =
+    mixed
+      .broker(2)
+      .output()
+      .match(/are not served/g) ?? [];
+  expect(warnings.length).toBeLessThanOrEqual(1 + 3 * Math.floor((Date.now() - startMs) / 30_000));
+  expect(await mixed.broker(2).append('t', batchOf('k=v', Date.now()), 1)).toBe(0);
+}, 120_000);

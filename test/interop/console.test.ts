@@ -22,7 +22,8 @@ const CONFIGS = {
   'log.retention.hours': 144,
 };
 const markup = (name: string) => `<img src=x onerror=alert(1) class=injected>${name}</td>&amp;`;
-const GROUP = `${markup('group')}/?#%41`;
+const GROUP = `${markup('group')}/?#%41\u202e`;
+const SHOWN_GROUP = GROUP.replace('\u202e', '\\u202e');
 const JSON_VALUE = `{"id":12345678901234567890,"note":"${markup('value')}"}`;
 const START_MS = Date.now();
 
@@ -183,12 +184,14 @@ function pageTests() {
     await go('#/groups');
     const cells = await cellsOf(rowsOf('Groups').filter({ hasText: 'billing' }));
     expect(cells.slice(-4)).toEqual(['orders', '120', '', expect.stringMatching(/^in (2d 23h|3d)$/)]);
-    await link(GROUP).click();
+    await link(SHOWN_GROUP).click();
     expect((await cellsOf(rowsOf('Partitions'))).slice(0, 3)).toEqual(['orders-0', '150', '0']);
-    expect(await page.locator('h1 bdi').textContent()).toBe(GROUP);
+    expect(await page.locator('h1 bdi').textContent()).toBe(SHOWN_GROUP);
     await link('orders-0').click();
-    await page.locator('.lane').getByText(GROUP, { exact: true }).waitFor();
+    await page.locator('.lane').getByText(SHOWN_GROUP, { exact: true }).waitFor();
     expect(await page.locator('.injected').count()).toBe(0);
+    await go('#/topics/users/settings?set=klamm.retention.groups=a%E2%80%AEb');
+    await text('to a\\u202eb');
   });
 
   test('configs have their sources, and a change is previewed', async () => {

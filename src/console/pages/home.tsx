@@ -41,12 +41,15 @@ function PastCharts({ history: { fromMs, stepMs, bytes } }: { history: History }
 }
 
 function TopicName({ line }: { line: HomeLine }) {
-  const offlineCount = Math.max(line.offlineCount, line.leaderlessCount);
+  const unreadCount = Math.max(line.offlineCount, line.leaderlessCount);
+  // A leader that does not answer the console may well serve its clients.
+  const offlineCount = useIsCluster() ? line.leaderlessCount : unreadCount;
   return (
     <span class="named">
       <a href={linkTo(['topics', line.topic])}>{line.topic}</a>
       {line.isInternal && <span class="chip minor">internal</span>}
       {offlineCount > 0 && <span class="chip bad">{formatCount(offlineCount)} offline</span>}
+      {unreadCount > offlineCount && <span class="chip warn">{formatCount(unreadCount - offlineCount)} not shown</span>}
       {line.underReplicatedCount > 0 && (
         <span class="chip warn">{formatCount(line.underReplicatedCount)} under-replicated</span>
       )}

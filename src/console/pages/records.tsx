@@ -184,7 +184,7 @@ function OfAllPartitions({ topic, query, format, partitions }: ListProps & { par
   const [{ search, abort }] = useState(() => {
     const abort = new AbortController();
     const search = new TopicSearch(partitions, time !== null, (params) =>
-      ask('records', { topic, key, time: params.offset === null ? time : null, ...params }, { signal: abort.signal }),
+      ask('search', { topic, key, time, ...params }, { signal: abort.signal }),
     );
     return { search, abort };
   });

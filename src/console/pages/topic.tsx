@@ -103,7 +103,9 @@ export function TopicPage({ topic, query }: { topic: string; query: URLSearchPar
             <section class="card">
               {(report.troubledCount > 0 || troubled !== null) && (
                 <header>
-                  <p class="warn">{counted(report.troubledCount, 'partition')} offline or under-replicated</p>
+                  <p class="warn">
+                    {counted(report.troubledCount, 'partition')} offline, under-replicated or not shown
+                  </p>
                   <Switch
                     label="Partitions"
                     of={[

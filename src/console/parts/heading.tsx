@@ -1,5 +1,6 @@
 import type { ComponentChildren } from 'preact';
 import { useEffect } from 'preact/hooks';
+import { printable } from '../../platform/logger.ts';
 import { linkTo } from '../location.ts';
 
 type Crumb = readonly [label: string, href: string];
@@ -13,7 +14,7 @@ interface Props {
 
 export function Heading({ title, trail = [], lead, children }: Props) {
   useEffect(() => {
-    document.title = `${title} · Klamm`;
+    document.title = `${printable(title)} · Klamm`;
   }, [title]);
   return (
     <div class="heading">

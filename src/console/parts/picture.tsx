@@ -126,6 +126,7 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
         const place = isBefore
           ? { right: `${100 - share}%`, maxWidth: `${share}%` }
           : { left: `${left}%`, maxWidth: `${99 - left}%` };
+        const atEnd = lag.aheadRecords ? 'beyond the end' : 'caught up';
         return (
           <div key={lag.group} class={`lane ${urgencyOf(lag)}`} style={{ '--depth': index }}>
             <i
@@ -134,7 +135,7 @@ export function PartitionPicture({ picture, scaleBytes, nowMs, maxLanes, selecte
             />
             <a href={linkTo(['groups'], { id: lag.group })} class={isBefore ? 'before' : 'after'} style={place}>
               <bdi>{lag.group}</bdi>
-              <span>{lagOf(lag) > 0 ? `${formatCount(lagOf(lag))} behind` : 'caught up'}</span>
+              <span>{lagOf(lag) > 0 ? `${formatCount(lagOf(lag))} behind` : atEnd}</span>
               {lag.isWaitedFor && lag.lagRecords > 0 && <span class="loss">retention waits</span>}
               {lag.lossAtMs !== null && <span class="loss">{lossText(lag, nowMs, 'loses records ')}</span>}
             </a>

@@ -14,7 +14,7 @@ import { alterResources } from '../../server/apis/configs.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import { badArgument, type HttpCall, topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';
-import { respondWithReport } from './reports.ts';
+import { positionsIn, respondWithReport } from './reports.ts';
 
 /** This is fewer than for a command, since a page keeps asking while clients are being served. */
 const SEGMENTS_PER_TURN = 100;
@@ -42,14 +42,16 @@ async function registryOf(broker: BrokerContext): Promise<SchemaRegistry | undef
 
 export async function report(name: ReportName, call: HttpCall): Promise<object> {
   const { broker, rights, query, signal } = call;
+  const hasRecords = name === 'records' || name === 'search';
   const source = clusterSource(broker, {
     rights,
     signal,
     onlyPartition: OF_ONE_PARTITION.includes(name) ? (whole(query, 'partition') ?? 0) : undefined,
+    amongPartitions: name === 'search' ? positionsIn(query).map(({ partition }) => partition) : undefined,
     segmentsPerTurn: SEGMENTS_PER_TURN,
-    patienceMs: name === 'records' || name === 'segment' ? PATIENCE_MS.reading : PATIENCE_MS.usual,
+    patienceMs: hasRecords || name === 'segment' ? PATIENCE_MS.reading : PATIENCE_MS.usual,
   });
-  const registry = name === 'records' ? await registryOf(broker) : undefined;
+  const registry = hasRecords ? await registryOf(broker) : undefined;
   return respondWithReport(name, source, { ...call, registry }).catch(rejected);
 }
 
@@ -65,7 +67,7 @@ export function history({ broker, rights, signal, query }: HttpCall): Promise<Hi
 
 /** A pulse looks at no log and asks no other broker, so a page can ask for it often. */
 export function pulse({ broker }: HttpCall): Pulse {
-  const { config, machine } = broker;
+  const { config, controller, machine } = broker;
   const { ids, absent } = brokersOf(broker);
   const [listener] = config.listeners;
   const port = listener?.advertisedPort || listener?.port;
@@ -76,7 +78,8 @@ export function pulse({ broker }: HttpCall): Pulse {
     nowMs: machine.clock.wallMs(),
     nodeId: config.nodeId,
     brokerIds: ids,
-    downBrokerIds: [...absent.keys()],
+    // One of an earlier release is absent too, but it serves its clients.
+    downBrokerIds: [...absent.keys()].filter((id) => controller.image.brokers.get(id)?.fenced),
   };
 }
 

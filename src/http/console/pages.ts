@@ -7,7 +7,8 @@ import { Content } from '../route.ts';
 export const API = '/api/console/';
 // biome-ignore format: a list
 export const REPORT_NAMES = [
-  'home', 'doctor', 'topic', 'partition', 'segment', 'layout', 'records', 'groups', 'group', 'settings', 'preview',
+  'home', 'doctor', 'topic', 'partition', 'segment', 'layout', 'records', 'search', 'groups', 'group', 'settings',
+  'preview',
 ] as const;
 export type ReportName = (typeof REPORT_NAMES)[number];
 

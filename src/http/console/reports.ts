@@ -8,14 +8,17 @@ import { groupPage, groupsPage } from '../../reports/console/groups.ts';
 import { homePage } from '../../reports/console/home.ts';
 import { MAX_SEARCHED_BYTES, PAGE_RECORDS, readLayout } from '../../reports/console/records.ts';
 import { askReplica, leaderOf, PARTITION, RECORDS, SEGMENT } from '../../reports/console/replica.ts';
+import { type Position, type SearchPage, searchPartitions } from '../../reports/console/search.ts';
 import { topicPage } from '../../reports/console/topic.ts';
 import { examine } from '../../reports/doctor/examine.ts';
 import type { NodeSource } from '../../reports/source/source.ts';
 import type { SchemaRegistry } from '../../schemas/registry.ts';
 import type { PartitionName } from '../../storage/format/file-names.ts';
 import { authorizeAlso } from '../access.ts';
-import { type HttpCall, topicIn, whole } from '../route.ts';
+import { badArgument, type HttpCall, topicIn, whole } from '../route.ts';
 import type { ReportName } from './pages.ts';
+
+const MAX_POSITIONS = 200;
 
 /** The more segments a report looked at, the later its page refreshes. That costs a broker about 1% of its time. */
 const REFRESH_MS = { broker: 1000, directory: 5000, most: 120_000 };
@@ -42,6 +45,26 @@ function timeOf(query: URLSearchParams, source: NodeSource): number | undefined 
   return time === null ? undefined : Math.max(0, parseTime(time, source.nowMs()));
 }
 
+/** A search gives each partition as `7`, or as `7.1200` to go on from an offset. */
+export function positionsIn(query: URLSearchParams): Position[] {
+  const texts = (query.get('at') ?? '').split('_');
+  if (texts.length > MAX_POSITIONS || !texts.every((text) => /^\d{1,9}(\.\d{1,15})?$/.test(text)))
+    throw badArgument('at', `at most ${MAX_POSITIONS} partitions, each with an offset or without, as in 0_1.1200`);
+  return texts.map((text) => {
+    const [partition = 0, offset] = text.split('.').map(Number);
+    return { partition, offset };
+  });
+}
+
+const pickingOf = (source: NodeSource, { query, registry }: ReportRequest) => ({
+  topic: topicOf(query),
+  timeMs: timeOf(query, source),
+  key: query.get('key') ?? '',
+  limit: Math.min(PAGE_RECORDS, whole(query, 'limit') ?? Infinity),
+  maxSearchedBytes: Math.min(MAX_SEARCHED_BYTES, whole(query, 'bytes', 1) ?? Infinity),
+  isForDecoding: registry !== undefined,
+});
+
 const REPORTS = {
   home: (source, { query }) => homePage(source, { ...listing(query), isBySize: query.get('sort') === 'size' }),
   doctor: (source) => examine(source),
@@ -61,26 +84,33 @@ const REPORTS = {
   },
   layout(source, { query, rights }) {
     authorizeAlso(rights, { readTopic: topicOf(query) });
-    // A search of all partitions would otherwise report a bad time once for each.
+    // A search of all partitions would otherwise report a bad time as a gap in each.
     timeOf(query, source);
     return readLayout(source, topicOf(query));
   },
-  async records(source, { query, rights, signal, registry }) {
+  async records(source, call) {
+    const { query, rights, signal, registry } = call;
     authorizeAlso(rights, { readTopic: topicOf(query) });
     const request = {
+      ...pickingOf(source, call),
       ...placeOf(query),
       offset: whole(query, 'offset'),
-      timeMs: timeOf(query, source),
       before: whole(query, 'before'),
       floor: whole(query, 'floor'),
-      key: query.get('key') ?? '',
-      limit: Math.min(PAGE_RECORDS, whole(query, 'limit') ?? Infinity),
-      maxSearchedBytes: Math.min(MAX_SEARCHED_BYTES, whole(query, 'bytes', 1) ?? Infinity),
       isOpened: query.has('opened'),
-      isForDecoding: registry !== undefined,
     };
     const page = await askReplica({ source, rights, signal }, RECORDS, request, leaderOf(source, request));
     return registry ? decodeRecords(source, registry, page, request.isOpened) : page;
+  },
+  async search(source, call) {
+    const { query, rights, signal, registry } = call;
+    authorizeAlso(rights, { readTopic: topicOf(query) });
+    const nowMs = source.nowMs();
+    const request = { ...pickingOf(source, call), positions: positionsIn(query) };
+    const pages: SearchPage[] = [];
+    for (const page of await searchPartitions({ source, rights, signal }, request))
+      pages.push(registry ? await decodeRecords(source, registry, page, false) : page);
+    return { nowMs, pages };
   },
   groups: (source, { query }) => groupsPage(source, { ...listing(query), isByName: query.get('sort') === 'name' }),
   group: (source, { query }) => groupPage(source, { group: query.get('id') ?? '', ...listing(query) }),

@@ -10,7 +10,7 @@ import type { Peers } from '../../replication/peers.ts';
 import type { Rights } from '../../security/authorizer.ts';
 import type { BrokerContext } from '../../server/context.ts';
 import { brokerSource, type SourceOptions } from '../source/broker.ts';
-import type { Brokers, Given, Question } from '../source/source.ts';
+import { type Brokers, type Given, type Question, withCommits } from '../source/source.ts';
 import { visibleTo } from '../source/visible.ts';
 import { pack, unpack } from './plain-data.ts';
 
@@ -51,7 +51,7 @@ export async function answerHere<Args, Answer>(
   { rights, signal = new AbortController().signal }: Caller,
 ): Promise<Reply<Answer>> {
   const own = brokerSource(broker, { ...options, isPartOfWhole: true });
-  const source = visibleTo(rights, commits ? { ...own, readCommits: async () => [...commits] } : own);
+  const source = visibleTo(rights, commits ? withCommits(own, async () => [...commits]) : own);
   const answer = await question.answer({ source, broker, rights, signal }, args as Args);
   return { answer, caveats: [...source.caveats] };
 }
@@ -86,8 +86,8 @@ class AskedBrokers implements Brokers {
   async askOne<Args, Answer>(id: number, question: Question<Args, Answer>, args: Args, given?: Given): Promise<Answer> {
     if (!this.ids.includes(id))
       throw new KlammError('KLAMM_BAD_USAGE', `There is no broker ${id}. The brokers are ${this.ids.join(', ')}.`);
-    const { onlyPartition, segmentsPerTurn } = this.#caller;
-    const letter = { args, onlyPartition, segmentsPerTurn, ...given };
+    const { onlyPartition, amongPartitions, segmentsPerTurn } = this.#caller;
+    const letter = { args, onlyPartition, amongPartitions, segmentsPerTurn, ...given };
     const { answer, caveats } = await (id === this.#broker.config.nodeId
       ? answerHere(this.#broker, question, letter, this.#caller)
       : this.#askOther(id, question, letter));

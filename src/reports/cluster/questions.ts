@@ -8,6 +8,7 @@ import type { BrokerContext } from '../../server/context.ts';
 import { COMPACT } from '../compact.ts';
 import { BROKER_QUESTIONS } from '../console/brokers.ts';
 import { PARTITION, RECORDS, SEGMENT } from '../console/replica.ts';
+import { SEARCH } from '../console/search.ts';
 import { EXAMINE_REPLICAS } from '../doctor/examine.ts';
 import { CHANGE_QUESTIONS } from '../explain/broker-change.ts';
 import { DISKS } from '../explain/overview.ts';
@@ -29,6 +30,7 @@ const QUESTIONS: readonly Question<never, unknown>[] = [
   PARTITION,
   SEGMENT,
   RECORDS,
+  SEARCH,
 ];
 
 /** The sender has ClusterAction, so it is believed about whom it asks for. */

@@ -7,7 +7,7 @@ import type { BrokerContext } from '../../server/context.ts';
 import { dirNameOf, type PartitionName } from '../../storage/format/file-names.ts';
 import type { SegmentSummary } from '../../storage/policy/summary.ts';
 import { brokerSource } from '../source/broker.ts';
-import { type Brokers, expectPartition, type NodeSource, type Question } from '../source/source.ts';
+import { type Brokers, expectPartition, type NodeSource, type Question, withCommits } from '../source/source.ts';
 import type { OfflinePartition, PartitionView, Placement, TopicView } from '../source/view.ts';
 import { visibleTo } from '../source/visible.ts';
 import { listed } from '../words.ts';
@@ -200,14 +200,13 @@ export function clusterSource(broker: BrokerContext, caller: Caller = {}): NodeS
     };
 
   return visibleTo(rights, {
-    ...own,
+    ...withCommits(own, async () => (await readGroups()).commits),
     brokers,
     readAhead,
     async readTopic(name) {
       readAhead([name]);
       return topics.get(name);
     },
-    readCommits: async () => (await readGroups()).commits,
     readGroupStates: async () => (await readGroups()).states,
     readTransactions: async () => firstOf(await gather(TRANSACTIONS, undefined), ([id]) => id),
     async readErasures() {

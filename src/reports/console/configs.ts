@@ -11,7 +11,7 @@ import { KlammError } from '../../platform/errors.ts';
 import { inNameOrder } from '../../platform/lists.ts';
 import { readBudgets, trimmed } from '../budget.ts';
 import { type ConfigReport, meaningOf, reportConfigs, reportTopicConfig } from '../configs.ts';
-import { type ChangeReport, propose } from '../explain/change.ts';
+import { type ChangeReport, propose, unseenGroupCaveats } from '../explain/change.ts';
 import { explainTopic } from '../explain/topic.ts';
 import { expectTopic, type NodeSource } from '../source/source.ts';
 import { drawTopic, type TopicPage } from './topic.ts';
@@ -117,7 +117,7 @@ export async function previewChange(source: NodeSource, { topic: name, set, rese
   const drawn = await drawTopic(source, changed, { from: 0, onlyTroubled: false });
   return {
     change,
-    topic: drawn,
+    topic: { ...drawn, caveats: [...drawn.caveats, ...(change.deletedSegments > 0 ? unseenGroupCaveats(source) : [])] },
     elsewhereCount: Math.max(offline.length, drawn.partitionCount - topic.partitions.length),
   };
 }

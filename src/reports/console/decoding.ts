@@ -13,12 +13,12 @@ const SEGMENTS_PER_BYTE = 1 / 256;
 
 const failures = new WeakMap<SchemaRegistry, { readonly message: string; readonly untilMs: number }>();
 
-export async function decodeRecords(
+export async function decodeRecords<Report extends Pick<RecordsReport, 'records'>>(
   source: Pick<NodeSource, 'nowMs' | 'pause'>,
   registry: SchemaRegistry,
-  report: RecordsReport,
+  report: Report,
   isOpened: boolean,
-): Promise<RecordsReport> {
+): Promise<Report> {
   const { maxPayloadBytes } = payloadLimitsOf(isOpened, true);
   const known = failures.get(registry);
   let failure = known && known.untilMs > source.nowMs() ? known.message : undefined;

@@ -88,6 +88,9 @@ export async function groupPage(
   const commits = (await readPositions(source)).get(group) ?? [];
   if (state === undefined && commits.length === 0) {
     const absence = source.origin === 'broker' ? [...source.caveats] : [];
+    const coordinators = source.image?.topics.get('__consumer_offsets')?.partitions ?? [];
+    if (coordinators.some(({ leader }) => source.brokers?.absent.has(leader)))
+      throw new KlammError('KLAMM_UNREACHABLE', [`No broker that answers has a group ${group}.`, ...absence].join(' '));
     const message = [`There is no group ${group}. It may have been deleted, or have expired.`, ...absence].join(' ');
     throw new KlammError('KLAMM_UNKNOWN_GROUP', message);
   }

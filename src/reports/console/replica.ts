@@ -7,7 +7,7 @@ import { type RecordsRequest, readRecordPage } from './records.ts';
 import { inspectSegment } from './segment.ts';
 import { partitionPage } from './topic.ts';
 
-type Asked = Omit<Parameters<Question<unknown, unknown>['answer']>[0], 'broker'>;
+export type Asked = Omit<Parameters<Question<unknown, unknown>['answer']>[0], 'broker'>;
 
 /** A question that needs no broker, so that a directory can answer it too. */
 const pageOf = <Args extends PartitionName, Answer>(

@@ -5,6 +5,7 @@ import type { LogConfig } from '../../config/log-config.ts';
 import type { ConfigLayers } from '../../config/precedence.ts';
 import { EVERY_GROUP } from '../../config/retention-groups.ts';
 import { bytesOf, maxOf, sumOf } from '../../platform/lists.ts';
+import { quoteGroup } from '../../storage/policy/group-hold.ts';
 import { graceMsOf } from '../../storage/policy/max-age.ts';
 import { acrossTiers } from '../../storage/policy/summary.ts';
 import { budgetOf, type ConfigReport } from '../configs.ts';
@@ -179,11 +180,17 @@ function actsAtOnce({ config: before, budgetBytes = Infinity }: PartitionView, c
   return isLower && isDeepStrictEqual(before, { ...changed.config, maxAgeMs, fileDeleteDelayMs });
 }
 
-/** A group that is waited for by name has read nothing until it commits. */
-function positionsIn({ before, after, commits }: Proposal, partition: number): { group: string; offset: number }[] {
+const isUnseen = (source: NodeSource, group: string): boolean => source.mayDescribeGroup?.(group) === false;
+
+/** A group that is waited for by name has read nothing until it commits. One that is unseen may have read anything. */
+function positionsIn(
+  source: NodeSource,
+  { before, after, commits }: Proposal,
+  partition: number,
+): { group: string; offset: number }[] {
   const named = [before, after]
     .flatMap(({ config }) => config.retentionGroups ?? [])
-    .filter((name) => name !== EVERY_GROUP);
+    .filter((name) => name !== EVERY_GROUP && !isUnseen(source, name));
   const offsets = new Map(named.map((group) => [group, 0]));
   for (const each of commits)
     if (each.partition === partition && each.offset >= 0) offsets.set(each.group, each.offset);
@@ -201,7 +208,7 @@ async function effectIn(source: NodeSource, proposal: Proposal, index: number, w
   const before = nextSweep({ ...asLeader(view), checks: changed.checks }, nowMs, isAtOnce);
   const dropsRemote = view.config.tiering && !changed.config.tiering;
   const after = dropsRemote ? withoutStore(changed, nowMs) : nextSweep(changed, nowMs, isAtOnce);
-  const positions = positionsIn(proposal, view.partition);
+  const positions = positionsIn(source, proposal, view.partition);
   const gone = segments.slice(0, after.count);
   const offsets = positions.map(({ offset }) => offset);
   const [counts, expired] = await Promise.all([
@@ -226,6 +233,16 @@ async function effectIn(source: NodeSource, proposal: Proposal, index: number, w
   };
 }
 
+function describeWaiting(source: NodeSource, { after, nowMs }: Proposal): string | null {
+  const unseen = (after.config.retentionGroups ?? []).filter((group) => isUnseen(source, group));
+  if (unseen.length > 0) {
+    const which = unseen.includes(EVERY_GROUP) ? 'every group' : listed(unseen.map(quoteGroup));
+    return `You may not describe ${which}, so this preview cannot tell how much retention would wait for. More may go.`;
+  }
+  const holds = after.partitions.flatMap((view) => reportWaiting(view, nowMs) ?? []);
+  return holds.sort((a, b) => b.heldBackBytes - a.heldBackBytes)[0]?.why ?? null;
+}
+
 export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: number): Promise<Effect> {
   const { before, after, nowMs } = proposal;
   const { config } = after;
@@ -238,10 +255,6 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
   }
   const parts = await Promise.all(pending);
   const uncountedBytes = sumOf(parts, (each) => each.uncountedBytes);
-  const holds = namesOtherGroups(before.config, config)
-    ? after.partitions.flatMap((view) => reportWaiting(view, nowMs) ?? [])
-    : [];
-  const longest = holds.sort((a, b) => b.heldBackBytes - a.heldBackBytes)[0];
   const age = {
     ageMs: config.maxAgeMs,
     graceMs: graceMsOf(config),
@@ -268,7 +281,7 @@ export async function effectOf(source: NodeSource, proposal: Proposal, waitMs: n
     shorterLagMs: ifShorter('minCompactionLagMs'),
     shorterTombstonesMs: ifShorter('deleteRetentionMs'),
     maxAge: config.maxAgeMs < before.config.maxAgeMs ? age : null,
-    waiting: longest?.why ?? null,
+    waiting: namesOtherGroups(before.config, config) ? describeWaiting(source, proposal) : null,
     losses: parts.flatMap(({ losses }) => losses),
   };
 }
@@ -299,6 +312,11 @@ export function sumEffects(parts: readonly Effect[]): Effect {
     waiting: parts.find(({ waiting }) => waiting)?.waiting ?? null,
     losses: parts.flatMap(({ losses }) => losses).sort((a, b) => a.partition - b.partition),
   };
+}
+
+/** It says this whether or not there are such groups, since that too is not for the caller to know. */
+export function unseenGroupCaveats(source: NodeSource): string[] {
+  return isUnseen(source, EVERY_GROUP) ? ['Groups that you may not describe could lose records too.'] : [];
 }
 
 /** A preview must say what it has not seen, since the change applies there too. */

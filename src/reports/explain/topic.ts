@@ -27,7 +27,7 @@ import {
   type TopicView,
   totalsOf,
 } from '../source/view.ts';
-import { type ChangeReport, effectOf, propose, sumEffects, unseenCaveats } from './change.ts';
+import { type ChangeReport, effectOf, propose, sumEffects, unseenCaveats, unseenGroupCaveats } from './change.ts';
 import { type CleaningReport, reportCleaning } from './cleaning.ts';
 import { withTimes } from './expiry.ts';
 import {
@@ -133,7 +133,12 @@ export async function explainTopic(source: NodeSource, request: ExplainRequest):
     ...report,
     erasures: (await source.readErasures()).filter(({ topics }) => topics.includes(topic.name)),
     sideCopies: summariseSideCopies(sideCopies),
-    caveats: [...source.caveats, ...unseenCaveats(unseen), ...report.caveats],
+    caveats: [
+      ...source.caveats,
+      ...unseenCaveats(unseen),
+      ...(report.change?.deletedSegments ? unseenGroupCaveats(source) : []),
+      ...report.caveats,
+    ],
   };
 }
 

@@ -133,6 +133,8 @@ const counters = new WeakMap<BrokerContext, RecordCounter>();
 export interface SourceOptions {
   /** Topics show only this partition, so that a report on it costs the same in a topic of thousands. */
   readonly onlyPartition?: number | undefined;
+  /** Topics show only the replicas of these partitions, for the same reason. */
+  readonly amongPartitions?: readonly number[] | undefined;
   readonly segmentsPerTurn?: number | undefined;
 }
 
@@ -146,6 +148,7 @@ interface PartOptions {
 export function brokerSource(broker: BrokerContext, options: SourceOptions & PartOptions = {}): NodeSource {
   const { onlyPartition, segmentsPerTurn = SEGMENTS_PER_TURN, caveats = new Set<string>() } = options;
   const { machine, replicas, tiers } = broker;
+  const among = options.amongPartitions && new Set(options.amongPartitions);
   const counter = counters.get(broker) ?? new RecordCounter();
   counters.set(broker, counter);
   const logOf = ({ topic, partition }: PartitionView): Log | undefined =>
@@ -181,6 +184,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions & Par
     const [partitions, offline]: [PartitionView[], OfflinePartition[]] = [[], []];
     for (const [partition, { stored, image, isLeader }] of hosted.partitions.entries()) {
       if (partition !== (onlyPartition ?? partition) || !image.replicas.includes(broker.config.nodeId)) continue;
+      if (among && !among.has(partition)) continue;
       try {
         if (!stored) throw new Error("Its log could not be created. The broker's log says why.");
         if (stored.log?.config.retentionGroups) await refreshGroups();
@@ -205,9 +209,11 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions & Par
     }
     const settings = broker.controller.image.configs(ResourceType.topic, name);
     const config = partitions[0]?.config ?? resolveLogConfig(settings, layersOfTopic(name, broker.layers));
-    // A search asks for each partition in turn, and must not copy all the others each time.
-    const numbers =
-      onlyPartition !== undefined && hosted.partitions[onlyPartition] ? [onlyPartition] : hosted.partitions.keys();
+    // A report on a few partitions must not copy all the others.
+    const few = (onlyPartition === undefined ? [...(among ?? [])] : [onlyPartition]).filter(
+      (each) => hosted.partitions[each],
+    );
+    const numbers = few.length > 0 ? few : hosted.partitions.keys();
     const placements =
       cluster &&
       Array.from(numbers, (partition) => ({ ...(hosted.partitions[partition] as Partition).image, partition }));
@@ -232,7 +238,7 @@ export function brokerSource(broker: BrokerContext, options: SourceOptions & Par
       if (!cluster || !topicId) return (await readCommits()).filter(({ topic }) => topic === name);
       const numbers = partitions.map(({ partition }) => partition);
       const { commits, unknownCause } = await broker.groups.holds.readCommits(name, topicId, numbers);
-      if (unknownCause) caveats.add(`Some groups may be missing, since ${unknownCause}.`);
+      if (unknownCause) caveats.add(`Some groups may be missing, since ${unknownCause.replace(/\.$/, '')}.`);
       return commits.map((commit) => ({ ...commit, topic: name }));
     },
     readGroupStates: async () =>

@@ -92,6 +92,8 @@ export interface NodeSource {
   readCommits(): Promise<Commit[]>;
   /** Gives the commits in one topic. In a cluster, that includes the groups that other brokers coordinate. */
   readCommitsIn(topic: TopicView): Promise<Commit[]>;
+  /** This is set with ACLs on. The commits of other groups are left out, and `*` asks about all groups. */
+  mayDescribeGroup?(group: string): boolean;
   /** Gives each group's state by its id. Only a running coordinator knows states. */
   readGroupStates(): Promise<Map<string, string>>;
   /** Gives the coordinator's unfinished transactions, by transactional id. */
@@ -123,6 +125,12 @@ export interface NodeSource {
   /** `fetch` has nothing below this offset. Only a running broker reads the remote tier. */
   firstFetchableOffset(view: PartitionView): number;
   remoteFiles(view: PartitionView, baseOffset: number): SegmentFile[];
+}
+
+/** The source takes all that it tells of commits from one list, and asks no coordinator again for a topic's. */
+export function withCommits(source: NodeSource, readCommits: NodeSource['readCommits']): NodeSource {
+  const readCommitsIn = async ({ name }: TopicView) => (await readCommits()).filter(({ topic }) => topic === name);
+  return { ...source, readCommits, readCommitsIn };
 }
 
 export async function expectTopic(source: NodeSource, name: string): Promise<TopicView> {

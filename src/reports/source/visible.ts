@@ -29,6 +29,7 @@ export function visibleTo(rights: Rights | undefined, source: NodeSource): NodeS
       const view = mayReportOn(rights, topic) ? await source.readTopic(topic) : undefined;
       return view?.config.retentionGroups ? { ...view, partitions: view.partitions.map(withoutHiddenGroup) } : view;
     },
+    mayDescribeGroup: (group) => rights.has('Describe', 'Group', group),
     readCommits: async () => (await source.readCommits()).filter(isVisible),
     readCommitsIn: async (topic) => (await source.readCommitsIn(topic)).filter(isVisible),
     readErasures: async () =>

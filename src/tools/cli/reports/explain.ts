@@ -305,7 +305,7 @@ function overviewText({ topics, directories, nowMs }: Overview): string[] {
     {
       title: 'TOPIC',
       cell: ({ topic, offlineCount }) =>
-        topic + (offlineCount > 0 ? ` (${counted(offlineCount, 'partition')} offline)` : ''),
+        topic + (offlineCount > 0 ? ` (${counted(offlineCount, 'partition')} not shown)` : ''),
     },
     numeric('PARTITIONS', ({ partitionCount }) => formatCount(partitionCount)),
     numeric('SEGMENTS', ({ segmentCount }) => formatCount(segmentCount)),
