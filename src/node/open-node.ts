@@ -156,7 +156,8 @@ export async function openNode({ machine, settings, descriptorLimit, beforeWork 
       async () => backupHolds.close(),
       () => mover.close(),
       () => budget.close(),
-      // The copies of a rewrite would pile up once the budget has ended.
+      // Fetched records and the copies of a rewrite would pile up once the budget has ended.
+      async () => replicas.replication?.stopFetching(),
       () => storage.stopRewrites(),
       () => sideCopies.close(),
       () => copyPurger.close(),

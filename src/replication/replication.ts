@@ -47,6 +47,7 @@ export class Replication implements IsrContext, FollowerContext, FetcherManager 
   readonly #followed = new Map<Partition, FollowerFetchState>();
   readonly #fetchers = new Map<number, ReplicaFetcher>();
   #releasedAtMs = -Infinity;
+  #hasStoppedFetching = false;
 
   constructor(machine: Machine, context: PartitionContext, link: ClusterLink, layers: () => ConfigLayers) {
     const { nodeId, image, clock } = context;
@@ -87,6 +88,11 @@ export class Replication implements IsrContext, FollowerContext, FetcherManager 
     });
   }
 
+  stopFetching(): void {
+    this.#hasStoppedFetching = true;
+    for (const partition of [...this.#followed.keys()]) this.removeFetcher(partition);
+  }
+
   async close(): Promise<void> {
     this.isClosed = true;
     for (const partition of [...this.#followed.keys(), ...this.#led]) partition.applyImage(partition.image);
@@ -116,7 +122,7 @@ export class Replication implements IsrContext, FollowerContext, FetcherManager 
 
   addFetcher(partition: Partition, stored: StoredLog, log: Log): void {
     const { leader, leaderEpoch } = partition.image;
-    if (this.#followed.get(partition)?.leaderEpoch === leaderEpoch) return;
+    if (this.#hasStoppedFetching || this.#followed.get(partition)?.leaderEpoch === leaderEpoch) return;
     const fetcher = this.#fetchers.get(leader) ?? new ReplicaFetcher(leader, this);
     this.#fetchers.set(leader, fetcher);
     this.removeFetcher(partition);

@@ -1,7 +1,10 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { writeFile } from '../../src/platform/disk/files.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { TrimLogs } from '../../src/protocol/own-messages.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
+import { withBrokers } from '../max-age/virtual-brokers.ts';
+import { batchOf } from '../support/wire-batches.ts';
 import { BATCH_BYTES, BUDGET, KIB, MIB, type Node, play, TIERING } from './rig.ts';
 
 const MAX_BYTES = 4 * MIB;
@@ -137,4 +140,18 @@ test("applies a budget in the brokers' files only once all of them have it", () 
     await one.fill('t', 1.2 * MAX_BYTES, ALL);
     expect(await one.startOffset('t')).toBe(0);
     expect(one.messages).toContain('Until they agree');
+  }));
+
+test('a follower that waits for room takes no records as it stops', () =>
+  withBrokers({ count: 3, settings: LIMITED, topic: { 'cleanup.policy': 'compact' } }, async (world, one, _, three) => {
+    await three.stop();
+    for (let index = 0; index < 8; index++)
+      await one.append('t', batchOf(`k${index}=${'v'.repeat(BATCH_BYTES)}`, world.nowMs));
+    writeFile(three.disk, '/data/foreign', Buffer.alloc(MAX_BYTES * 1.25));
+    await three.start();
+    await world.clock.sleep(3000);
+    const { log } = three;
+    world.network.delayMs = (from) => (from === 'b3' ? 20 : 0);
+    await three.stop();
+    expect(log.logEndOffset).toBe(0);
   }));
