@@ -326,6 +326,23 @@ test('says that the bytes of deleted records remain, until their segment goes', 
   expect(await remainsOn()).toBeNull();
 });
 
+test('dates the bytes of expired records by the grace period, and not by their segment', async () => {
+  const broker = await Clinic.start();
+  await broker.createTopic('orders', { 'retention.ms': 7 * DAY, 'segment.ms': 50 * DAY });
+  await broker.write('orders', { atMs: broker.nowMs - 40 * DAY });
+  await broker.write('orders');
+  await broker.configure('orders', { 'klamm.retention.max.ms': 30 * DAY });
+  await broker.pass(MINUTE);
+  const remainsNow = async () => (await explainTopic(broker.source, { topic: 'orders' })).partitions[0].remains;
+  const remains = await remainsNow();
+  expect(remains.why).toMatch(/Those past klamm.retention.max.ms go within 7h \d+m. Any others go with segment 0/);
+  await broker.pass(remains.expiredGoAtMs - broker.nowMs);
+  expect(await remainsNow()).toBeNull();
+  await broker.write('orders', { count: 2 });
+  await broker.deleteRecords('orders', 3);
+  expect(await remainsNow()).toMatchObject({ expiredGoAtMs: null, why: expect.stringContaining('They go with') });
+});
+
 test('gives records that arrive expired their grace period', async () => {
   const broker = await Clinic.start();
   await broker.createTopic('orders', { 'retention.ms': -1 });

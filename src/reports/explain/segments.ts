@@ -160,6 +160,8 @@ export interface RemainsReport {
   readonly fromOffset: number;
   /** The last of their segments is deleted at this time, if nothing more is written. */
   readonly goesAtMs: number | null;
+  /** Those that are past `klamm.retention.max.ms` go by this time. It is null if there are none, or that is no sooner. */
+  readonly expiredGoAtMs: number | null;
   readonly why: string;
 }
 
@@ -188,17 +190,34 @@ export function reportRemains(
       : goesAtMs > nowMs
         ? `at ${formatMoment(goesAtMs, nowMs)}`
         : 'at the next check';
-  const why = `${what} remain in the files, below offset ${logStartOffset}. They go with segment ${last.baseOffset}, ${until}.`;
-  return { records, fromOffset: first.baseOffset, goesAtMs, why };
+  // The maximum age rewrites a segment without its expired records, and leaves any that DeleteRecords has hidden.
+  const { age, passedAtMs } = timetableOf(view, nowMs)[last.index] as Fate;
+  const hasExpired = age !== undefined && passedAtMs < Infinity && age.firstExpiryMs <= nowMs;
+  const purgedAtMs = hasExpired ? graceEndOf(age, view, segments[last.index] as SegmentSummary) : Infinity;
+  const expiredGoAtMs = Math.max(purgedAtMs, nowMs) < (goesAtMs ?? Infinity) ? Math.ceil(purgedAtMs) : null;
+  const who =
+    expiredGoAtMs === null
+      ? 'They'
+      : `Those past klamm.retention.max.ms ${describeGrace(purgedAtMs, nowMs)}. Any others`;
+  const why = `${what} remain in the files, below offset ${logStartOffset}. ${who} go with segment ${last.baseOffset}, ${until}.`;
+  return { records, fromOffset: first.baseOffset, goesAtMs, expiredGoAtMs, why };
 }
+
+/** A running broker has the grace period for a record that arrived expired, too. */
+function graceEndOf(age: MaxAgeVerdict, { config, checks }: PartitionView, { modifiedMs }: SegmentSummary): number {
+  return Math.max(age.firstExpiryMs, checks ? modifiedMs : 0) + graceMsOf(config);
+}
+
+const describeGrace = (endMs: number, nowMs: number): string =>
+  endMs > nowMs ? `go within ${formatDuration(endMs - nowMs)}` : 'are overdue';
 
 const OVER_BUDGET = { reason: 'over-budget', why: 'the log directory is over klamm.log.dir.max.bytes' } as const;
 
 /** Gives undefined if the maximum age takes nothing of the segment before retention does. */
 function reportAge(
   fate: Fate,
-  { config, checks }: PartitionView,
-  { modifiedMs }: SegmentSummary,
+  view: PartitionView,
+  segment: SegmentSummary,
   nowMs: number,
 ): { reason: AgeReason; why: string } | undefined {
   const { verdict, passedAtMs, goesAtMs } = fate;
@@ -206,9 +225,7 @@ function reportAge(
   const age = fate.age as MaxAgeVerdict;
   if (passedAtMs <= nowMs) return { reason: 'past-max-age', why: 'past klamm.retention.max.ms' };
   if (age.firstExpiryMs <= nowMs) {
-    // A running broker has the grace period for a record that arrived expired, too.
-    const leftMs = Math.max(age.firstExpiryMs, checks ? modifiedMs : 0) + graceMsOf(config) - nowMs;
-    const why = `it has records past klamm.retention.max.ms, whose bytes ${leftMs > 0 ? `go within ${formatDuration(leftMs)}` : 'are overdue'}`;
+    const why = `it has records past klamm.retention.max.ms, whose bytes ${describeGrace(graceEndOf(age, view, segment), nowMs)}`;
     return { reason: age.reason === 'behind-younger-records' ? age.reason : 'spans-max-age', why };
   }
   if (goesAtMs < passedAtMs) return undefined;
