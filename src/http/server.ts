@@ -26,6 +26,8 @@ export interface Site {
   readonly standIn?: (() => BrokerContext | undefined) | undefined;
 }
 
+const TESTING = '/testing/';
+
 export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
   routes: readonly R[],
   method: string,
@@ -36,7 +38,15 @@ export function findRoute<R extends Pick<Route, 'method' | 'path'>>(
   if (route) return route;
   const allow = candidates.map((each) => each.method).join(', ');
   if (allow) throw new HttpError(405, 'KLAMM_BAD_METHOD', `${path} takes ${allow}, not ${method}.`, { allow });
-  throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. Try /, /metrics, /health or /ready.`);
+  throw new HttpError(404, 'KLAMM_NO_SUCH_ROUTE', `Nothing is served at ${path}. ${adviceFor(path, routes)}`);
+}
+
+function adviceFor(path: string, routes: readonly Pick<Route, 'path'>[]): string {
+  if (!path.startsWith(TESTING)) return 'Try /, /metrics, /health or /ready.';
+  const names = routes.flatMap((route) => (route.path.startsWith(TESTING) ? route.path.slice(TESTING.length) : []));
+  if (names.length === 0) return 'Only a broker that was started with --testing has such routes.';
+  const more = names.includes('kill') ? '' : ' Those of a cluster need --brokers.';
+  return `${TESTING} has ${names.join(', ')}.${more}`;
 }
 
 /** Holds the user that each connection's certificate names. */

@@ -397,7 +397,10 @@ function nameAmong(what: string, value: unknown, names: string[]): string {
   if (names.includes(name)) return name;
   const { closest } = loadPackage<typeof import('fastest-levenshtein')>('fastest-levenshtein');
   const lower = names.map((each) => each.toLowerCase());
-  const nearest = names[lower.indexOf(closest(name.slice(0, 100).toLowerCase(), lower))];
+  const typed = name.slice(0, 100).toLowerCase();
+  // A name that was cut short is many edits from the one that was meant.
+  const longer = lower.filter((each) => each.startsWith(typed));
+  const nearest = names[lower.indexOf(closest(typed, longer.length > 0 ? longer : lower))];
   throw mustBe(what, `Kafka's name for one, such as "${nearest}"`, name);
 }
 

@@ -1,7 +1,7 @@
 // The caller's side. Each method is one of the controls, which check its arguments on the broker's thread.
 
 import { isDate } from 'node:util/types';
-import { badArgument, choiceOf, expectNoMore, fieldsOf } from '../library/arguments.ts';
+import { badArgument, choiceOf, expectNoMore, fieldsOf, wholeNumberOf } from '../library/arguments.ts';
 import { type Broker, DISPOSE, launchBroker } from '../library/broker.ts';
 import { temporaryDir } from '../platform/disk/temporary-dir.ts';
 import { packSeeds, unpackPlaces, unpackRecords } from './packing.ts';
@@ -74,6 +74,7 @@ export async function startTestCluster(options: TestClusterOptions = {}): Promis
     broker(id) {
       const broker = brokers.find((each) => each.id === id);
       if (broker) return broker;
+      if (typeof id !== 'object') wholeNumberOf("A broker's id", id);
       const hint = typeof id === 'object' ? ' Is an await missing?' : '';
       throw badArgument(`No broker has the id ${String(id)}. They are numbered from 1 to ${brokers.length}.${hint}`);
     },

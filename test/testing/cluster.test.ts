@@ -114,6 +114,16 @@ test('time passes on every replica, and on one that was down', async () => {
   expect(await shorthandIn(cluster, 'events')).toBe('new=1');
 });
 
+test('a replica that was away for a compaction is compacted by the next jump', async () => {
+  const cluster = await startCluster({ topics: { users: { ...COMPACTED, records: recordsOf('a=1 a=2') } } });
+  await cluster.broker(3).kill();
+  await cluster.advanceTime('1d');
+  await cluster.broker(3).start();
+  expect(await filesOf(cluster, 'users')).toEqual(['a=2', 'a=2', 'a=1 a=2']);
+  await cluster.advanceTime(0);
+  expect(await filesOf(cluster, 'users')).toEqual(Array(3).fill('a=2'));
+});
+
 test('a group and a transaction go on when the coordinator is killed', async () => {
   const cluster = await startCluster({ topics: { t: { partitions: 3, records: recordsOf('a=1 b=2 c=3') } } });
   const { consumer } = await consumerOf(cluster, 'g', 't');
@@ -152,6 +162,7 @@ test('a small cluster replicates as far as it can, and mistakes are named', asyn
   expect(await cluster.partitions('single')).toMatchObject([{ leader: null }]);
   await expect(cluster.read('single', { timeout: 0 })).rejects.toThrow('single-0 has no leader');
   expect(() => cluster.broker(3)).toThrow('numbered from 1 to 2');
+  expect(() => cluster.broker('1')).toThrow('must be a whole number, 0 or more, not "1"');
   await expect(cluster.fillDisk({ broker: 3 })).rejects.toThrow('No broker has the id 3');
   await expect(startTestCluster({ brokers: 0 })).rejects.toThrow('from 1 to 9');
   await expect(startTestCluster({ config: { 'node.id': 4 } })).rejects.toThrow('Remove node.id');

@@ -50,6 +50,7 @@ test('an error for a partition spares the others, and the response has their top
   expect([await codeOf(0), await codeOf(1), await codeOf(1)]).toEqual([0, ErrorCode.OFFSET_OUT_OF_RANGE, 0]);
   const drop = { drop: 'before', partition: 0 } as const;
   await expect(broker.injectFault({ request: 'Produce', ...drop })).rejects.toThrow('needs its topic');
+  await expect(broker.injectFault({ request: 'Produce', error: 'NOT_LEADER' })).rejects.toThrow('_OR_FOLLOWER');
   await expect(broker.injectFault({ request: 'Metadata', topic: 't', ...drop })).rejects.toThrow('to a partition');
 });
 

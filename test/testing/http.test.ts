@@ -46,6 +46,7 @@ test('--testing serves the controls through a restart, in a directory that goes 
   });
   expect(await call('reset', {}, { origin: 'http://elsewhere.test' })).toMatchObject({ status: 403 });
   expect(await call('advanceTime', { by: '8d' })).toMatchObject({ status: 400, error: { code: 'KLAMM_BAD_ARGUMENT' } });
+  expect((await call('kill', { broker: 1 })).error.message).toMatch(/has .*advanceTime.* need --brokers/);
   await call('advanceTime', { duration: '8d' });
   expect(await call('read', { topic: 't' })).toEqual({ status: 200, records: [] });
 
