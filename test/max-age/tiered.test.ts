@@ -113,3 +113,22 @@ test('the store learns the start before it gets a segment that follows records w
     const kinds = [...world.objects.objects.keys()].flatMap((key) => /\.(start|manifest)$/.exec(key)?.[1] ?? []);
     expect(kinds).toEqual(['start', 'manifest']);
   }));
+
+test("a new leader finds its predecessor's late upload, though the age is set only afterwards", () =>
+  withBrokers({ count: 3, settings, topic: { ...topic, [MAX]: -1 } }, async (world, one) => {
+    await world.when('deletion to be free', () => world.brokers.every(({ log }) => !log.config.isDeletionHeld));
+    one.bucket.fault = (operation, key) => (operation === 'put' && key.endsWith('.log') ? 'late' : undefined);
+    await one.append('t', batchOf('a=young', world.nowMs));
+    await world.clock.sleep(2000);
+    await one.stop();
+    const leader = await world.leader();
+    await world.clock.sleep(500);
+    // Another listing comes before the upload, and must not count as the second.
+    await leader.broker.tiers.erase(leader.log, { erasures: [], dryRun: true });
+    one.bucket.release();
+    const isLeft = () => [...world.objects.objects.keys()].some((key) => /-0-[\da-f]+\.log$/.test(key));
+    expect(isLeft()).toBe(true);
+    await leader.configure('t', { [MAX]: MINUTE });
+    await world.clock.sleep(GRACE_MS);
+    expect(isLeft()).toBe(false);
+  }));

@@ -118,6 +118,8 @@ export class RemoteLogTask {
   /** The listing that names the orphans' objects. */
   #orphanInventory: Inventory | undefined;
   #isNewTerm = false;
+  /** When this leader first listed the store, until it has made its second listing. */
+  #firstListedAtMs = Infinity;
   readonly #remote: RemoteLog;
   readonly #parts: RemoteLogTaskParts;
   #inventoryDueAtMs = -Infinity;
@@ -154,7 +156,7 @@ export class RemoteLogTask {
       if (this.#isFinished) return await remote.saveIfThereIsRoom();
       if (!term) return await this.#follow(remoteStorage);
       await this.#expire();
-      if (log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.inTurn(remoteStorage, async () => {});
+      if (log.context.clock.wallMs() >= this.#leaderListsAtMs) await this.inTurn(remoteStorage, async () => {});
       if (this.#isFinished) return;
       for (let step = 0, sweepAtMs = 0; await this.#uploadNext(remoteStorage, step === 0); step++) {
         if (step % UPLOADS_BETWEEN_SWEEPS > 0 && log.context.clock.wallMs() < sweepAtMs) continue;
@@ -175,7 +177,7 @@ export class RemoteLogTask {
   /** Takes on the present leader and configs. No turn may be under way. */
   #adopt(): void {
     if (this.#isCurrent) return;
-    this.#isNewTerm = this.#parts.term() !== this.#term;
+    this.#isNewTerm ||= this.#parts.term() !== this.#term;
     [this.#term, this.#conditions] = [this.#parts.term(), this.#conditionsNow()];
     [this.#inventoryDueAtMs, this.#isFinished, this.leftovers] = [-Infinity, false, NO_LEFTOVERS];
   }
@@ -204,7 +206,15 @@ export class RemoteLogTask {
   /** When the leader next lists the store, by the wall clock. */
   get listingDueAtMs(): number {
     if (!this.#isCurrent) return -Infinity;
-    return this.#isFinished ? Infinity : this.#inventoryDueAtMs;
+    return this.#isFinished ? Infinity : this.#leaderListsAtMs;
+  }
+
+  get #leaderListsAtMs(): number {
+    return Math.min(this.#inventoryDueAtMs, this.#remote.log.ages ? this.#secondListingAtMs : Infinity);
+  }
+
+  get #secondListingAtMs(): number {
+    return this.#firstListedAtMs + Math.min(SECOND_LISTING_MS, ageSpanMsOf(this.#remote.log.config));
   }
 
   /** The next turn begins with a listing. */
@@ -222,7 +232,7 @@ export class RemoteLogTask {
       if (!this.#term) throw notCurrent();
       try {
         const { log, pendingDeletions } = this.#remote;
-        if (mustList || log.context.clock.wallMs() >= this.#inventoryDueAtMs) await this.#takeInventory(remoteStorage);
+        if (mustList || log.context.clock.wallMs() >= this.#leaderListsAtMs) await this.#takeInventory(remoteStorage);
         // These have a deadline, which long work must not make them miss.
         if (log.ages && pendingDeletions.length > 0) await this.#deletePending(remoteStorage);
         return await task();
@@ -376,6 +386,7 @@ export class RemoteLogTask {
     const remote = this.#remote;
     const { log, prefix } = remote;
     const knownNames = new Set(remote.segments.map(({ name }) => name));
+    const listedAtMs = log.context.clock.wallMs();
     const listed = await this.#list(remoteStorage);
     const { unwanted, replaced, spares, orphans, orphanDueAtMs, inventory, progress } = listed;
     if (remote.segments.some(({ name }) => !knownNames.has(name))) this.newsCount++;
@@ -387,10 +398,10 @@ export class RemoteLogTask {
     this.#isSuspect = remote.loss !== undefined && inventory.finished.length === 0;
     await this.#applyStart();
     const intervalMs = remote.loss ? INVENTORY_AFTER_LOSS_MS : INVENTORY_INTERVAL_MS;
-    const looksAgain = this.#isNewTerm && this.#parts.isMember && log.ages !== undefined;
-    const waitMs = looksAgain ? Math.min(SECOND_LISTING_MS, ageSpanMsOf(log.config)) : intervalMs;
+    if (this.#isNewTerm && this.#parts.isMember) this.#firstListedAtMs = log.context.clock.wallMs();
+    else if (listedAtMs >= this.#secondListingAtMs) this.#firstListedAtMs = Infinity;
     this.#isNewTerm = false;
-    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + waitMs);
+    this.#inventoryDueAtMs = Math.min(orphanDueAtMs, log.context.clock.wallMs() + intervalMs);
     if (!remote.mode.isTiered && inventory.segments.size + inventory.retired.size === 0 && remote.segments.length === 0)
       return this.#finish(remoteStorage);
     if (inventory.finished.length > 0) await this.#parts.bindStore(false);
