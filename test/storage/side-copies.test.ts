@@ -1,5 +1,4 @@
 import { describe, expect, test } from 'vitest';
-import { visibleTo } from '../../src/http/access.ts';
 import { removeEndMarks } from '../../src/metadata/local/metadata-dir.ts';
 import { sideCopySweeperFor } from '../../src/node/open-node.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
@@ -8,6 +7,7 @@ import { explainTopic } from '../../src/reports/explain/topic.ts';
 import { brokerSource } from '../../src/reports/source/broker.ts';
 import { directorySource } from '../../src/reports/source/directory.ts';
 import { reportSideCopy } from '../../src/reports/source/side-copies.ts';
+import { visibleTo } from '../../src/reports/source/visible.ts';
 import { planSideCopy } from '../../src/storage/policy/side-copies.ts';
 import { sideCopiesText } from '../../src/tools/cli/reports/explain.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
