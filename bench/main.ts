@@ -7,6 +7,7 @@ import type { Kind } from './brokers.ts';
 import { CLUSTER_LINES, runClusterGroup } from './cluster/run.ts';
 import { DURABLE_PARTS, runDurableGroup } from './durable/run.ts';
 import { backup } from './groups/backup.ts';
+import { bigGroup } from './groups/big-group.ts';
 import { cleaner } from './groups/cleaner.ts';
 import { clients } from './groups/clients.ts';
 import { commands } from './groups/commands.ts';
@@ -41,6 +42,7 @@ const GROUPS = [
   conditions,
   recovery,
   partitions,
+  bigGroup,
   growth,
   metrics,
   insight,

@@ -29,3 +29,10 @@ export function maxOf<T>(items: readonly T[], amountOf: (item: T) => number, lea
 /** Sorts by code unit, as Java does, and not by locale. */
 export const inNameOrder = (a: { readonly name: string }, b: { readonly name: string }): number =>
   a.name < b.name ? -1 : 1;
+
+/** A key whose count reaches zero leaves the map. */
+export function addCount<K>(counts: Map<K, number>, key: K, change: number): void {
+  const count = (counts.get(key) ?? 0) + change;
+  if (count === 0) counts.delete(key);
+  else counts.set(key, count);
+}

@@ -7,6 +7,7 @@ import { type GroupContext, GroupDeadline } from './membership.ts';
 import { RebalanceLog } from './rebalance-log.ts';
 import { RetentionHolds } from './retention-holds.ts';
 import { type AnyGroup, GroupShard } from './shard.ts';
+import { TurnBudget } from './turns.ts';
 
 const RELOAD_AFTER_MS = 30_000;
 
@@ -18,6 +19,7 @@ export class GroupCoordinator {
   readonly holds: RetentionHolds;
   readonly #context: GroupContext;
   readonly #nextSweep: GroupDeadline;
+  readonly #turns: TurnBudget;
   #isClosed = false;
 
   constructor(parts: CoordinatorParts, shareStates: GroupContext['shareStates']) {
@@ -25,6 +27,7 @@ export class GroupCoordinator {
     const config = readGroupConfig(layers());
     const readSettings = groupSettingsReader(layers());
     this.parts = parts;
+    this.#turns = new TurnBudget(machine.clock);
     this.#context = {
       machine,
       image: controller.image,
@@ -66,6 +69,11 @@ export class GroupCoordinator {
 
   run<T>(groupId: string, action: (shard: GroupShard) => T | Promise<T>): Promise<T> {
     return this.runtime.run(groupId, action);
+  }
+
+  /** As `run`, for the requests that all of a group's members send at about one time. */
+  runInTurn<T>(groupId: string, action: (shard: GroupShard) => T | Promise<T>): Promise<T> {
+    return this.runtime.run(groupId, (shard) => this.#turns.spend(() => action(shard)));
   }
 
   /** Any broker can tell these, whichever coordinates the group. */

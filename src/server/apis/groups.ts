@@ -81,7 +81,7 @@ export const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
     protocols: new Map(request.protocols.map(({ name, metadata }) => [name, Buffer.from(metadata)])),
   };
   const response: JoinResult = await groups
-    .run(groupId, (shard) =>
+    .runInTurn(groupId, (shard) =>
       join(shard, { groupId, memberId, groupInstanceId, protocolType, parameters, version, reason }),
     )
     .catch(rejectionOf);
@@ -94,7 +94,7 @@ export const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => 
     return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL };
   }
   const shares = new Map(request.assignments.map(({ memberId, assignment }) => [memberId, Buffer.from(assignment)]));
-  return groups.run(request.groupId, (shard) => sync(shard, request, shares)).catch(rejectionOf);
+  return groups.runInTurn(request.groupId, (shard) => sync(shard, request, shares)).catch(rejectionOf);
 });
 
 export const heartbeat = serve(Heartbeat, (request, _call, { groups }) =>
@@ -117,7 +117,7 @@ export const consumerGroupHeartbeat = serve(ConsumerGroupHeartbeat, (request, ca
     const errorMessage = 'The consumer protocol needs the feature group.version at 1. Use group.protocol=classic.';
     return { errorCode: ErrorCode.UNSUPPORTED_VERSION, errorMessage };
   }
-  return groups.run(request.groupId, (shard) => consumerHeartbeat(shard, request, call)).catch(rejectionOf);
+  return groups.runInTurn(request.groupId, (shard) => consumerHeartbeat(shard, request, call)).catch(rejectionOf);
 });
 
 /** This describes classic groups. Before version 6 a missing group is only called dead. */

@@ -15,6 +15,7 @@ import {
 } from '../membership.ts';
 import { memberText } from '../rebalance-log.ts';
 import type { Change, ValueOf } from '../records.ts';
+import { spreadOverTurns } from '../turns.ts';
 import {
   type ClassicMember,
   chooseProtocol,
@@ -212,10 +213,11 @@ export class ClassicGroup implements Membership {
     this.#enter(this.leader ? 'CompletingRebalance' : 'Empty');
     // If this fails, a restart finds the old members, whose sessions then end.
     if (this.isEmpty) this.store();
+    const nextTurn = spreadOverTurns(this.shard.context.machine.clock);
     for (const member of members.all) {
       member.isNew = false;
       member.owesSync = true;
-      member.join.complete(this.joinResult(member));
+      member.join.complete(this.joinResult(member), nextTurn());
       this.renew(member);
     }
   }
@@ -241,9 +243,11 @@ export class ClassicGroup implements Membership {
 
   respondToSyncs(errorCode: number): void {
     const { protocolType, protocolName } = this;
+    const nextTurn = spreadOverTurns(this.shard.context.machine.clock);
     for (const member of this.members.all) {
       if (!member.sync.isWaiting) continue;
-      member.sync.complete(errorCode ? { errorCode } : { protocolType, protocolName, assignment: member.assignment });
+      const { assignment } = member;
+      member.sync.complete(errorCode ? { errorCode } : { protocolType, protocolName, assignment }, nextTurn());
       this.renew(member);
     }
   }

@@ -1,3 +1,4 @@
+import { addCount } from '../../../platform/lists.ts';
 import type { ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { JoinGroup } from '../../../protocol/messages/join-group.ts';
@@ -49,8 +50,11 @@ export class DelayedRequest<Response extends { errorCode?: number | undefined }>
     });
   }
 
-  complete(response: Response | { errorCode: number }): void {
-    this.#resolve?.(response);
+  /** The request no longer counts as waiting, though the response may leave only in a later `turn`. */
+  complete(response: Response | { errorCode: number }, turn?: Promise<void>): void {
+    const resolve = this.#resolve;
+    if (turn) void turn.then(() => resolve?.(response));
+    else resolve?.(response);
     this.#resolve = undefined;
   }
 }
@@ -58,6 +62,7 @@ export class DelayedRequest<Response extends { errorCode?: number | undefined }>
 export interface ClassicMember {
   id: string;
   readonly instanceId: string | null;
+  /** Only `Members.update` changes these. */
   parameters: JoinParameters;
   assignment: Buffer;
   /** The member has not been in a generation yet. */
@@ -112,6 +117,8 @@ export class Members {
   readonly #groupId: string;
   readonly #byId = new Map<string, ClassicMember>();
   readonly #byInstanceId = new Map<string, ClassicMember>();
+  /** How many members support each protocol, so that a join need not visit them all. */
+  readonly #supporterCounts = new Map<string, number>();
 
   constructor(groupId: string) {
     this.#groupId = groupId;
@@ -150,7 +157,24 @@ export class Members {
     throw new ApiError(ErrorCode.FENCED_INSTANCE_ID, `The instance ${instanceId} has joined again as ${member.id}.`);
   }
 
+  allSupport(protocolName: string): boolean {
+    return (this.#supporterCounts.get(protocolName) ?? 0) === this.size;
+  }
+
+  update(member: ClassicMember, parameters: JoinParameters): void {
+    this.#countSupport(member, -1);
+    member.parameters = parameters;
+    this.#countSupport(member, 1);
+  }
+
+  #countSupport({ parameters }: ClassicMember, change: number): void {
+    for (const name of parameters.protocols.keys()) addCount(this.#supporterCounts, name, change);
+  }
+
   add(member: ClassicMember): void {
+    const former = this.#byId.get(member.id);
+    if (former) this.#countSupport(former, -1);
+    this.#countSupport(member, 1);
     this.#byId.set(member.id, member);
     if (member.instanceId !== null) this.#byInstanceId.set(member.instanceId, member);
   }
@@ -166,7 +190,7 @@ export class Members {
   remove(member: ClassicMember, errorCode: number = ErrorCode.UNKNOWN_MEMBER_ID): void {
     rejectWaiting(member, errorCode);
     member.session.end();
-    this.#byId.delete(member.id);
+    if (this.#byId.delete(member.id)) this.#countSupport(member, -1);
     if (member.instanceId !== null) this.#byInstanceId.delete(member.instanceId);
   }
 
@@ -179,15 +203,10 @@ export class Members {
 
 type Joined = readonly Pick<ClassicMember, 'parameters'>[];
 
-/** Returns the protocols among `names` that every member supports. */
-export function commonProtocols(members: Joined, names: Iterable<string>): string[] {
-  return [...names].filter((name) => members.every(({ parameters }) => parameters.protocols.has(name)));
-}
-
 /** Each member votes for the first protocol on its list that all members support. */
 export function chooseProtocol(members: Joined): string | null {
   const lists = members.map(({ parameters }) => [...parameters.protocols.keys()]);
-  const common = commonProtocols(members, lists[0] ?? []);
+  const common = (lists[0] ?? []).filter((name) => members.every(({ parameters }) => parameters.protocols.has(name)));
   return mostVoted(lists.map((names) => names.find((name) => common.includes(name)))) ?? null;
 }
 

@@ -15,7 +15,6 @@ import type { ClassicGroup } from './group.ts';
 import {
   type ClassicMember,
   chooseProtocol,
-  commonProtocols,
   hasSameProtocols,
   ID_REQUIRED_FROM,
   type Join,
@@ -50,7 +49,7 @@ export function join(shard: GroupShard, request: Join): JoinResponse {
     return { errorCode: ErrorCode.GROUP_MAX_SIZE_REACHED, memberId: '' };
   }
   const isSameType = group.isEmpty ? request.protocolType !== '' : request.protocolType === group.protocolType;
-  if (!isSameType || commonProtocols(members.all, parameters.protocols.keys()).length === 0) {
+  if (!isSameType || ![...parameters.protocols.keys()].some((name) => members.allSupport(name))) {
     return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL, memberId };
   }
   if (memberId === '') return known ? takeOver(group, known, request) : joinWithoutId(group, request);
@@ -133,7 +132,7 @@ function rejoin(group: ClassicGroup, member: ClassicMember, { parameters, reason
   const isSettled = group.state === 'CompletingRebalance' || (group.state === 'Stable' && member !== group.leader);
   const isSame = hasSameProtocols(member.parameters, parameters);
   if (isSettled && isSame) return group.joinResult(member);
-  member.parameters = parameters;
+  group.members.update(member, parameters);
   const deed = isSame ? 'has asked for it' : 'has joined again with another subscription or other partitions';
   return awaitGeneration(group, member, deed + saying(reason));
 }
@@ -143,7 +142,7 @@ function takeOver(group: ClassicGroup, member: ClassicMember, { parameters, vers
   const formerLeaderId = group.leader?.id;
   const formerTopics = subscribedTopicsOf(group, member);
   group.members.rename(member, newMemberId(member.instanceId ?? '', group.shard.context.machine.random));
-  member.parameters = parameters;
+  group.members.update(member, parameters);
   group.renew(member);
   // Only the leader can give the member the partitions of a topic that it has added.
   const hasSameTopics = hasSameKeys(formerTopics, subscribedTopicsOf(group, member));

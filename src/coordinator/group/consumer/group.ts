@@ -1,10 +1,11 @@
+import { addCount } from '../../../platform/lists.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
+import { AssignmentPace } from '../assignment-pace.ts';
 import {
   type Committer,
   GroupDeadline,
   type Membership,
-  mostVoted,
   type OwningShard,
   Session,
   unknownMember,
@@ -37,6 +38,8 @@ export const BLANK_METADATA: MemberMetadata = {
 export interface ConsumerMember {
   readonly id: string;
   metadata: MemberMetadata;
+  /** Members that name the same topics and pattern have the same text here. */
+  subscription: string;
   current: CurrentAssignment;
   readonly session: Session;
   /** The member must give up its revoked partitions by this deadline. */
@@ -70,6 +73,9 @@ export class ConsumerGroup implements Membership {
   assignedAtMs = 0;
   /** The `topicsVersion` for which the target is known to be right. */
   checkedTopicsVersion = -1;
+  readonly pace = new AssignmentPace();
+  /** How many members ask for each assignor. */
+  readonly #votes = new Map<string, number>();
   readonly #targets = new Map<string, ReadonlySet<PartitionKey>>();
   /** This counts holders, because in the replay of a compacted log a partition can be taken before it is given up. */
   readonly #holderCounts = new Map<PartitionKey, number>();
@@ -92,14 +98,16 @@ export class ConsumerGroup implements Membership {
   }
 
   get assignorName(): string {
-    return this.assignorFor([...this.members.values()].map(({ metadata }) => metadata.serverAssignor));
+    return this.assignorAfter(null, null);
   }
 
-  assignorFor(wishes: readonly (string | null)[]): string {
+  /** The assignor that most members would ask for, if one of them changed its wish. */
+  assignorAfter(oldWish: string | null, newWish: string | null): string {
     const { assignors } = this.shard.context.config;
+    const votesFor = (name: string): number =>
+      (this.#votes.get(name) ?? 0) - Number(name === oldWish) + Number(name === newWish);
     // A tie goes by the config's order, since the members' order can change in a replay.
-    const votes = assignors.flatMap((name) => wishes.filter((wish) => wish === name));
-    return mostVoted(votes) ?? assignors[0] ?? 'uniform';
+    return assignors.reduce((best, name) => (votesFor(name) > votesFor(best) ? name : best), assignors[0] ?? 'uniform');
   }
 
   targetOf(memberId: string): ReadonlySet<PartitionKey> {
@@ -149,7 +157,7 @@ export class ConsumerGroup implements Membership {
     else if (kind === 'pattern') this.patterns.delete(key.regularExpression);
     else if (kind === 'target' && value) this.#targets.set(key.memberId, new Set(keysOf(value.topicPartitions)));
     else if (kind === 'target') this.#targets.delete(key.memberId);
-    else if (kind === 'member' && value) this.#ensure(key.memberId).metadata = value;
+    else if (kind === 'member' && value) this.#describe(this.#ensure(key.memberId), value);
     else if (kind === 'member') this.#forget(key.memberId);
     else if (kind === 'currentAssignment' && value) this.#hold(this.#ensure(key.memberId), currentAssignmentOf(value));
     else if (kind === 'currentAssignment') this.#hold(this.members.get(key.memberId), NO_ASSIGNMENT);
@@ -160,6 +168,7 @@ export class ConsumerGroup implements Membership {
     const member = this.members.get(id) ?? {
       id,
       metadata: BLANK_METADATA,
+      subscription: '',
       current: NO_ASSIGNMENT,
       session: new Session(context, () => this.#evict(id, 'its session has timed out')),
       revocation: new GroupDeadline(context, () => this.#evict(id, 'it has not given up its partitions in time')),
@@ -169,8 +178,20 @@ export class ConsumerGroup implements Membership {
     return member;
   }
 
+  #describe(member: ConsumerMember, metadata: MemberMetadata): void {
+    this.#vote(member, -1);
+    member.metadata = metadata;
+    member.subscription = JSON.stringify([metadata.subscribedTopicNames, metadata.subscribedTopicRegex]);
+    this.#vote(member, 1);
+  }
+
+  #vote({ metadata: { serverAssignor } }: ConsumerMember, change: number): void {
+    if (serverAssignor !== null) addCount(this.#votes, serverAssignor, change);
+  }
+
   #forget(id: string): void {
     const member = this.members.get(id);
+    if (member) this.#vote(member, -1);
     this.#hold(member, NO_ASSIGNMENT);
     member?.session.end();
     member?.nextRequest.clear();
@@ -180,11 +201,7 @@ export class ConsumerGroup implements Membership {
   #hold(member: ConsumerMember | undefined, current: CurrentAssignment): void {
     if (!member) return;
     const count = ({ assigned, revoking }: CurrentAssignment, change: number): void => {
-      for (const key of [...assigned.keys(), ...revoking.keys()]) {
-        const holders = (this.#holderCounts.get(key) ?? 0) + change;
-        if (holders === 0) this.#holderCounts.delete(key);
-        else this.#holderCounts.set(key, holders);
-      }
+      for (const key of [...assigned.keys(), ...revoking.keys()]) addCount(this.#holderCounts, key, change);
     };
     count(current, 1);
     count(member.current, -1);

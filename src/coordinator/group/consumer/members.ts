@@ -57,11 +57,7 @@ export function metadataChanges(
 ): Change[] {
   if (isDeepStrictEqual(before, after)) return [];
   const record: Change = { kind: 'member', key: { groupId: group.id, memberId }, value: after };
-  const others = [...group.members.values()].filter(({ id }) => id !== memberId);
-  const assignorName = group.assignorFor([
-    ...others.map(({ metadata }) => metadata.serverAssignor),
-    after.serverAssignor,
-  ]);
+  const assignorName = group.assignorAfter(before.serverAssignor, after.serverAssignor);
   const isSameSubscription = hasSameSubscription(before, after);
   if (isSameSubscription && assignorName === group.assignorName) return [record];
   const change = isSameSubscription ? `has changed the assignor to ${assignorName}` : 'has changed its subscription';

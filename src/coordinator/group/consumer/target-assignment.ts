@@ -1,3 +1,4 @@
+import { sumOf } from '../../../platform/lists.ts';
 import { compileLinear } from '../../../platform/pattern.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { Rights } from '../../../security/authorizer.ts';
@@ -5,7 +6,7 @@ import type { GroupContext } from '../membership.ts';
 import { TOPICS_CHANGED } from '../rebalance-log.ts';
 import type { Change } from '../records.ts';
 import { assignRanges, assignUniformly, type Subscriber } from './assignors.ts';
-import type { ConsumerGroup } from './group.ts';
+import type { ConsumerGroup, ConsumerMember } from './group.ts';
 import { byTopic, hasSameKeys } from './partitions.ts';
 
 /**
@@ -32,10 +33,15 @@ function refresh(group: ConsumerGroup, rights: Rights | undefined, mayMatch: boo
   if (!haveTopicsChanged && group.epoch <= group.targetEpoch) return;
   const { assignmentIntervalMs } = shard.context.settingsOf(groupId).consumer;
   if (Math.abs(machine.clock.wallMs() - group.assignedAtMs) < assignmentIntervalMs) return;
+  if (!group.pace.allows(machine.clock.monotonicMs())) return;
   if (mayMatch) shard.writeInParts(patternChanges(group, haveTopicsChanged, rights));
 
   const assign = group.assignorName === 'range' ? assignRanges : assignUniformly;
-  const changes = [...assign(subscribersOf(group))]
+  const subscribers = subscribersOf(group);
+  const targets = assign(subscribers);
+  const size = sumOf(subscribers, ({ id, topics }) => topics.size + (targets.get(id)?.size ?? 0));
+  group.pace.charge(size, machine.clock.monotonicMs());
+  const changes = [...targets]
     .filter(([memberId, target]) => !hasSameKeys(target, group.targetOf(memberId)))
     .map(([memberId, target]) => targetRecord(groupId, memberId, target));
   if (changes.length > 0 && group.epoch <= group.targetEpoch) shard.write([group.nextEpoch(TOPICS_CHANGED)]);
@@ -52,9 +58,14 @@ export function targetRecord(groupId: string, memberId: string, target: Iterable
 
 function subscribersOf(group: ConsumerGroup): Subscriber[] {
   const { image } = group.shard.context;
-  return [...group.members.values()].map((member) => {
+  const subscriptions = new Map<string, Subscriber['topics']>();
+  const subscriptionOf = (member: ConsumerMember): Subscriber['topics'] => {
     const existing = group.topicsOf(member).flatMap((name) => image.topics.get(name) ?? []);
-    const topics = new Map(existing.map(({ id, partitions }) => [id, partitions.length]));
+    return new Map(existing.map(({ id, partitions }) => [id, partitions.length]));
+  };
+  return [...group.members.values()].map((member) => {
+    const topics = subscriptions.get(member.subscription) ?? subscriptionOf(member);
+    subscriptions.set(member.subscription, topics);
     return { id: member.id, instanceId: member.metadata.instanceId, topics, previous: group.targetOf(member.id) };
   });
 }

@@ -1,6 +1,7 @@
 import { groupBy } from '../../../platform/lists.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 import { keyOf, type PartitionKey } from '../consumer/partitions.ts';
+import { Tournament } from '../tournament.ts';
 
 export interface SharedTopic {
   readonly topicId: Uuid;
@@ -23,23 +24,29 @@ export function assignShares(
     const members = (pool[0] as SharedTopic).memberIds.map((id) => ({ id, own: new Set<PartitionKey>() }));
     if (keys.length === 0) continue;
     const sharing = Math.ceil(members.length / keys.length);
-    const vacancies = new Map(keys.map((key) => [key, sharing]));
+    // Each partition has the places of the members that read it.
+    const readersByKey = new Map(keys.map((key): [PartitionKey, number[]] => [key, []]));
     const fairCount = Math.floor((sharing * keys.length) / members.length);
     let extraCount = (sharing * keys.length) % members.length;
-    for (const { id, own } of members) {
+    for (const [place, { id, own }] of members.entries()) {
       for (const key of previousOf(id)) {
-        const left = vacancies.get(key);
-        if (!left) continue;
+        const readers = readersByKey.get(key);
+        if (!readers || readers.length === sharing) continue;
         if (own.size > fairCount || (own.size === fairCount && extraCount === 0)) break;
         if (own.add(key).size > fairCount) extraCount--;
-        vacancies.set(key, left - 1);
+        readers.push(place);
       }
     }
-    for (const [key, left] of vacancies) {
-      for (let count = 0; count < left; count++) {
-        const candidates = members.filter(({ own }) => !own.has(key));
-        candidates.reduce((least, member) => (member.own.size < least.own.size ? member : least)).own.add(key);
+    const takers = new Tournament(members.map(({ own }) => own.size));
+    for (const [key, readers] of readersByKey) {
+      if (readers.length === sharing) continue;
+      // A member that reads the partition cannot take it again.
+      for (const place of readers) takers.set(place, Infinity);
+      while (readers.length < sharing) {
+        readers.push(takers.winner);
+        takers.set(takers.winner, Infinity);
       }
+      for (const place of readers) takers.set(place, members[place]?.own.add(key).size ?? Infinity);
     }
     for (const { id, own } of members) {
       const target = targets.get(id) ?? new Set();

@@ -1,5 +1,7 @@
+import { addCount } from '../../../platform/lists.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
+import { AssignmentPace } from '../assignment-pace.ts';
 import { FIRST_EPOCH } from '../consumer/group.ts';
 import { keysOf, type PartitionKey } from '../consumer/partitions.ts';
 import { type Membership, type OwningShard, Session, unknownMember } from '../membership.ts';
@@ -40,6 +42,8 @@ export class ShareGroup implements Membership {
   topics = NO_TOPICS;
   /** How many of each topic's partitions have been seen to have a state since the group was loaded. */
   readonly confirmedCounts = new Map<Uuid, number>();
+  readonly pace = new AssignmentPace();
+  readonly #subscriberCounts = new Map<string, number>();
   readonly #targets = new Map<string, ReadonlySet<PartitionKey>>();
 
   constructor(id: string, shard: OwningShard) {
@@ -56,7 +60,7 @@ export class ShareGroup implements Membership {
   }
 
   get subscribedTopics(): Set<string> {
-    return new Set([...this.members.values()].flatMap(({ metadata }) => metadata.subscribedTopicNames));
+    return new Set(this.#subscriberCounts.keys());
   }
 
   targetOf(memberId: string): ReadonlySet<PartitionKey> {
@@ -81,7 +85,7 @@ export class ShareGroup implements Membership {
     else if (kind === 'shareTopics') [this.topics, this.checkedTopicsVersion] = [value ?? NO_TOPICS, -1];
     else if (kind === 'shareTarget' && value) this.#targets.set(key.memberId, new Set(keysOf(value.topicPartitions)));
     else if (kind === 'shareTarget') this.#targets.delete(key.memberId);
-    else if (kind === 'shareMember' && value) this.#ensure(key.memberId).metadata = value;
+    else if (kind === 'shareMember' && value) this.#describe(this.#ensure(key.memberId), value);
     else if (kind === 'shareMember') this.#forget(key.memberId);
     else if (kind === 'shareAssignment' && value) {
       const member = this.#ensure(key.memberId);
@@ -104,8 +108,20 @@ export class ShareGroup implements Membership {
     return member;
   }
 
+  #describe(member: ShareMember, metadata: ShareMember['metadata']): void {
+    this.#countTopics(metadata, 1);
+    this.#countTopics(member.metadata, -1);
+    member.metadata = metadata;
+  }
+
+  #countTopics({ subscribedTopicNames }: ShareMember['metadata'], change: number): void {
+    for (const name of subscribedTopicNames) addCount(this.#subscriberCounts, name, change);
+  }
+
   #forget(id: string): void {
-    this.members.get(id)?.session.end();
+    const member = this.members.get(id);
+    if (member) this.#countTopics(member.metadata, -1);
+    member?.session.end();
     this.members.delete(id);
   }
 

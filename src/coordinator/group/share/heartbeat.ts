@@ -3,6 +3,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { assert } from '../../../platform/errors.ts';
+import { sumOf } from '../../../platform/lists.ts';
 import type { RequestOf, ResponseOf } from '../../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../../protocol/error-codes.ts';
 import type { ShareGroupHeartbeat } from '../../../protocol/messages/share-group-heartbeat.ts';
@@ -108,6 +109,7 @@ function refreshTarget(group: ShareGroup): void {
   if (group.checkedTopicsVersion === topicsVersion && group.epoch <= group.targetEpoch) return;
   const nowMs = machine.clock.wallMs();
   if (Math.abs(nowMs - group.assignedAtMs) < shard.context.settingsOf(groupId).share.assignmentIntervalMs) return;
+  if (!group.pace.allows(machine.clock.monotonicMs())) return;
   const subscribers = new Map<string, string[]>();
   for (const { id, metadata } of group.members.values()) {
     for (const name of metadata.subscribedTopicNames) if (!subscribers.get(name)?.push(id)) subscribers.set(name, [id]);
@@ -117,6 +119,8 @@ function refreshTarget(group: ShareGroup): void {
     const memberIds = topic && subscribers.get(topic.name);
     return memberIds ? { topicId, memberIds, partitions: partitions.filter((index) => topic.partitions[index]) } : [];
   });
+  const size = sumOf(topics, ({ memberIds, partitions }) => memberIds.length + partitions.length);
+  group.pace.charge(size, machine.clock.monotonicMs());
   const targets = assignShares(topics, (memberId) => group.targetOf(memberId));
   const changes = [...group.members.keys()].flatMap((memberId): Change[] => {
     const target = targets.get(memberId) ?? new Set();

@@ -59,7 +59,7 @@ export class ShareGroups {
   async heartbeat(request: ShareHeartbeat, caller: Caller) {
     checkHeartbeat(request);
     const { groupId, memberId, memberEpoch } = request;
-    const response = await this.#groups.run(groupId, (shard) => {
+    const response = await this.#groups.runInTurn(groupId, (shard) => {
       const isJoining = memberEpoch === Epoch.joining;
       if (isJoining && !shard.groups.has(groupId)) this.#checkNew();
       const group = (isJoining ? openShareGroup : expectShareGroup)(shard, groupId);
@@ -72,7 +72,7 @@ export class ShareGroups {
       if (!initializing || request.subscribedTopicNames === null) return assign(group, request);
       return withTimeout(shard.context.machine.clock, MAX_HEARTBEAT_WAIT_MS, initializing, () => undefined);
     });
-    return response ?? this.#groups.run(groupId, (shard) => assign(expectShareGroup(shard, groupId), request));
+    return response ?? this.#groups.runInTurn(groupId, (shard) => assign(expectShareGroup(shard, groupId), request));
   }
 
   /** Gives the group a state in each partition that it subscribes to. It never rejects: a later heartbeat tries again. */
