@@ -11,7 +11,7 @@ test('visits a closed segment once for each kind of question, however many are a
   const all = Array.from({ length: 1000 }, (_, at) => ({
     facts: { maxTimestamp: 10 * at },
     hasAborted: at === 700,
-    trust: { isAudited: true },
+    trust: { isNewestKnown: true },
   }));
   let visits = 0;
   const counted = new Proxy(all, {
@@ -25,7 +25,7 @@ test('visits a closed segment once for each kind of question, however many are a
     expect(outline.learnTimes()).toBe(true);
     expect(outline.firstReaching(10 * at - 5)).toBe(at);
     expect(outline.nextAborting(at)).toBe(at <= 700 ? 700 : 999);
-    expect(outline.firstUnaudited()).toBe(999);
+    expect(outline.firstUnconfirmed()).toBe(999);
   }
   expect(visits).toBe(3 * 999);
 });

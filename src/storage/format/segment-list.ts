@@ -6,6 +6,9 @@
 // directory keeps its renames in order, so the file needs no sync, and one that a loss of power has garbled lists
 // nothing. Only a list that tells of a loss is synced. Kafka and earlier releases ignore the file and do not keep it
 // true, so a start that follows theirs removes it.
+//
+// An entry may also have the segment's largest timestamp and its time index's checksum, which spare a search by time
+// the reading of the whole segment. Code that rewrites a segment makes its entry anew, and so drops them.
 import { crc32c } from '../../platform/crc32c.ts';
 import type { Disk } from '../../platform/disk/disk.ts';
 import { ifThereIsRoom, readFile, writeFile } from '../../platform/disk/files.ts';
@@ -44,6 +47,15 @@ export interface ListedSegment {
   readonly sizeBytes: number;
   /** The file's time when it had that size. With 0, the next start reads the whole segment. */
   readonly modifiedMs: number;
+  /** These hold only for a file with exactly that size and time. */
+  readonly times?: ListedTimes;
+}
+
+/** What was known to be right about a segment's times, since its batches had just been written or read through. */
+export interface ListedTimes {
+  readonly maxTimestamp: number;
+  /** The CRC-32C of the whole `.timeindex`. */
+  readonly indexChecksum: number;
 }
 
 /** `endOffset` is exclusive. */
@@ -159,6 +171,12 @@ export class SegmentList {
       this.#segments.set(entry.baseOffset, entry);
     }
     if (this.#unwrittenCount >= this.#segments.size * NEW_SHARE) this.writeIfChanged();
+  }
+
+  /** The entry only saves work, so it waits for the list's next write. */
+  addLater(entry: ListedSegment): void {
+    this.#segments.set(entry.baseOffset, entry);
+    this.#unwrittenCount++;
   }
 
   /** Must be called before the segments' files are removed or shortened. */

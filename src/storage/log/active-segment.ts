@@ -41,6 +41,8 @@ export class ActiveSegment {
     segment.facts = facts;
     facts.firstWriteMs = earliestTimeOf(facts);
     const { baseOffset, offsets, times } = segment;
+    // All that an empty index gains is known to be right.
+    if (facts.sizeBytes === 0 && times.count === 0) times.expectChecksum(0);
     this.#indexer = new Indexer(baseOffset, config.indexIntervalBytes, offsets, times, facts.maxTimestamp);
     this.#openedMs = context.clock.wallMs();
     this.#jitterMs = context.random.below(Math.min(config.segmentJitterMs, config.segmentMs, Number.MAX_SAFE_INTEGER));

@@ -12,6 +12,10 @@ import type { Segment } from './segment.ts';
 /** Checking this much costs the event loop less than handing it to a worker does. */
 const MAX_INLINE_BYTES = 32 << 10;
 const MIN_CHECK_BYTES = 1 << 20;
+/** A search reads a few batches and no more, so it checks this much itself rather than start a worker. */
+const MAX_SEARCH_INLINE_BYTES = 2 << 20;
+/** Each checked range is remembered, so this bounds their number. */
+const MIN_SEARCH_CHECK_BYTES = 128 << 10;
 /** The checks run ahead of a reader by as much as it has read, up to this. */
 const MAX_AHEAD_BYTES = 16 << 20;
 /** A fault that keeps coming back has the log read through no more often than this. */
@@ -50,6 +54,24 @@ export function expectChecked(log: Log, segment: Segment, position: number, endP
   expectChecked(log, segment, position, endPosition);
 }
 
+/** As `expectChecked`, for a reader that is about to stop. Nothing is checked far ahead of it. */
+export function expectSearchChecked(log: Log, segment: Segment, position: number, endPosition: number): void {
+  const { trust } = segment;
+  const wantedEnd = Math.min(endPosition, trust.inheritedPart?.sizeBytes ?? segment.sizeBytes);
+  const range = trust.checkedAt(position);
+  if (position >= wantedEnd || (range && range.to.position >= wantedEnd)) return;
+  if (trust.state === 'inherited' && wantedEnd - position <= MAX_SEARCH_INLINE_BYTES) {
+    const from = range?.to ?? segment.indexedBefore(position);
+    const input = inputFor(log, segment, from, wantedEnd, MIN_SEARCH_CHECK_BYTES);
+    if (wantedEnd - from.position <= MAX_SEARCH_INLINE_BYTES) {
+      accept(log, segment, input, runToEnd(checkRange(segment.data, input, log.context.disk)));
+      expectSearchChecked(log, segment, position, endPosition);
+      return;
+    }
+  }
+  expectChecked(log, segment, position, endPosition);
+}
+
 /** This comes before anything is done on the strength of a segment's times. The segment's facts must be known. */
 export function expectAudited(log: Log, segment: Segment): void {
   const { trust, baseOffset, facts } = segment;
@@ -79,11 +101,17 @@ export async function auditChanged(log: Log): Promise<void> {
   }
 }
 
-function inputFor({ dir, segments, epochs }: Log, segment: Segment, from: Boundary, wantedEnd: number): RangeInput {
+function inputFor(
+  { dir, segments, epochs }: Log,
+  segment: Segment,
+  from: Boundary,
+  wantedEnd: number,
+  minBytes = MIN_CHECK_BYTES,
+): RangeInput {
   const { baseOffset, trust } = segment;
   const sizeBytes = trust.inheritedPart?.sizeBytes ?? segment.sizeBytes;
   const endOffset = trust.inheritedPart?.endOffset ?? segments.spanOf(segment).endOffset;
-  const untilPosition = Math.min(sizeBytes, Math.max(wantedEnd, from.position + MIN_CHECK_BYTES));
+  const untilPosition = Math.min(sizeBytes, Math.max(wantedEnd, from.position + minBytes));
   return { dir, bounds: { baseOffset, endOffset, sizeBytes }, from, untilPosition, epochs: epochs.entries };
 }
 
@@ -106,9 +134,10 @@ function checkOnWorker({ context, closing }: Log, input: RangeInput): Promise<Ra
   return context.checks.run(() => context.workers.run(checkRangeJob, input, { signal: closing }));
 }
 
-function accept({ segments }: Log, { trust }: Segment, input: RangeInput, result: RangeResult): void {
+function accept({ segments }: Log, segment: Segment, input: RangeInput, result: RangeResult): void {
+  const { trust } = segment;
   const { bounds, from, maxTimestamp } = input;
-  const { to, isSound } = result;
+  const { to, isSound, timeIndexChecksum } = result;
   if (isSound && to.position === bounds.sizeBytes && to.nextOffset < bounds.endOffset && !segments.mayHaveGaps) {
     // The batches end before the next segment begins.
     trust.noteSuspect();
@@ -116,6 +145,12 @@ function accept({ segments }: Log, { trust }: Segment, input: RangeInput, result
   }
   segments.noteWrongEpochs(result.wrongEpochs);
   trust.noteChecked(from.position, result, maxTimestamp !== undefined);
+  // The audit has not held the entries of later appends against their batches.
+  const isWhole = isSound && trust.state === 'inherited' && bounds.sizeBytes === segment.sizeBytes;
+  if (isWhole && timeIndexChecksum !== undefined) {
+    segment.times.expectChecksum(timeIndexChecksum);
+    segments.listAuditedTimes(segment);
+  }
 }
 
 /** Has readers check the log's bytes again, since bytes can go bad at any time and a consumer would tell nobody. */

@@ -1,10 +1,15 @@
+import { crcOnward } from '../../platform/crc32c.ts';
 import type { CachedFile } from '../../platform/disk/file-cache.ts';
+import { codeOf } from '../../platform/errors.ts';
 import { Entries, type IndexFormat, type ReadableIndex } from '../format/index-format.ts';
 
 const PAGE_SHIFT = 9;
 const PAGE_ENTRIES = 1 << PAGE_SHIFT;
 /** These pages take about 10 MB. */
 const MAX_CACHED_PAGES = 2048;
+/** A larger index takes the event loop too long to check. By default an index has at most 10 MiB. */
+const MAX_CHECKED_BYTES = 16 << 20;
+const CHECK_WINDOW_BYTES = 64 << 10;
 
 type Pages = Map<number, Entries>;
 
@@ -31,6 +36,9 @@ export class IndexFile implements ReadableIndex {
   #writtenCount: number | undefined;
   #unwritten: Entries | undefined;
   #staysInMemory = false;
+  /** What the written entries' checksum must be. It is never taken from a file that nothing has checked. */
+  #checksum: number | undefined;
+  #hasMatched = false;
 
   constructor(file: CachedFile, format: IndexFormat, budget: PageBudget) {
     this.file = file;
@@ -43,9 +51,48 @@ export class IndexFile implements ReadableIndex {
     this.#writtenCount = count;
   }
 
+  /** The checksum that the file has if it is right. It is undefined if unknown, or while entries are unwritten. */
+  get checksum(): number | undefined {
+    return this.#unwritten ? undefined : this.#checksum;
+  }
+
+  /** Takes the checksum of entries that were right, and keeps it up to date as more are written. */
+  expectChecksum(checksum: number): void {
+    this.#checksum = checksum;
+    this.#hasMatched = false;
+  }
+
+  /** Whether the file has the expected checksum. It is read only once. May throw NotReady. */
+  matchesChecksum(): boolean {
+    if (this.#checksum === undefined) return false;
+    this.#hasMatched ||= this.#readChecksum() === this.#checksum;
+    if (!this.#hasMatched) this.#checksum = undefined;
+    return this.#hasMatched;
+  }
+
+  #readChecksum(): number | undefined {
+    try {
+      const sizeBytes = this.#written * this.#format.entryBytes;
+      if (sizeBytes > MAX_CHECKED_BYTES) return undefined;
+      this.file.expectWarm(0, sizeBytes);
+      const window = Buffer.allocUnsafe(Math.min(CHECK_WINDOW_BYTES, sizeBytes));
+      let checksum = 0;
+      for (let position = 0; position < sizeBytes; position += window.length) {
+        const part = window.subarray(0, sizeBytes - position);
+        if (this.file.read(part, position) < part.length) return undefined;
+        checksum = crcOnward('crc32c', checksum, part);
+      }
+      return checksum;
+    } catch (error) {
+      if (codeOf(error) === 'ENOENT') return undefined;
+      throw error;
+    }
+  }
+
   /** Takes the entries of an index whose file is empty. The next `write` stores them. */
   setUnwritten(entries: Uint8Array): void {
     this.#writtenCount = 0;
+    this.#checksum = undefined;
     this.#unwritten = new Entries(this.#format, Buffer.from(entries));
   }
 
@@ -106,6 +153,7 @@ export class IndexFile implements ReadableIndex {
     const bytes = this.#unwritten.bytes();
     const written = this.#written;
     this.file.write([bytes], written * this.#format.entryBytes, bytes.length);
+    if (this.#checksum !== undefined) this.#checksum = crcOnward('crc32c', this.#checksum, bytes);
     this.#pages?.delete(written >> PAGE_SHIFT);
     this.#writtenCount = written + this.#unwritten.count;
     this.#unwritten = undefined;

@@ -74,6 +74,7 @@ export class Inspector {
     }
     segment.facts = facts;
     if (rebuilt) this.#takeIndexes(segment, rebuilt, facts.sizeBytes);
+    else this.#segments.adoptListedTimes(segment);
     this.#segments.forgetOutline();
   }
 

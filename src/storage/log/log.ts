@@ -78,6 +78,7 @@ export class Log extends LogState implements SegmentOwner {
     if (loaded.active.rest === 'untruncated') this.#writer.holdTail(context, dir);
     const { sizeBytes, maxTimestamp } = loaded.active.facts;
     if (sizeBytes > 0) active.trust.inherit({ sizeBytes, maxTimestamp, endOffset: this.logEndOffset });
+    this.segments.adoptListedTimes(active);
     for (const inspection of loaded.shortSegments) {
       const segment = this.segments.at(inspection.baseOffset);
       segment.trust.isShort = true;

@@ -3,8 +3,9 @@ import { BatchCursor } from '../../record/batch-cursor.ts';
 import { findByTime, readRecords } from '../../record/cursor.ts';
 import { type BatchHeader, isLegacy, NO_TIMESTAMP } from '../../record/header.ts';
 import { corruptBatch } from '../scan/bounds.ts';
-import { audit, expectAudited } from './checks.ts';
+import { audit, expectAudited, expectSearchChecked } from './checks.ts';
 import type { Log } from './log.ts';
+import type { RangeCheck, Segment } from './segment.ts';
 
 /** A search gives the thread back after this many batches. */
 const BATCHES_PER_STEP = 256;
@@ -58,14 +59,17 @@ function expectNoCorruptRangeBefore({ segments, localLogStartOffset: startOffset
   if (corruptRange && offset > startOffset) throw segment.errorFor(corruptRange);
 }
 
-/** Audits the segments that a search skips, the nearest first. Audits are remembered, so each search gets further. */
+/**
+ * Audits the segments that a search skips, the nearest first, unless the list of segments confirms their times. Audits
+ * are remembered, so each search gets further.
+ */
 async function auditPassed(log: Log, timestamp: number): Promise<void> {
   const { segments } = log;
-  if (segments.outline.firstUnaudited() === segments.all.length - 1 && segments.active.trust.isAudited) return;
+  if (segments.outline.firstUnconfirmed() === segments.all.length - 1 && segments.active.trust.isNewestKnown) return;
   const passed = await whenReady(() => {
     log.expectUsable();
     const index = indexReaching(log, -1, timestamp);
-    return segments.all.slice(segments.outline.firstUnaudited(), index).filter((segment) => !segment.trust.isAudited);
+    return segments.all.slice(segments.outline.firstUnconfirmed(), index).filter(({ trust }) => !trust.isNewestKnown);
   });
   let leftBytes = MAX_AUDITED_BYTES;
   for (const segment of passed.slice(-MAX_AUDITED_SEGMENTS).reverse()) {
@@ -121,17 +125,30 @@ async function walk(log: Log, timestamp: number, visit: Visit): Promise<void> {
   }
 }
 
+/**
+ * Throws NotReady until a segment's time index is known to be right. If only its checksum says so, the batches have
+ * not been checked, and the result must be shown those that the search reads.
+ */
+function expectRightIndex(log: Log, segment: Segment): RangeCheck | undefined {
+  const { trust, times } = segment;
+  if (!trust.isAudited && trust.state === 'inherited' && trust.hasListedTimes && times.matchesChecksum()) {
+    return (position, endPosition) => expectSearchChecked(log, segment, position, endPosition);
+  }
+  expectAudited(log, segment);
+  return undefined;
+}
+
 /** Returns the offset to go on from, or Infinity. */
 function step(log: Log, offset: number, timestamp: number, visit: Visit): number {
   log.expectUsable();
   const index = indexReaching(log, offset, timestamp);
   const segment = log.segments.all[index];
   if (!segment) return Infinity;
-  expectAudited(log, segment);
+  const check = expectRightIndex(log, segment);
   const goodOffset = segment.firstGoodOffset(offset);
   const isFromStart = goodOffset <= segment.baseOffset && segment.corruptRanges.length === 0;
-  const fromPosition = isFromStart ? 0 : (segment.locate(goodOffset)?.position ?? segment.sizeBytes);
-  const position = Math.max(fromPosition, segment.positionBefore(timestamp));
+  const fromPosition = isFromStart ? 0 : (segment.locate(goodOffset, check)?.position ?? segment.sizeBytes);
+  const position = Math.max(fromPosition, segment.positionBefore(timestamp, check));
   const corruptRange = segment.corruptRangeAfter(position);
   const cursor = new BatchCursor(
     segment.data,
@@ -141,9 +158,11 @@ function step(log: Log, offset: number, timestamp: number, visit: Visit): number
     READ_AHEAD_BYTES,
   );
   for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
+    check?.(position, cursor.position + header.sizeBytes);
     if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
     if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
   }
+  if (cursor.damage && check) throw log.repair(segment);
   if (cursor.damage) throw corruptBatch(segment.data.path, cursor.position, cursor.damage);
   return corruptRange?.to.nextOffset ?? log.segments.endOffsetOf(index);
 }

@@ -28,6 +28,9 @@ export interface SegmentOwner {
   repair(segment: Segment): NotReady | KlammError;
 }
 
+/** Throws unless the batches in a range of the file are sound. */
+export type RangeCheck = (position: number, endPosition: number) => void;
+
 /** This spans the default index interval, so that one read usually settles a lookup. Lookups never overlap. */
 const lookupWindow = Buffer.allocUnsafeSlow(4096 + 2 * HEADER_BYTES);
 
@@ -98,7 +101,7 @@ export class Segment {
   }
 
   /** Finds the first batch whose last offset is at least `wanted`. `check` is shown the bytes that led to it. */
-  locate(wanted: number, check?: (position: number, endPosition: number) => void): LocatedBatch | undefined {
+  locate(wanted: number, check?: RangeCheck): LocatedBatch | undefined {
     const offset = Math.max(wanted, this.baseOffset);
     const corruptRange = this.corruptRanges.length > 0 ? this.#corruptRangeFrom(offset) : undefined;
     if (corruptRange && offset < corruptRange.to.nextOffset) throw this.errorFor(corruptRange);
@@ -150,10 +153,10 @@ export class Segment {
   }
 
   /** A position before which every record is older than `timestamp`. */
-  positionBefore(timestamp: number): number {
+  positionBefore(timestamp: number, check?: RangeCheck): number {
     const slot = this.#floorSlot(this.times, timestamp);
     if (slot < 0) return 0;
-    const found = this.locate(this.baseOffset + this.times.valueAt(slot));
+    const found = this.locate(this.baseOffset + this.times.valueAt(slot), check);
     if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw this.#log.repair(this);
     return found.position;
   }

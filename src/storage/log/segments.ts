@@ -1,5 +1,5 @@
 import { floorSlot } from '../format/index-format.ts';
-import { listedAsBegun, listedAsItIs, type OffsetSpan, SegmentList } from '../format/segment-list.ts';
+import { type ListedTimes, listedAsBegun, listedAsItIs, type OffsetSpan, SegmentList } from '../format/segment-list.ts';
 import type { LoadedLog } from '../recovery/load.ts';
 import { standIn } from '../recovery/losses.ts';
 import type { LogState } from './log-state.ts';
@@ -7,6 +7,8 @@ import { Segment, type SegmentOwner } from './segment.ts';
 
 /** One run of the broker heals at most this many batches with a wrong leader epoch. */
 const MAX_WRONG_EPOCHS = 1000;
+/** A smaller segment is read through in a millisecond, which is not worth a longer list at every start. */
+const MIN_BYTES_TO_LIST_TIMES = 1 << 20;
 
 /** A log's segments in order, and the list on the disk that says which of them must be there. */
 export class Segments {
@@ -111,11 +113,32 @@ export class Segments {
     const entries = whole.map((segment) => {
       const entry = listedAsItIs(context.disk, dir, this.spanOf(segment));
       // What another program has done to the file must not become what is expected of it.
-      return { ...entry, sizeBytes: this.sizeOf(segment), modifiedMs: segment.trust.isChanged ? 0 : entry.modifiedMs };
+      const modifiedMs = segment.trust.isChanged ? 0 : entry.modifiedMs;
+      const times = timesToList(segment);
+      return { ...entry, sizeBytes: this.sizeOf(segment), modifiedMs, ...(times && { times }) };
     });
     if (active && !active.isRemoved && !this.list.get(active.baseOffset))
       entries.push(listedAsBegun(active.baseOffset));
     this.list.add(entries);
+  }
+
+  /** Believes what the list says of a segment's times, if the facts just learned from its files are as listed. */
+  adoptListedTimes(segment: Segment): void {
+    const { facts, trust } = segment;
+    const listed = this.list.get(segment.baseOffset);
+    if (!facts || !listed?.times || trust.isChanged || trust.isShort) return;
+    const isSameFile = facts.sizeBytes === listed.sizeBytes && Math.floor(facts.modifiedMs) === listed.modifiedMs;
+    if (!isSameFile || facts.maxTimestamp !== listed.times.maxTimestamp) return;
+    trust.hasListedTimes = true;
+    segment.times.expectChecksum(listed.times.indexChecksum);
+  }
+
+  /** Lists the times of a closed segment that has just been audited, so that the next start need not do it again. */
+  listAuditedTimes(segment: Segment): void {
+    const listed = this.list.get(segment.baseOffset);
+    const times = timesToList(segment);
+    if (!times || segment.isRemoved || segment === this.active || segment.trust.isChanged) return;
+    if (listed?.sizeBytes === segment.sizeBytes) this.list.addLater({ ...listed, times });
   }
 
   /** Lists the active segment of a log that has been synced and takes no more appends. */
@@ -199,6 +222,12 @@ export class Segments {
   }
 }
 
+function timesToList({ facts, times, trust }: Segment): ListedTimes | undefined {
+  const indexChecksum = times.checksum;
+  if (!facts || facts.sizeBytes < MIN_BYTES_TO_LIST_TIMES || indexChecksum === undefined) return undefined;
+  return trust.state === 'suspect' ? undefined : { maxTimestamp: facts.maxTimestamp, indexChecksum };
+}
+
 /**
  * Lets a request skip closed segments without visiting each. It learns of new segments as it is asked, and must be
  * replaced once one has left or changed. Its results are places in `all`, and the active segment is never skipped.
@@ -210,7 +239,7 @@ export class Outline {
   /** The places of the segments that have aborted transactions, among the first `#abortsSeen`. */
   readonly #aborting: number[] = [];
   #abortsSeen = 0;
-  #auditedCount = 0;
+  #confirmedCount = 0;
 
   constructor(all: readonly Segment[]) {
     this.#all = all;
@@ -236,12 +265,12 @@ export class Outline {
     return firstFrom(this.#newest, timestamp);
   }
 
-  /** Every segment before the result has been audited. */
-  firstUnaudited(): number {
-    while (this.#auditedCount < this.#closedCount && this.#all[this.#auditedCount]?.trust.isAudited) {
-      this.#auditedCount++;
+  /** The largest timestamp of every segment before the result is known to be right. */
+  firstUnconfirmed(): number {
+    while (this.#confirmedCount < this.#closedCount && this.#all[this.#confirmedCount]?.trust.isNewestKnown) {
+      this.#confirmedCount++;
     }
-    return this.#auditedCount;
+    return this.#confirmedCount;
   }
 
   /** No segment from `index` up to the result has an aborted transaction. */

@@ -38,6 +38,8 @@ export class SegmentTrust {
   isShort = false;
   /** Another program has written to the file, and it has not been read through since. */
   isChanged = false;
+  /** The list of segments confirms the largest timestamp, which is enough for a search and not for a deletion. */
+  hasListedTimes = false;
   #state: TrustState = 'written';
   #part: InheritedPart | undefined;
   #checked: CheckedRanges | undefined;
@@ -71,6 +73,11 @@ export class SegmentTrust {
   /** The time index and the largest timestamp have been held against every batch, so policies may act on them. */
   get isAudited(): boolean {
     return this.#isAudited;
+  }
+
+  /** A search may pass over the segment by its largest timestamp. */
+  get isNewestKnown(): boolean {
+    return this.#isAudited || this.hasListedTimes;
   }
 
   /** This is false while no checked batch of an inherited segment has belonged to a transaction. */

@@ -1,3 +1,4 @@
+import { crcOnward } from '../../platform/crc32c.ts';
 import type { ReadableDisk } from '../../platform/disk/disk.ts';
 import { readFile } from '../../platform/disk/files.ts';
 import type { Job, Steps } from '../../platform/threads/jobs.ts';
@@ -12,6 +13,8 @@ import { CheckingCursor } from './checking-cursor.ts';
 import { DerivedFiles } from './derived-files.ts';
 
 const WINDOW_BYTES = 512 << 10;
+/** The batch that reaches the end of a range mostly ends within this much more. */
+const OVERHANG_BYTES = 16 << 10;
 
 export interface RangeInput {
   dir: string;
@@ -32,6 +35,8 @@ export interface RangeResult {
   hasTransactions: boolean;
   /** Batches whose records are whole, and whose leader epoch is wrong. */
   wrongEpochs: OffsetSpan[];
+  /** The checksum of the time index, if that was checked too. */
+  timeIndexChecksum?: number;
 }
 
 export const checkRangeJob: Job<RangeInput, RangeResult> = {
@@ -42,7 +47,8 @@ export const checkRangeJob: Job<RangeInput, RangeResult> = {
       if (input.maxTimestamp === undefined) return yield* checkRange(data, input, disk);
       const times = new TimeCheck(disk, input);
       const result = yield* checkRange(data, input, disk, (header) => times.add(header));
-      return { ...result, isSound: result.isSound && times.agree && times.maxTimestamp === input.maxTimestamp };
+      const isSound = result.isSound && times.agree && times.maxTimestamp === input.maxTimestamp;
+      return { ...result, isSound, timeIndexChecksum: times.checksum };
     } finally {
       data.close();
     }
@@ -55,7 +61,8 @@ export function* checkRange(
   disk: ReadableDisk,
   visit?: (header: BatchHeader) => void,
 ): Steps<RangeResult> {
-  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, bounds.sizeBytes - from.position));
+  const endPosition = Math.min(bounds.sizeBytes, untilPosition + OVERHANG_BYTES);
+  const window = Buffer.allocUnsafeSlow(Math.min(WINDOW_BYTES, endPosition - from.position));
   const cursor = new CheckingCursor(source, bounds, {
     from,
     window,
@@ -88,6 +95,10 @@ class TimeCheck {
   constructor(disk: ReadableDisk, { dir, bounds: { baseOffset } }: RangeInput) {
     this.#entries = new Entries(TIME_INDEX, readFile(disk, pathOf(dir, baseOffset, '.timeindex')));
     this.#baseOffset = baseOffset;
+  }
+
+  get checksum(): number {
+    return crcOnward('crc32c', 0, this.#entries.bytes());
   }
 
   add({ lastOffset, maxTimestamp }: BatchHeader): void {
