@@ -6,7 +6,7 @@ import { readMetadataImage } from '../../src/metadata/read-image.ts';
 import { encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
 import { directorySource } from '../../src/reports/source/directory.ts';
-import { readCommitted } from '../../src/reports/source/directory-records.ts';
+import { storedBatches } from '../../src/reports/source/directory-records.ts';
 import { DIR } from '../metadata/fixtures.ts';
 import { batchOf, readShorthand } from '../support/wire-batches.ts';
 import { fileOf, fill, MARKER, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
@@ -161,7 +161,7 @@ test.each([
   expect(view.log.segments.map(({ baseOffset }) => baseOffset)).toEqual([0, 10, 15]);
   expect((await source.countRecords(view, view.log.segments)).map(({ records }) => records)).toEqual([9, 5, 2]);
   expect((await source.fetch(view, 0, cleaned.length)).records).toEqual(cleaned);
-  const [offsets, caveats] = [[], new Set<string>()];
-  readCommitted(disk, view, caveats, (_, { baseOffset }) => offsets.push(baseOffset));
+  const caveats = new Set<string>();
+  const offsets = Array.from(storedBatches(disk, view, caveats), ({ header }) => header.baseOffset);
   expect([offsets, [...caveats]]).toEqual([Array.from({ length: 16 }, (_, index) => index + 1), []]);
 });
