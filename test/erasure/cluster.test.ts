@@ -8,6 +8,7 @@ import { systemClock } from '../../src/platform/time/clock.ts';
 import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
 import { AlterPartitionReassignments } from '../../src/protocol/messages/alter-partition-reassignments.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
+import { applyRetention } from '../../src/storage/log/removal.ts';
 import { truncateLog } from '../../src/storage/manager/truncate.ts';
 import { withBrokers } from '../max-age/virtual-brokers.ts';
 import { type Node, soon } from '../replication/rig.ts';
@@ -260,6 +261,26 @@ test('a repair does not keep the earlier value of a record that the leader has e
   await cluster.inSync('1,2');
   for (const node of [one, two]) expect(await node.records('t')).toBe('1:other=1 3:last=1');
 });
+
+test('a follower empties its trash of records that retention has taken as soon as they were fetched', () =>
+  withBrokers({ count: 2, topic: { 'retention.ms': -1 } }, async (world, one, two) => {
+    await one.append('t', batchOf(`a=1 ${SECRET}=x b=1`));
+    cannotErase(one.disk);
+    const id = await order(one);
+    const isFinished = async () => {
+      const { errorCode, isWorking, obstacles } = await two.send(DescribeErasures, 0, { id });
+      return errorCode === 0 && !isWorking && obstacles.length === 0;
+    };
+    await world.when('the follower', isFinished);
+    await two.partition.replaceLog(() => truncateLog(two.partition.stored, 0));
+    await world.when('the fetch', () => two.log.highWatermark === 3, { everyMs: 1 });
+    two.log.roll();
+    two.log.maybeIncrementLogStartOffset(3);
+    await applyRetention(two.log);
+    expect(filesWith(two.disk, SECRET)).toEqual([`${fileOf(0, '.log')}.deleted`]);
+    await world.when('the follower', isFinished);
+    expect(filesWith(two.disk, SECRET)).toEqual([]);
+  }));
 
 test('a new leader erases from the store what the old one could not', async () => {
   const settings = { ...BROKER, 'remote.log.manager.task.interval.ms': 10, 'log.retention.check.interval.ms': 10 };

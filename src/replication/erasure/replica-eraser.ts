@@ -202,6 +202,8 @@ export class ReplicaEraser implements ErasureWatcher {
   noteFetched(first: BatchHeader): void {
     if (!this.#latestEnd || !covers(this.#latestEnd, first)) return;
     this.#fetchedAtMs = this.#context.clock.monotonicMs();
+    // Retention may take these records before the next step has seen them.
+    for (const { order, end } of this.#orders) if (covers(end, first)) this.#inTrash.add(order.id);
     if (!this.#retry.isSet) this.#retry.set(FETCH_PAUSE_MS);
   }
 
@@ -321,9 +323,10 @@ export class ReplicaEraser implements ErasureWatcher {
     if (this.#inTrash.size === 0 || log.config.isDeletionHeld) return;
     const ids = new Set(this.#inTrash);
     for (const { erasure } of this.#localTasks(log)) ids.delete(erasure.id);
+    const fetchedAtMs = this.#fetchedAtMs;
     const [stuck] = await log.context.trash.hurry(log.dir);
     if (stuck !== undefined) throw new Error(`${stuck} cannot be removed.`);
-    for (const id of ids) this.#inTrash.delete(id);
+    if (fetchedAtMs === this.#fetchedAtMs) for (const id of ids) this.#inTrash.delete(id);
   }
 
   #noteFailure(log: Log, cause: string, error: unknown): void {
