@@ -55,12 +55,27 @@ test('compaction of the store gives way to a purge, and then goes on', () =>
     }
     const expiryMs = world.nowMs + 10_000;
     await writeSegment(world, one, batchOf('y=young z=behind', [world.nowMs, expiryMs - MINUTE]));
-    await world.sleepUntil(expiryMs + 2000);
+    const purgeAtMs = expiryMs + GRACE_MS / 4;
+    await world.sleepUntil(purgeAtMs - 1000);
     one.bucket.delayMs = () => 15;
     await writeSegment(world, one, batchOf(keys.map((key) => `${key}=fresh`).join(' '), world.nowMs));
-    await world.sleepUntil(expiryMs + GRACE_MS);
+    await world.sleepUntil(purgeAtMs + 2000);
     expect(['behind', 'stale'].filter((text) => world.storeContents().includes(text))).toEqual(['stale']);
     await world.when('compaction', () => !world.storeContents().includes('stale'), { limitMs: 10_000 });
+  }));
+
+test('a late record leaves a slow store on time, though its keys have earlier values in several younger objects', () =>
+  withBrokers({ settings, topic: { ...table, 'min.compaction.lag.ms': MINUTE } }, async (world, one) => {
+    const keys = [...'abcd'];
+    for (const key of keys) await writeSegment(world, one, batchOf(`${key}=earlier ${key}2=kept`, world.nowMs));
+    const expiryMs = world.nowMs + 10_000;
+    await writeSegment(world, one, batchOf(keys.map((key) => `${key}=behind`).join(' '), expiryMs - MINUTE));
+    await world.sleepUntil(expiryMs);
+    const stored = () => ['behind', 'earlier', 'kept'].filter((text) => world.storeContents().includes(text));
+    expect(stored()).toEqual(['behind', 'earlier', 'kept']);
+    one.bucket.delayMs = () => 20;
+    await world.sleepUntil(expiryMs + GRACE_MS);
+    expect(stored()).toEqual(['kept']);
   }));
 
 test('a follower that has had to wait for its leader removes an expired record on time', () =>

@@ -2,7 +2,8 @@
 // start follows at once, and the bytes have a grace period, which is spent like this:
 //
 //   0 to 1/2      A segment spans no more than this, so under steady traffic it expires whole and is deleted.
-//   3/4           A segment that still has an expired record is rewritten without it. If it is compacted and tiered, at 3/5.
+//   3/4           A segment that still has an expired record is rewritten without it. If it is compacted and tiered, at 3/5,
+//                 or at 1/4 for an object behind younger ones.
 //   1             The bytes are gone.
 
 import type { LogConfig } from '../../config/log-config.ts';
@@ -30,10 +31,12 @@ export function expiryOf(timeMs: number, { maxAgeMs }: AgeLimit): number {
 }
 
 /** When a file whose oldest record's age counts from `oldestMs` must be rewritten, unless it has been deleted. */
-export function purgeTimeOf(oldestMs: number, config: LogConfig): number {
+export function purgeTimeOf(oldestMs: number, config: LogConfig, { isBehindYounger = false } = {}): number {
   // There the store, the leader and the followers have to go one after another.
   const isChained = config.compacts && config.tiering !== undefined;
-  return expiryOf(oldestMs, config) + graceMsOf(config) * (isChained ? 0.6 : 0.75);
+  // Behind younger objects it will not be deleted in time, and each of those may have to be rewritten first.
+  const chainedShare = isBehindYounger ? 0.25 : 0.6;
+  return expiryOf(oldestMs, config) + graceMsOf(config) * (isChained ? chainedShare : 0.75);
 }
 
 /**

@@ -163,7 +163,11 @@ export class RemotePurger {
     if (oldestMs === undefined) return -Infinity;
     const stampedMs =
       Math.min(oldestMs, this.#abandonedArrivalOf(segment)) - (log.ageing?.agedByMs(endOffset - 1) ?? 0);
-    if (firstOffset >= catalog.deletedBefore || name !== segments[0]?.name) return purgeTimeOf(stampedMs, log.config);
+    if (firstOffset >= catalog.deletedBefore || name !== segments[0]?.name) {
+      const previous = segments[this.#remote.indexOf(segment.baseOffset) - 1];
+      const isBehindYounger = previous !== undefined && previous.maxTimestamp > oldestMs + ageSpanMsOf(log.config);
+      return purgeTimeOf(stampedMs, log.config, { isBehindYounger });
+    }
     // A record that has expired by its arrival shows only in that the log's start has passed it.
     const agedMs = log.ageing?.agedByMs() ?? 0;
     const nowMs = log.context.clock.wallMs() + agedMs;
