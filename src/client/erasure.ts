@@ -248,7 +248,13 @@ export async function awaitErasure(
     await cluster.refresh(topics).catch((error: unknown) => {
       if (!isRetriable(error)) throw error;
     });
+    const heard = new Set([...statuses.keys()].filter((broker) => !absences.has(broker)));
     await Promise.all([...new Set([...cluster.brokers.keys(), ...statuses.keys()])].map(poll));
+    // A broker that has come back may be that deposed leader, and have uploaded since the listing.
+    if (relisted.size > 0 && [...statuses.keys()].some((broker) => !absences.has(broker) && !heard.has(broker))) {
+      relisted.clear();
+      wasCalm = false;
+    }
     const nowMs = clock.monotonicMs();
     const present = [...statuses].flatMap(([broker, status]) => (absences.has(broker) ? [] : status));
     const awaitedBrokers = [...absences].flatMap(([broker, cause]) => {

@@ -135,17 +135,21 @@ export class PurgeFilter {
     const tally = this.#tally;
     let cause = this.#causeOf(cursor, header, offset, timestamp);
     if (takesEarlier(cause, cursor) && offset < (this.#keyed?.mappedStartOffset ?? 0)) cause = undefined;
-    if (takesEarlier(cause, cursor) && this.#isUndecided(header, offset)) {
+    // A record that a later one takes along must not wait, or it would outlast the values between the two.
+    if (takesEarlier(cause, cursor) && this.#isUndecided(header, offset) && !this.#isSuperseded(cursor, offset)) {
       tally.heldOffset = Math.min(tally.heldOffset, offset);
       return false;
     }
     if (cause === 'below-start') tally.belowStart++;
     else if (cause === 'expired') tally.expired++;
     else if (cause) (tally.erased[(this.#matcher as ErasureMatcher).owner] as number)++;
-    else if (cursor.keyBytes >= 0 && this.#keyed?.map.supersedes(cursor.bytes, cursor.keyAt, cursor.keyBytes, offset))
-      tally.superseded++;
+    else if (this.#isSuperseded(cursor, offset)) tally.superseded++;
     else return false;
     return true;
+  }
+
+  #isSuperseded({ bytes, keyAt, keyBytes }: RecordCursor, offset: number): boolean {
+    return keyBytes >= 0 && this.#keyed?.map.supersedes(bytes, keyAt, keyBytes, offset) === true;
   }
 
   #causeOf(cursor: RecordCursor, header: BatchHeader, offset: number, timestamp: number): Cause | undefined {

@@ -2,7 +2,7 @@
 // epochs are rebuilt by the code that does it after a crash. The recovery point is lowered first, and segments go from
 // the last to the first, so a crash leaves a log that is only longer than it should be.
 
-import { isDiskFull, withFile, writeFile } from '../../platform/disk/files.ts';
+import { ifThereIsRoom, isDiskFull, withFile, writeFile } from '../../platform/disk/files.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
 import { EPOCH_FILE } from '../format/epochs.ts';
@@ -68,7 +68,7 @@ export function restartLog(stored: StoredLog, auxiliaryState: AuxiliaryState): P
   return runExclusively(stored, (log) => restart(stored, log, auxiliaryState, false));
 }
 
-function restart(
+async function restart(
   stored: StoredLog,
   log: Log,
   { offset, producerSnapshot }: AuxiliaryState,
@@ -76,15 +76,20 @@ function restart(
 ): Promise<void> {
   const { context, dir } = log;
   const { disk } = context;
-  return truncateFiles(stored, log, 0, { startOffset: offset, sizeBytes: 0 }, async () => {
+  const next = { startOffset: offset, sizeBytes: 0 };
+  await truncateFiles(stored, log, 0, next, async () => {
     await removeSegments(log, 0, keepsBytes);
     for (const each of listPartition(disk, dir)['.snapshot']) disk.remove(pathOf(dir, each, '.snapshot'));
     disk.remove(`${dir}/${EPOCH_FILE}`);
     await disk.syncAsync(dir);
     if (!producerSnapshot) return;
-    writeFile(disk, pathOf(dir, offset, '.snapshot'), producerSnapshot);
-    await disk.syncAsync(pathOf(dir, offset, '.snapshot'));
+    const path = pathOf(dir, offset, '.snapshot');
+    if (ifThereIsRoom(() => writeFile(disk, path, producerSnapshot))) return disk.syncAsync(path);
+    // The log must not go on without its producers. It stays in service at its old end, from where it can try again.
+    disk.remove(path);
+    next.startOffset = log.logEndOffset;
   });
+  if (next.startOffset !== offset) throw new Error(`There is no room for its producers as of offset ${offset}.`);
 }
 
 /** Runs a task that changes a log's files, with no retention or cleaning beside it. */
