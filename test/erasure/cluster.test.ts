@@ -3,6 +3,7 @@ import { Properties, readClientConfig } from '../../src/client/client-config.ts'
 import { Cluster } from '../../src/client/cluster.ts';
 import { awaitErasure, forgetOrder } from '../../src/client/erasure.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
+import { KlammError } from '../../src/platform/errors.ts';
 import { nodeNetwork } from '../../src/platform/net/node-network.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
@@ -316,6 +317,22 @@ test("the receipt covers a deposed leader's upload that came after the store was
   expect(filesWith(store, SECRET, '/store')).toHaveLength(1);
   expect(causesOf(await receiptOf(one, id))).toEqual([]);
   expect(filesWith(store, SECRET, '/store')).toEqual([]);
+});
+
+test('the receipt has the store listed again if a broker comes back after the listing', async () => {
+  const { one } = await startFilled();
+  const [id, client] = [await order(one), await clientOf(one)];
+  const callOwn = client.callOwn.bind(client);
+  let listingCount = 0;
+  vi.spyOn(client, 'callOwn').mockImplementation(async (broker, api, body) => {
+    if (broker === 1 && body.listsStore) listingCount++;
+    if (broker === 3 && listingCount === 0) throw new KlammError('KLAMM_UNREACHABLE', 'It is cut off.');
+    const response = await callOwn(broker, api, body);
+    // A listing takes time.
+    return { ...response, isWorking: response.isWorking || body.listsStore };
+  });
+  expect(causesOf(await awaitErasure(client, { id, topics: ['t'] }, 0, () => {}))).toEqual([]);
+  expect(listingCount).toBe(2);
 });
 
 test('gives no receipt if no broker can say which brokers there are', async () => {

@@ -274,6 +274,19 @@ describe('says what it cannot reach', () => {
   });
 });
 
+test('an undecided record with the header goes along with a later one of its key', async () => {
+  const broker = await startWithTopic({ 'cleanup.policy': 'compact' });
+  const open = patched(taggedBatch('k=open', { customer: SECRET }), (batch) => {
+    batch.writeInt16BE(Attribute.transactional, At.attributes);
+    batch.fill(0, At.producerId, At.recordCount);
+  });
+  await appendOwn(broker.node.broker.replicas.byName.get('t').partitions[0], open);
+  await broker.append('t', batchOf('k=between other=1'));
+  await broker.append('t', taggedBatch('k=last', { customer: SECRET }));
+  const { obstacles } = await erase(broker, wantedOf({ headers: { customer: SECRET } }));
+  expect([obstacles, await readShorthand(broker, 't')]).toEqual([[], '2:other=1']);
+});
+
 describe('the stored orders', () => {
   const manyKeys = (count: number) => ({
     ...wantedOf(),

@@ -200,6 +200,18 @@ describe('a log', () => {
     expectDurable(disk, /t-0\/\d+\.(log|snapshot)$/);
   });
 
+  test('stays in service at its old end if that snapshot has no room', async () => {
+    const { disk, stored } = await startFilled();
+    const state = { offset: 100, producerSnapshot: readFile(disk, pathOf(DIR, 5, '.snapshot')) };
+    const { logEndOffset } = stored.log;
+    failWhere(disk, /^write .*100\.snapshot$/, 'ENOSPC');
+    await expect(restartLog(stored, state)).rejects.toThrow('There is no room for its producers');
+    expect([stored.log.isUsable, stored.log.logEndOffset]).toEqual([true, logEndOffset]);
+    disk.before = () => {};
+    await restartLog(stored, state);
+    expect(stored.log.logEndOffset).toBe(100);
+  });
+
   test('keeps skipped offsets, and then forgets its unknown end for good', async () => {
     const { disk, stored } = await startFilled();
     markEndUnknownNow(disk, DIR, { cause: 'of a test', reachedOffset: 20 });
