@@ -88,6 +88,10 @@ export class FollowerFetchState {
   /** This is set while the follower waits for its disk or the remote store. */
   #busySinceMs: number | undefined;
   #failures = 0;
+  /** This leader has accepted a fetch from the log's end. */
+  #hasAgreed = false;
+  /** A fetch can bring this replica into the ISR before its response comes. */
+  #hasBeenOutOfSync = false;
   /** The leader's log start offset, as far as this replica has applied it and saved it. */
   #deletedOffset = 0;
 
@@ -131,6 +135,7 @@ export class FollowerFetchState {
 
   /** Returns `sent` itself if nothing has changed, so that the fetch session need not repeat it. */
   positionIn(log: Log, sent: FetchPosition | undefined): FetchPosition {
+    this.#hasBeenOutOfSync ||= !this.partition.image.isr.includes(this.#context.nodeId);
     // A fetch below the start does not count towards the ISR, and its rejection brings the producers.
     const producersOffset = log.hasLeadersProducers ? -1 : log.localLogStartOffset || -1;
     const fetchOffset = producersOffset > 0 ? -1 : log.logEndOffset;
@@ -167,6 +172,7 @@ export class FollowerFetchState {
       else if (response.errorCode !== ErrorCode.NONE) this.#handleError(log, response);
       else if (response.divergingEpoch.endOffset >= 0) this.#truncateToDivergence(log, response.divergingEpoch);
       else if (this.#hasMissedTombstones(log, response)) this.#truncateFully(log);
+      else if (this.#hasUncheckedTail(log, response)) this.#restartAt(log, response.logStartOffset);
       else this.#append(log, response);
     } catch (error) {
       if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') this.#reportDamage(log);
@@ -232,6 +238,7 @@ export class FollowerFetchState {
       if (first) stored.erasing?.noteFetched(first.header);
     }
     this.#failures = 0;
+    this.#hasAgreed = true;
     log.hasLeadersProducers = true;
     this.leaderHighWatermark = highWatermark;
     const hasRisen = log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
@@ -261,6 +268,21 @@ export class FollowerFetchState {
     return (
       log.logEndOffset > log.localLogStartOffset && purgedOffset > Math.max(log.logEndOffset, this.#stored.purgedOffset)
     );
+  }
+
+  /**
+   * A leader cannot tell whether records below its start are its own. If these are not, their producers' retries would
+   * pass for duplicates here. A replica in the ISR has had to fetch whatever the leader has deleted.
+   */
+  #hasUncheckedTail(log: Log, { logStartOffset }: FetchedPartition): boolean {
+    const { logEndOffset, highWatermark, localLogStartOffset } = log;
+    if (this.#hasAgreed || !this.#hasBeenOutOfSync) return false;
+    return logStartOffset === logEndOffset && Math.max(highWatermark, localLogStartOffset) < logEndOffset;
+  }
+
+  #restartAt(log: Log, offset: number): void {
+    const restart = (): Promise<void> => this.partition.restartAfterDeletion(offset);
+    void this.#pauseFor(this.#truncate(log, `its leader's log starts at offset ${offset}`, restart));
   }
 
   #truncateFully(log: Log): void {
@@ -305,8 +327,7 @@ export class FollowerFetchState {
     if (errorCode === ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
       void this.#pauseFor(this.#skipRemotePart(log, offset));
     } else if (isOutside && log.logEndOffset < offset) {
-      const restart = (): Promise<void> => this.partition.restartAfterDeletion(offset);
-      void this.#pauseFor(this.#truncate(log, `its leader's log starts at offset ${offset}`, restart));
+      this.#restartAt(log, offset);
     } else if (isOutside && log.logEndOffset > highWatermark && highWatermark >= 0) {
       this.#truncateTo(log, highWatermark, "it ends beyond its leader's log");
     } else if (isOutside && log.epochs.latestEpoch > this.leaderEpoch && log.logEndOffset > log.localLogStartOffset) {

@@ -58,6 +58,24 @@ test('a new replica copies a compacted log once, in however many fetches', async
   expect([await three.records('t'), setAsideBy(three)]).toEqual(['0:a=1 2:b=1 4:c=1', undefined]);
 });
 
+test("a returning replica forgets the producers of its own tail, if that lies below its leader's start", async () => {
+  const { rig, one, two, three } = await startRig();
+  const own = batchOf('own=1', 1000, { producerId: 7, producerEpoch: 0, baseSequence: 0 });
+  await one.append('t', batchOf('a=1'));
+  await rig.untilLevel('t');
+  rig.cutOff(two, three);
+  await one.produce('t', own, { acks: 1 });
+  await one.close();
+  await rig.change('t', { leader: 2, isr: [2, 3] });
+  rig.reconnect(two, three);
+  await two.append('t', batchOf('other=1'));
+  two.log('t').maybeIncrementLogStartOffset(2);
+  await rig.start(one);
+  await soon('it to be back', () => rig.isr('t') === '1,2,3');
+  await rig.change('t', { leader: 1 });
+  expect([await one.append('t', own), await one.records('t')]).toEqual([2, '2:own=1']);
+});
+
 test('a leader that has been deposed meanwhile stores no DeleteRecords', async () => {
   const { rig, one, two } = await startRig();
   await one.append('t', batchOf('a=1 b=2'));

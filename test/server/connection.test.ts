@@ -1,11 +1,10 @@
 import { describe, expect, test, vi } from 'vitest';
 import { DelayedResponse, NO_RESPONSE } from '../../src/network/request-handler.ts';
-import type { Outcome } from '../../src/server/context.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { until } from '../support/until.ts';
 import { frame, frames, kernel, OtherProbe, PATHS, type ProbeHandle, patterned, rig } from './connection-support.ts';
 
-type Pending = DelayedResponse<Outcome<{ id: number }>>;
+type Pending = DelayedResponse<{ id: number }>;
 
 const echo: ProbeHandle = ({ id, payload }) => ({ id, parts: [{ records: payload }] });
 const upTo = (count: number) => Array.from({ length: count }, (_, id) => id);

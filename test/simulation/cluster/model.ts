@@ -67,6 +67,8 @@ export interface Sent extends NewRecord {
   /** It has arrived at its leader between these times. */
   sentAtMs: number;
   arrivedByMs?: number;
+  /** When it was last found on each broker's disk, and in the store. */
+  seenAtMs?: Record<string, number>;
   /** As soon as anybody has been told. */
   offset: number | undefined;
 }

@@ -78,7 +78,10 @@ export class AgeModel {
    */
   checkServed(records: Sent[], broker: Broker, askedAtMs: number, witness: string) {
     if (this.#model.compacts || !broker.process) return;
-    const late = records.find((record) => askedAtMs > this.expiryAt(broker, record) + BYTES_WITHIN_MS);
+    // A record whose first copy has been truncated may have arrived again since the disks were last searched.
+    const isNew = ({ isAcknowledged, seenAtMs = {} }: Sent) =>
+      !isAcknowledged && ![broker.host, 'store'].some((place) => seenAtMs[place] > askedAtMs - START_WITHIN_MS);
+    const late = records.find((each) => !isNew(each) && askedAtMs > this.expiryAt(broker, each) + BYTES_WITHIN_MS);
     if (late) this.#model.fail(`${witness} is served record ${late.id} at ${late.offset}, long past the maximum age`);
   }
 }

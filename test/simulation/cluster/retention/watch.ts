@@ -165,6 +165,7 @@ export class Watch {
       if (place !== STORE && (!record.isAcknowledged || model.isLossy)) record.arrivedByMs = this.#nowMs;
     }
     copy.seenAtMs = this.#nowMs;
+    record.seenAtMs = { ...record.seenAtMs, [place === STORE ? 'store' : place]: this.#nowMs };
     return copy;
   }
 
