@@ -90,8 +90,8 @@ export class FollowerFetchState {
   #failures = 0;
   /** This leader has accepted a fetch from the log's end. */
   #hasAgreed = false;
-  /** A fetch can bring this replica into the ISR before its response comes. */
-  #hasBeenOutOfSync = false;
+  /** The log ended here when the leader last told its start. */
+  #askedAtOffset = -1;
   /** The leader's log start offset, as far as this replica has applied it and saved it. */
   #deletedOffset = 0;
 
@@ -135,10 +135,9 @@ export class FollowerFetchState {
 
   /** Returns `sent` itself if nothing has changed, so that the fetch session need not repeat it. */
   positionIn(log: Log, sent: FetchPosition | undefined): FetchPosition {
-    this.#hasBeenOutOfSync ||= !this.partition.image.isr.includes(this.#context.nodeId);
-    // A fetch below the start does not count towards the ISR, and its rejection brings the producers.
+    // A fetch below the start does not count towards the ISR, and its rejection brings that start and the producers.
     const producersOffset = log.hasLeadersProducers ? -1 : log.localLogStartOffset || -1;
-    const fetchOffset = producersOffset > 0 ? -1 : log.logEndOffset;
+    const fetchOffset = producersOffset > 0 || this.#mustAskForStart(log) ? -1 : log.logEndOffset;
     const logStartOffset = this.#deletedOffset;
     const { cleanedOffset } = this.#stored;
     const isSame = fetchOffset >= 0 && sent?.fetchOffset === fetchOffset && sent.logStartOffset === logStartOffset;
@@ -166,13 +165,14 @@ export class FollowerFetchState {
   handleResponse(response: FetchedPartition, requested: FetchPosition): void {
     const { log } = this;
     const isForProducers = requested.producersOffset === log?.localLogStartOffset;
-    if (!log || (!isForProducers && log.logEndOffset !== requested.fetchOffset)) return;
+    const isForStart = requested.fetchOffset < 0 && requested.producersOffset < 0;
+    if (!log || (!isForProducers && !isForStart && log.logEndOffset !== requested.fetchOffset)) return;
     try {
-      if (isForProducers && response.localOffset >= 0) this.#adoptProducers(log, response);
+      if (isForStart) this.#checkTail(log, response);
+      else if (isForProducers && response.localOffset >= 0) this.#adoptProducers(log, response);
       else if (response.errorCode !== ErrorCode.NONE) this.#handleError(log, response);
       else if (response.divergingEpoch.endOffset >= 0) this.#truncateToDivergence(log, response.divergingEpoch);
       else if (this.#hasMissedTombstones(log, response)) this.#truncateFully(log);
-      else if (this.#hasUncheckedTail(log, response)) this.#restartAt(log, response.logStartOffset);
       else this.#append(log, response);
     } catch (error) {
       if (codeOf(error) === 'KLAMM_CORRUPT_BATCH') this.#reportDamage(log);
@@ -274,10 +274,23 @@ export class FollowerFetchState {
    * A leader cannot tell whether records below its start are its own. If these are not, their producers' retries would
    * pass for duplicates here. A replica in the ISR has had to fetch whatever the leader has deleted.
    */
-  #hasUncheckedTail(log: Log, { logStartOffset }: FetchedPartition): boolean {
+  #mustAskForStart(log: Log): boolean {
     const { logEndOffset, highWatermark, localLogStartOffset } = log;
-    if (this.#hasAgreed || !this.#hasBeenOutOfSync) return false;
-    return logStartOffset === logEndOffset && Math.max(highWatermark, localLogStartOffset) < logEndOffset;
+    if (this.#hasAgreed || this.#askedAtOffset === logEndOffset) return false;
+    if (Math.max(highWatermark, localLogStartOffset) >= logEndOffset) return false;
+    return !this.partition.image.isr.includes(this.#context.nodeId) && this.#lastEpochOf(log) < this.leaderEpoch;
+  }
+
+  /** Takes the rejection of a fetch below the start. Any other end than the leader's start is checked by a fetch. */
+  #checkTail(log: Log, { errorCode, localOffset }: FetchedPartition): void {
+    const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
+    if (!isOutside && errorCode !== ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
+      this.#backOff(RETRIABLE.has(errorCode) ? undefined : describeError(errorCode));
+      return;
+    }
+    const mustRestart = isOutside && localOffset === log.logEndOffset && this.#mustAskForStart(log);
+    if (mustRestart) this.#restartAt(log, localOffset);
+    else this.#askedAtOffset = log.logEndOffset;
   }
 
   #restartAt(log: Log, offset: number): void {

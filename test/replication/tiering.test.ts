@@ -202,7 +202,7 @@ test.each([1, 2])(
 test('a broker that hears late that tiering was off keeps what was uploaded since', async () => {
   const { rig, configure, catchUp, one, two, fill, untilLocalFrom, manifests, countOn } = await start([1, 2]);
   await fill(one, 6);
-  await untilLocalFrom(two, 5);
+  await Promise.all([untilLocalFrom(one, 5), untilLocalFrom(two, 5)]);
   two.isDeaf = true;
   await configure({ 'remote.storage.enable': false, 'remote.log.delete.on.disable': true });
   await configure({ 'remote.storage.enable': true });
