@@ -156,9 +156,12 @@ test('get-offsets, log-dirs and delete-records', async () => {
   ]) {
     await expectSame(`get-offsets ${flags}`);
   }
-  await expectSame('log-dirs --describe --topic-list by-java --broker-list 1,3', (text) =>
-    text.split(/(?={"partition")|(?<=false}),?/).sort(),
-  );
+  await expectSame('log-dirs --describe --topic-list by-java --broker-list 1,3', (text) => {
+    // Kafka's tool has both the directories and their partitions in the order of a hash table.
+    const inOrder = (_: string, value: unknown) =>
+      Array.isArray(value) ? value.map((each) => JSON.stringify(each)).sort() : value;
+    return text.split('\n').map((line) => (line.startsWith('{') ? JSON.stringify(JSON.parse(line, inOrder)) : line));
+  });
   const partitions = [1, 2, 3].map((partition) => ({ topic: 'by-java', partition, offset: partition === 1 ? 1 : -1 }));
   await expectSame(
     `delete-records --offset-json-file ${fileOf('cut.json', JSON.stringify({ version: 1, partitions }))}`,
