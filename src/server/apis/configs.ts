@@ -229,9 +229,8 @@ function describeResource(
   { resourceType, resourceName: name }: Resource,
   keys: ReadonlySet<string>,
   broker: BrokerContext,
-  layers: ConfigLayers,
 ): DescribedConfig[] {
-  const { controller, config } = broker;
+  const { controller, config, layers } = broker;
   if (resourceType === ResourceType.topic) {
     checkTopicName(name);
     if (!controller.image.topics.has(name)) throw new ApiError(ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, '');
@@ -253,13 +252,12 @@ function describeResource(
 /** A resource is a topic, a group, this broker, or the cluster's defaults, whose name is empty. */
 export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
   let allowance = broker.controller.image.topics.size + MAX_REPEATS;
-  const { layers } = broker;
   const results = request.resources.map((resource) => {
     const { resourceType, resourceName } = resource;
     const keys = new Set(resource.configurationKeys);
     try {
       if (allowance === 0) throw invalidRequest('The request repeats its resources too often. Name each once.');
-      const configs = describeResource(resource, keys, broker, layers)
+      const configs = describeResource(resource, keys, broker)
         .filter(({ name }) => keys.size === 0 || keys.has(name))
         .map((config) => ({
           // A spread here would take a third of the request's time.
