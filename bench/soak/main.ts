@@ -73,7 +73,7 @@ async function soak(broker: BrokerProcess, minutes: number) {
   const cost = await costOf(broker, () =>
     Promise.all([watch(broker, work, minutes, periods), ...activities.map((one) => repeat(one, endMs))]),
   );
-  console.log("\nUse is given from each period's floor, its tenth percentile, to its peak. Work is the total so far.");
+  console.log("\nUse is given from each period's median to its peak. Work is the total so far.");
   console.log(`The broker took ${formatNumber((100 * cost.cpuSeconds) / cost.seconds)}% of a core.`);
   for (const { conclude } of activities) if (conclude) console.log(`- ${await conclude()}`);
   return periods;
@@ -81,14 +81,14 @@ async function soak(broker: BrokerProcess, minutes: number) {
 
 const program = new Command('npm run bench:soak --')
   .description('Runs a mixed load with retention and compaction, and checks that memory and descriptors stay flat.')
-  .option('--minutes <n>', 'under about 15, the warm-up may count as growth', parseMinutes, 30)
+  .option('--minutes <n>', 'under about 15, the warm-up may count as growth', parseMinutes, 120)
   .option('--node-flags <flags>', 'for Klamm, as in --node-flags="--heapsnapshot-signal=SIGUSR2"')
   .parse();
 if (process.platform !== 'linux') program.error('The run reads /proc, so it needs Linux.');
 
 const { minutes, nodeFlags } = program.opts<{ minutes: number; nodeFlags?: string }>();
 const periods = await withBroker('klamm', { settings: CONFIGS, nodeFlags }, (broker) => soak(broker, minutes));
-console.log(`\nGrowth from the second floor to the highest after it, of which ${MAX_GROWTH_PERCENT}% is allowed:`);
+console.log(`\nGrowth from the second median to the highest after it, of which ${MAX_GROWTH_PERCENT}% is allowed:`);
 for (const { name, percent } of growthIn(periods)) {
   const isFlat = percent <= MAX_GROWTH_PERCENT;
   console.log(`- ${name}: ${percent.toFixed(1)}%${isFlat ? '' : ', which is too much'}`);

@@ -37,18 +37,12 @@ export const sampleOf = (broker: BrokerProcess) => ({
   'Disk, MB': sizeBytesOf(broker.directory) / MB,
 });
 
-/**
- * A leak raises the floor. The median would mislead: a worker holds over 10 MB while it lives, and on a busy machine
- * it lives for most of the time.
- */
-const FLOOR_PERCENT = 10;
-
 function levelOf({ samples }: Period, name: keyof Sample, percent: number): number {
   const values = samples.map((sample) => sample[name]);
   return percentile(values, percent);
 }
 
-const floorOf = (period: Period, name: keyof Sample) => levelOf(period, name, FLOOR_PERCENT);
+const medianOf = (period: Period, name: keyof Sample) => levelOf(period, name, 50);
 const rowOf = (cells: readonly string[]) => `| ${cells.join(' | ')} |`;
 const namesIn = ({ samples }: Period) => Object.keys(samples[0]) as (keyof Sample)[];
 
@@ -59,7 +53,7 @@ export function headingOf(period: Period): string {
 
 export function lineOf(period: Period): string {
   const rangeOf = (name: keyof Sample) =>
-    [floorOf(period, name), levelOf(period, name, 100)].map(formatNumber).join(' to ');
+    [medianOf(period, name), levelOf(period, name, 100)].map(formatNumber).join(' to ');
   return rowOf([
     formatNumber(period.endMinute),
     ...namesIn(period).map(rangeOf),
@@ -67,10 +61,10 @@ export function lineOf(period: Period): string {
   ]);
 }
 
-/** The first period is the warm-up. The highest floor after the second is compared with the second's. */
+/** The first period is the warm-up. The highest median after the second is compared with the second's. */
 export function growthIn([, base, ...later]: readonly Period[]) {
   return JUDGED.map((name) => {
-    const highest = Math.max(...later.map((period) => floorOf(period, name)));
-    return { name, percent: 100 * (highest / floorOf(base, name) - 1) };
+    const highest = Math.max(...later.map((period) => medianOf(period, name)));
+    return { name, percent: 100 * (highest / medianOf(base, name) - 1) };
   });
 }
