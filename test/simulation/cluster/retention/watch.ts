@@ -179,16 +179,18 @@ export class Watch {
       if (isLive) copy.liveAtMs = this.#nowMs;
       const decidedOffset = record.transaction ? log?.lastStableOffset : log?.highWatermark;
       if (model.compacts && isLive && !(record.offset < decidedOffset)) copy.undecidedAtMs = this.#nowMs;
-      const place = isInLog ? `${broker.host} ${model.name}` : broker.host;
+      const places = [isInLog ? `${broker.host} ${model.name}` : broker.host];
+      // docs/retention.md: the rewrite of an object passes through a scratch file, which is as late as the object is.
+      if (path.startsWith(`${LOG_DIR}/${model.name}/rewrite-`)) places.push(`${STORE} ${model.name}`);
       const where = () => `record ${record.id} at ${record.offset} is in ${path} on ${broker.host}`;
       const expiryMs = process ? (model.ages?.expiryAt(broker, record) ?? Infinity) : Infinity;
-      const isOverdue = this.#isOverdue(Math.max(expiryMs + BYTES_WITHIN_MS, copy.undecidedAtMs + CATCH_UP_MS), place);
-      if (isOverdue && (isInLog || !this.#goesByFileTime(broker, find)))
+      const deadlineMs = Math.max(expiryMs + BYTES_WITHIN_MS, copy.undecidedAtMs + CATCH_UP_MS);
+      if (this.#isOverdue(deadlineMs, ...places) && (isInLog || !this.#goesByFileTime(broker, find)))
         model.fail(`${where()}, ${this.#nowMs - expiryMs} ms past the maximum age`);
       for (const order of model.orders) {
         if (!order.mustTake(record)) continue;
         // An old copy of a directory, or a response that was long under way, can bring a record back for a moment.
-        if (this.#isOverdue(order.completeAtMs, place)) model.fail(`${where()}, though ${order.id} has erased it`);
+        if (this.#isOverdue(order.completeAtMs, places[0])) model.fail(`${where()}, though ${order.id} has erased it`);
         const hasReturned = process?.startedAtMs > Math.max(order.storedAtMs, copy.sinceMs);
         if (!hasReturned || !isLive || !partition?.isLeader) continue;
         const couldNot =
