@@ -16,6 +16,14 @@ const SHARED = {
   define: { VENDOR_FILES: JSON.stringify(VENDOR_FILES) },
 } as const;
 
+const COMMON_JS = {
+  ...SHARED,
+  format: 'cjs',
+  outputOptions: { ...SHARED.outputOptions, strict: true },
+  // A command's own build imports at once what the others load on demand.
+  checks: { legacyCjs: false, ineffectiveDynamicImport: false, pluginTimings: false },
+} as const;
+
 // Each has a build of its own. Shared chunks would be many, which slows a start, and one program could run another.
 const PROGRAMS = {
   cli: 'src/tools/cli/main.ts',
@@ -25,43 +33,47 @@ const PROGRAMS = {
   'remote-thread': 'src/node/remote-thread.ts',
 };
 
-const BROKER_ENTRIES: Rolldown.Plugin = {
-  name: 'broker-entries',
-  generateBundle() {
-    for (const name of ['cli-start', 'broker-thread', 'test-broker-thread']) {
-      const source = `import { programs } from './broker.js';\nawait programs['${name}']();\n`;
-      this.emitFile({ type: 'asset', fileName: `${name}.js`, source });
-    }
-  },
-};
+const WITH_COMMANDER = ['cli', 'broker', 'cli-dump-log'];
+const BROKER_PROGRAMS = ['cli-start', 'broker-thread', 'test-broker-thread'];
+
+/** Node starts each program at a file of two lines, which runs the build through the code cache. */
+function entryFiles(build: string): Rolldown.Plugin {
+  return {
+    name: 'entry-files',
+    generateBundle() {
+      for (const name of build === 'broker' ? BROKER_PROGRAMS : [build]) {
+        const source = [
+          `const load = require('./code-cache.cjs').cachingRequire(__dirname, '${name}');`,
+          `load('./${build}.main.cjs')${build === 'broker' ? `.programs['${name}']()` : ''};\n`,
+        ].join('\n');
+        this.emitFile({ type: 'asset', fileName: `${name}.cjs`, source });
+      }
+    },
+  };
+}
 
 export default defineConfig([
   { ...SHARED, ...VENDOR_BUILD },
+  { ...COMMON_JS, entry: { 'code-cache': 'src/platform/code-cache.ts' } },
   ...Object.entries(PROGRAMS).map(([name, path]) => ({
-    ...SHARED,
-    entry: { [name]: path },
+    ...COMMON_JS,
+    entry: { [`${name}.main`]: path },
     // Finding and loading its files would take a tenth of a short command's time.
-    ...(['broker', 'cli-dump-log'].includes(name) && {
-      deps: { alwaysBundle: ['commander'], onlyBundle: ['commander'] },
-      plugins: [licenseFile(`${name}.LICENSES.txt`), name === 'broker' && BROKER_ENTRIES],
-    }),
+    deps: { alwaysBundle: ['commander'], onlyBundle: WITH_COMMANDER.includes(name) ? ['commander'] : [] },
+    plugins: [entryFiles(name), WITH_COMMANDER.includes(name) && licenseFile(`${name}.LICENSES.txt`)],
     // The commands repeat much of the broker, and an install has to stay small. Stack traces keep their names.
     ...(name === 'cli' && { minify: { compress: false, mangle: false, codegen: { removeWhitespace: true } } }),
-    ...(name === 'broker' && {
-      outputOptions: {
-        ...SHARED.outputOptions,
-        codeSplitting: { groups: [{ name: 'broker', tags: ['$initial' as const] }] },
-      },
-    }),
-    // A command's own build imports at once what the others load on demand.
-    checks: { ineffectiveDynamicImport: false, pluginTimings: false },
+    outputOptions: {
+      ...COMMON_JS.outputOptions,
+      // V8 caches scripts, and a script cannot `import()`.
+      dynamicImportInCjs: false,
+      ...(name === 'broker' && { codeSplitting: { groups: [{ name: 'broker', tags: ['$initial' as const] }] } }),
+    },
   })),
   {
-    ...SHARED,
+    ...COMMON_JS,
     entry: { index: 'src/library/index.ts', testing: 'src/testing/index.ts' },
     // Jest's own `require` cannot load an ES module. `import` gets the same copy, and so the same `KlammError`.
-    format: 'cjs',
-    checks: { legacyCjs: false, pluginTimings: false },
     plugins: {
       name: 'es-module-entries',
       generateBundle(_, bundle) {

@@ -104,5 +104,5 @@ export async function launchBroker<Started>(
 /** Runs a broker on a thread of its own. With no configs it is on `localhost:9092`, with its data in `./klamm-data`. */
 export async function startBroker(options: BrokerOptions = {}): Promise<Broker> {
   fieldsOf("startBroker's argument", options, ['config', 'onLog']);
-  return (await launchBroker(options, { entry: 'broker-thread.js', keepsAlive: true })).broker;
+  return (await launchBroker(options, { entry: 'broker-thread.cjs', keepsAlive: true })).broker;
 }

@@ -3,7 +3,7 @@
 //   backup.place.DIGEST   a `KnownPlace`, as JSON
 //   backup.forgotten      the id of the latest order to erase that has been forgotten
 
-import { createHash } from 'node:crypto';
+import { nodeCrypto } from '../platform/lazy.ts';
 import type { Uuid } from '../platform/uuid.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import type { MetadataImage } from './image.ts';
@@ -37,7 +37,9 @@ export const shortIdOf = (id: Uuid): string => id.slice(0, 10);
 const configsIn = (image: MetadataImage): ReadonlyMap<string, string> => image.configs(ResourceType.broker, HOLDER);
 
 function nameOf({ url, endpoint, clusterId }: BackupPlace): string {
-  const digest = createHash('sha256').update(JSON.stringify([url, endpoint, clusterId]));
+  const digest = nodeCrypto()
+    .createHash('sha256')
+    .update(JSON.stringify([url, endpoint, clusterId]));
   return PLACE + digest.digest('hex').slice(0, 32);
 }
 

@@ -15,11 +15,11 @@ const MAX_CHECKING_THREADS = 4;
 const MAX_THREADS_PER_JOB = 32;
 const WORKER_IDLE_MS = 2000;
 
-/** The real machine. Its workers are `worker.js` beside the bundle, so it runs only from a build. */
+/** The real machine. Its workers are `worker.cjs` beside the bundle, so it runs only from a build. */
 export function createMachine(logger: Logger): Machine {
   const checkingThreads = Math.min(MAX_CHECKING_THREADS, availableParallelism());
   const workers = new WorkerPool({
-    entry: new URL('./worker.js', import.meta.url),
+    entry: new URL('./worker.cjs', import.meta.url),
     threadsFor: (name) => (name === checkJob.name ? checkingThreads : MAX_THREADS_PER_JOB),
     idleMs: WORKER_IDLE_MS,
   });

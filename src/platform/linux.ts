@@ -38,7 +38,13 @@ const MAX_DIRTY_KIB = 64 << 10;
 const DIRTY_CHECK_MS = 10;
 
 /** Before Linux 5.17, `syncfs` does not report every error. */
-const reportsSyncErrors = lazy(() => release().localeCompare('5.17', 'en', { numeric: true }) >= 0);
+const reportsSyncErrors = lazy(() => {
+  // A numeric `localeCompare` would load 3 MB of Unicode's tables.
+  const [major = 0, minor = 0] = release()
+    .split('.')
+    .map((part) => Number.parseInt(part, 10));
+  return major > 5 || (major === 5 && minor >= 17);
+});
 
 function dirtyKib(): number {
   try {

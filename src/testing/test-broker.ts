@@ -27,7 +27,7 @@ async function launch(options: TestBrokerOptions, more: { from?: unknown; broker
   const dir = temporaryDir('klamm-');
   try {
     const { broker, thread, started } = await launchBroker<{ brokers: [Place, ...Place[]] }>(options, {
-      entry: 'test-broker-thread.js',
+      entry: 'test-broker-thread.cjs',
       // A test that fails before its `close` must not hang the run.
       keepsAlive: false,
       more: toJson({ ...more, topics: options.topics, temporaryPath: dir.path }) as object,

@@ -13,7 +13,7 @@ export function buildMutant(): string {
   for (const name of ['bin', 'dist', 'package.json']) cpSync(join(ROOT, name), join(dir, name), { recursive: true });
   symlinkSync(join(ROOT, 'node_modules'), join(dir, 'node_modules'));
   const paths = readdirSync(join(dir, 'dist')).map((name) => join(dir, 'dist', name));
-  const holders = paths.filter((path) => path.endsWith('.js') && readFileSync(path, 'utf8').includes(RIGHT));
+  const holders = paths.filter((path) => path.endsWith('.cjs') && readFileSync(path, 'utf8').includes(RIGHT));
   if (holders.length === 0)
     throw new Error(`The build no longer has ${RIGHT}. Bring test/faults/mutant.ts up to date.`);
   for (const path of holders) writeFileSync(path, readFileSync(path, 'utf8').replace(RIGHT, WRONG));

@@ -2,10 +2,11 @@
 // name or a process id, it is seen from every container that has the directory. A socket gets its name only once it
 // listens, and no name is used twice, so one that refuses a connection is a dead process's and anyone may remove it.
 // Each contender shows its own socket before it looks for others, so of two at least one sees the other.
-import { randomBytes } from 'node:crypto';
+
 import fs from 'node:fs';
 import net from 'node:net';
 import { codeOf } from '../errors.ts';
+import { nodeCrypto } from '../lazy.ts';
 
 const PREFIX = '.lock-';
 const NAME = /^\.lock-[\da-f]{16}(\.new)?$/;
@@ -61,7 +62,7 @@ export interface LockSocket {
 
 /** Gives undefined if another contender has come in between. */
 export async function showLockSocket(directory: string): Promise<LockSocket | undefined> {
-  const name = PREFIX + randomBytes(8).toString('hex');
+  const name = PREFIX + nodeCrypto().randomBytes(8).toString('hex');
   const path = `${directory}/${name}`;
   const server = net.createServer((socket) => socket.destroy()).unref();
   const close = (): void => {

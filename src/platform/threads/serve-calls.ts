@@ -4,6 +4,9 @@ import { assert } from '../errors.ts';
 import type { Calls } from './service.ts';
 import { type CallNotice, type CallOrder, failureOf, type JsonCall } from './worker-messages.ts';
 
+/** Code that was loaded by `cachingRequire` has this, which writes its cache. */
+declare const SAVE_CODE: (() => void) | undefined;
+
 const tell = (notice: CallNotice, moved?: ArrayBuffer[]): void => parentPort?.postMessage(notice, moved);
 
 export const tellCaller = (event: string): void => tell({ kind: 'event', event });
@@ -32,6 +35,8 @@ function serve(respond: (name: string, input: never, signal: AbortSignal) => unk
 export function serveCalls(respond: (name: string, input: unknown, bytes?: Uint8Array) => Promise<unknown>): void {
   serve(async (name, { text, bytes }: JsonCall) => {
     const output = await respond(name, JSON.parse(text), bytes);
+    // The thread is terminated next, and so has no exit at which to do this.
+    if (name === 'close' && typeof SAVE_CODE === 'function') SAVE_CODE();
     return output instanceof Uint8Array ? output : JSON.stringify({ output });
   });
 }

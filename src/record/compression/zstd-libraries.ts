@@ -178,14 +178,15 @@ const MAX_KEPT_HEAP_BYTES = 32 * 1024 * 1024;
 
 /** The package starts only asynchronously, but the Emscripten module inside it takes a ready instance. */
 function start(): Emscripten {
-  const require = createRequire(import.meta.url);
-  const dir = dirname(require.resolve('@bokuweb/zstd-wasm'));
+  // In a CommonJS build, `import.meta.url` is itself made with `require`, so that name must not be shadowed.
+  const load = createRequire(import.meta.url);
+  const dir = dirname(load.resolve('@bokuweb/zstd-wasm'));
   const binary = readFile(nodeDisk, join(dir, 'zstd.wasm'));
   assert(binary, '@bokuweb/zstd-wasm holds zstd.wasm');
   const script = join(dir, 'zstd.js');
-  delete require.cache[script];
-  const wasm: Emscripten = require(script).Module;
-  delete require.cache[script];
+  delete load.cache[script];
+  const wasm: Emscripten = load(script).Module;
+  delete load.cache[script];
   wasm.instantiateWasm = (imports, receive) =>
     receive(new WebAssembly.Instance(new WebAssembly.Module(binary), imports));
   wasm.init();

@@ -1,8 +1,8 @@
 // An erasure names keys and headers by digest, so that what is stored in order to erase a key does not hold it. A
 // digest is 4 bytes of a hash that is cheap enough to take of every record, and 16 of an HMAC-SHA-256, which decides.
 
-import { createHmac } from 'node:crypto';
 import { asBuffer } from '../../platform/bytes.ts';
+import { nodeCrypto } from '../../platform/lazy.ts';
 import { groupBy } from '../../platform/lists.ts';
 import type { RecordCursor } from '../../record/cursor.ts';
 import type { BatchHeader } from '../../record/header.ts';
@@ -50,7 +50,7 @@ function quickHashOf(seed: number, bytes: Uint8Array, start: number, sizeBytes: 
 /** The parts are a key, or a header's name and value. */
 export function digestOf(salt: Uint8Array, ...parts: Uint8Array[]): Buffer {
   const digest = Buffer.alloc(DIGEST_BYTES);
-  const hmac = createHmac('sha256', salt);
+  const hmac = nodeCrypto().createHmac('sha256', salt);
   let quickHash = asBuffer(salt).readInt32LE(0);
   for (const part of parts) {
     quickHash = quickHashOf(quickHash, part, 0, part.length);

@@ -66,11 +66,11 @@ export type RemoteIo = Service<RemoteCalls>;
 /** A thread that is busy starting, or loading an SDK, is not stuck. */
 const MIN_STALL_MS = 10_000;
 
-/** On the real machine the thread is `remote-thread.js` beside the bundle, so it runs only from a build. */
+/** On the real machine the thread is `remote-thread.cjs` beside the bundle, so it runs only from a build. */
 export function startRemoteIo(machine: Machine, store: StoreConfig): RemoteIo {
   const stallMs = Math.max(MIN_STALL_MS, 2 * store.timeoutMs);
   const stalled = new KlammError('KLAMM_REMOTE_FAILED', `${store.url} has not responded for ${stallMs} ms.`);
-  const thread = { entry: new URL('./remote-thread.js', import.meta.url), data: store, stallMs, stalled };
+  const thread = { entry: new URL('./remote-thread.cjs', import.meta.url), data: store, stallMs, stalled };
   return machine.startService(thread, (own) => remoteCalls(store, own));
 }
 
