@@ -8,6 +8,7 @@ import { connect } from '../../src/network/outbound-connection.ts';
 import { GroupRequests } from '../../test/groups/requests.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import { BrokerRequests } from '../../test/support/broker-requests.ts';
+import { installed } from '../../test/support/kafka-install.ts';
 import { until } from '../../test/support/until.ts';
 import { growthOver } from '../../test/testing/leaks.ts';
 import type { Group } from '../line.ts';
@@ -94,7 +95,7 @@ async function leaks(process: BrokerProcess, scale: number) {
   ];
 }
 
-const runNode = async (path: string, ...args: number[]) => {
+const runNode = async (path: string, ...args: (number | string)[]) => {
   const program = fileURLToPath(new URL(path, import.meta.url));
   // No other program can be found, etcd included.
   const { stdout } = await promisify(execFile)(process.execPath, [program, ...args.map(String)], { env: { PATH: '' } });
@@ -117,13 +118,20 @@ async function records(process: BrokerProcess, scale: number) {
   const figures = [];
   for (const valueBytes of [100, 1000]) {
     const count = Math.ceil((10 * MB * scale) / valueBytes);
-    const { writeMs, readMs, cpuMs, peakBytes } = await runNode('../library/kit-records.js', count, valueBytes);
     const title = `A new test broker's produce and read of ${count} records of ${valueBytes} bytes`;
-    figures.push(
-      { title, unit: 'ms', value: writeMs + readMs },
-      { title, unit: 'ms of CPU', value: cpuMs },
-      { title, unit: 'MB at the peak, for the process', value: peakBytes / MB },
-    );
+    for (const [suffix, ...kit] of [[''], [', in the last release', `${installed('released')}/dist/testing.js`]]) {
+      const { writeMs, readMs, cpuMs, peakBytes } = await runNode(
+        '../library/kit-records.js',
+        count,
+        valueBytes,
+        ...kit,
+      );
+      figures.push(
+        { title: title + suffix, unit: 'ms', value: writeMs + readMs },
+        { title: title + suffix, unit: 'ms of CPU', value: cpuMs },
+        { title: title + suffix, unit: 'MB at the peak, for the process', value: peakBytes / MB },
+      );
+    }
   }
   return figures;
 }

@@ -1,8 +1,8 @@
 // Writes text to a new test broker and reads it back, and prints the times and the process's peak memory.
-// Arguments: RECORDS VALUE_BYTES
+// Arguments: RECORDS VALUE_BYTES [ANOTHER_KLAMM_TESTING]
 import assert from 'node:assert/strict';
-import { startTestBroker } from 'klamm/testing';
 
+const { startTestBroker } = await import(process.argv[4] ?? 'klamm/testing');
 const [count, valueBytes] = process.argv.slice(2).map(Number);
 const filler = Buffer.alloc(valueBytes);
 const records = Array.from({ length: count }, (_, at) => ({ value: filler.fill(`${at} `).toString() }));

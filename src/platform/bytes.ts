@@ -50,7 +50,8 @@ const MAX_LOOPED_BYTES = 64;
 /** The ranges must not overlap, and the target must have room. Returns the number of bytes. */
 export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
   const sizeBytes = Math.min(end, source.length) - start;
-  if (sizeBytes > MAX_LOOPED_BYTES || sizeBytes < 0) return source.copy(target, at, start, end);
-  for (let index = 0; index < sizeBytes; index++) target[at + index] = source[start + index] as number;
+  if (sizeBytes < 0) return source.copy(target, at, start, end);
+  if (sizeBytes > MAX_LOOPED_BYTES) target.set(new Uint8Array(source.buffer, source.byteOffset + start, sizeBytes), at);
+  else for (let index = 0; index < sizeBytes; index++) target[at + index] = source[start + index] as number;
   return sizeBytes;
 }

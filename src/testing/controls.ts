@@ -67,7 +67,7 @@ const read: Run = async (rig, input, signal) => {
   const atLeast = wholeNumberOf('atLeast', input.atLeast ?? 0);
   const only = optional(input.partition, (value) => wholeNumberOf('partition', value));
   const isolation = choiceOf('isolation', input.isolation ?? 'read_committed', ['read_committed', 'read_uncommitted']);
-  let found = { packed: Buffer.alloc(0), count: 0 };
+  let found: { packed: Buffer; count: number } = { packed: Buffer.alloc(0), count: 0 };
   let extent: string | undefined;
   const what = `${atLeast === 1 ? 'a record' : `${atLeast || 'the'} records`} in ${name}`;
   await waitUntil(rig, { what, timeout: input.timeout, signal }, async (brokers) => {

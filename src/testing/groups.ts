@@ -7,6 +7,7 @@ import { badArgument, fieldsOf, listOf, textOf, wholeNumberOf } from '../library
 import { KlammError } from '../platform/errors.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { OffsetCommit } from '../protocol/messages/offset-commit.ts';
+import { RecordCursor } from '../record/cursor.ts';
 import type { Partition } from '../replication/partition.ts';
 import type { BrokerContext } from '../server/context.ts';
 import type { Log } from '../storage/log/log.ts';
@@ -138,8 +139,9 @@ export class GroupWatch {
     const known = this.#lastOffsets.get(log);
     const last = { extent: extentOf(leader), offset: -1 };
     if (known?.extent === last.extent) return known.offset;
-    await visitBatches(leader, 'read_committed', ({ lastOffset }) => {
-      last.offset = lastOffset;
+    await visitBatches(leader, 'read_committed', ({ baseOffset }, plain, count) => {
+      for (const cursor = new RecordCursor(plain, 0, count); cursor.next(); )
+        last.offset = baseOffset + cursor.offsetDelta;
     });
     this.#lastOffsets.set(log, last);
     return last.offset;

@@ -2,7 +2,7 @@
 // several times as long, and clones would belong to another realm than a test runner's sandbox.
 //
 //   To write, for each record    partition (8), timestamp (8), key length (4), body length (4), body
-//   Where they went, for each    partition (8), offset (8)
+//   Where they went              partition count (8), each partition's first offset (8), each record's partition (8)
 //   Read, for each batch         partition (8), base offset (8), base timestamp (8), largest timestamp (8),
 //                                attributes (8), record count (8), length (8), the records uncompressed
 //
@@ -50,29 +50,35 @@ function append(sink: Sink, payload: Payload, { isSized }: { isSized: boolean })
 
 const [SIZED, BARE] = [{ isSized: true }, { isSized: false }];
 
+/** A small buffer from the shared pool could not be handed to another thread. */
+export function movableSink(guessedBytes: number): Sink {
+  return new Sink(Buffer.allocUnsafeSlow(Math.max(Buffer.poolSize, guessedBytes)));
+}
+
 /** Checks a test's records, and packs them in memory of their own. */
 export function packSeeds(records: unknown): Buffer {
   const list = listOf('records', records) as ({ value?: { length?: unknown } } | undefined)[];
-  let guessedBytes = 0;
-  for (const record of list) guessedBytes += SEED_HEAD_BYTES + 32 + (Number(record?.value?.length) || 0);
-  // A small buffer from the shared pool could not be handed to another thread.
-  const sink = new Sink(Buffer.allocUnsafeSlow(Math.max(Buffer.poolSize, Math.min(guessedBytes, 1 << 30))));
+  const valueBytes = list.reduce((sum, record) => sum + (Number(record?.value?.length) || 0), 0);
+  const sink = movableSink(Math.min(valueBytes + list.length * (SEED_HEAD_BYTES + 32), 1 << 30));
   let [view, index] = [viewOf(sink.bytes), 0];
+  const pack = (record: unknown): void => {
+    const { key = null, value, headers, partition, timestamp } = fieldsOf('', record, RECORD_FIELDS);
+    const start = sink.at;
+    sink.reserve(SEED_HEAD_BYTES);
+    sink.at += SEED_HEAD_BYTES;
+    const keyBytes = key === null ? NONE : append(sink, payloadOf('.key', key), BARE);
+    append(sink, payloadOf('.value', value), SIZED);
+    appendHeaders(sink, headers);
+    if (view.buffer !== sink.bytes.buffer) view = viewOf(sink.bytes);
+    view.setFloat64(start, (partition ?? null) === null ? NONE : wholeNumberOf('.partition', partition));
+    view.setFloat64(start + 8, (timestamp ?? null) === null ? NONE : timeOf('.timestamp', timestamp));
+    view.setInt32(start + 16, keyBytes);
+    view.setInt32(start + 20, sink.at - start - SEED_HEAD_BYTES);
+    index++;
+  };
   try {
-    for (; index < list.length; index++) {
-      const { key = null, value, headers, partition, timestamp } = fieldsOf('', list[index], RECORD_FIELDS);
-      const start = sink.at;
-      sink.reserve(SEED_HEAD_BYTES);
-      sink.at += SEED_HEAD_BYTES;
-      const keyBytes = append(sink, payloadOf('.key', key), BARE);
-      append(sink, payloadOf('.value', value), SIZED);
-      appendHeaders(sink, headers);
-      if (view.byteLength !== sink.bytes.length) view = viewOf(sink.bytes);
-      view.setFloat64(start, (partition ?? null) === null ? NONE : wholeNumberOf('.partition', partition));
-      view.setFloat64(start + 8, (timestamp ?? null) === null ? NONE : timeOf('.timestamp', timestamp));
-      view.setInt32(start + 16, keyBytes);
-      view.setInt32(start + 20, sink.at - start - SEED_HEAD_BYTES);
-    }
+    // Unlike `forEach`, this does not pass over a hole.
+    list.findIndex(pack);
   } catch (error) {
     // Naming each record beforehand would cost as much as packing it.
     throw error instanceof KlammError ? new KlammError(error.code, `records[${index}]${error.message}`) : error;
@@ -121,23 +127,35 @@ export class SeedCursor {
   }
 }
 
+export function packPlaces(firstOffsets: Float64Array, partitions: readonly number[]): Uint8Array {
+  const numbers = new Float64Array(1 + firstOffsets.length + partitions.length);
+  numbers[0] = firstOffsets.length;
+  numbers.set(firstOffsets, 1);
+  numbers.set(partitions, 1 + firstOffsets.length);
+  return new Uint8Array(numbers.buffer);
+}
+
 export function unpackPlaces({ buffer, byteOffset, length }: Uint8Array): { partition: number; offset: number }[] {
   const numbers = new Float64Array(buffer, byteOffset, length / 8);
+  const recordsAt = 1 + (numbers[0] as number);
+  const nextOffsets = Array.from(numbers.subarray(1, recordsAt), whole);
   const places = [];
-  for (let at = 0; at < numbers.length; at += 2)
-    places.push({ partition: whole(numbers[at] as number), offset: whole(numbers[at + 1] as number) });
+  for (let at = recordsAt; at < numbers.length; at++) {
+    const partition = (numbers[at] as number) | 0;
+    places.push({ partition, offset: (nextOffsets[partition] as number)++ });
+  }
   return places;
 }
 
 /** The engine keeps a small integer in its object, and a double in an allocation of its own. */
 const whole = (value: number): number => (value === (value | 0) ? value | 0 : value);
 
-/** The start of a batch that has been read. Its uncompressed records must follow. */
-export function packBatchHead(partition: number, header: BatchHeader, count: number, sizeBytes: number): Uint8Array {
+/** Adds `count` uncompressed records of a batch that has been read. */
+export function packBatch(sink: Sink, partition: number, header: BatchHeader, plain: Buffer, count: number): void {
   const { baseOffset, baseTimestamp, maxTimestamp, attributes } = header;
-  return new Uint8Array(
-    Float64Array.of(partition, baseOffset, baseTimestamp, maxTimestamp, attributes, count, sizeBytes).buffer,
-  );
+  const head = Float64Array.of(partition, baseOffset, baseTimestamp, maxTimestamp, attributes, count, plain.length);
+  sink.append(Buffer.from(head.buffer));
+  sink.append(plain);
 }
 
 export type Encoding = 'utf8' | 'base64' | 'buffer';
@@ -145,6 +163,7 @@ export type Encoding = 'utf8' | 'base64' | 'buffer';
 export function unpackRecords(packed: Uint8Array, topic: string, encoding: Encoding): StoredRecord<string | Buffer>[] {
   const bytes = asBuffer(packed);
   const head = new Float64Array(BATCH_HEAD_FIELDS);
+  const field = (index: number): number => whole(head[index] as number);
   const records: StoredRecord<string | Buffer>[] = [];
   let isText = true;
   const dataAt = (at: number, sizeBytes: number): string | Buffer | null => {
@@ -161,23 +180,25 @@ export function unpackRecords(packed: Uint8Array, topic: string, encoding: Encod
     const property = { value: dataAt(valueAt, valueBytes), enumerable: true, writable: true, configurable: true };
     Object.defineProperty(headers, bytes.toString('utf8', nameAt, nameAt + nameBytes), property);
   };
+  const recordAt = (cursor: RecordCursor, header: BatchHeader, partition: number): StoredRecord<string | Buffer> => {
+    const offset = header.baseOffset + cursor.offsetDelta;
+    const key = dataAt(cursor.keyAt, cursor.keyBytes);
+    const value = dataAt(cursor.valueAt, cursor.valueBytes);
+    headers = {};
+    cursor.visitHeaders(addHeader);
+    if (isText) return { partition, offset, timestamp: timestampAt(cursor, header), key, value, headers };
+    const message = `The record at offset ${offset} of ${topic}-${partition} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
+    throw new KlammError('KLAMM_NOT_TEXT', message);
+  };
+  // A small function with the loop is compiled once. Within a large one, compiling would take as long as the work.
+  const addBatch = (cursor: RecordCursor, header: BatchHeader, partition: number): void => {
+    while (cursor.next()) records.push(recordAt(cursor, header, partition));
+  };
   for (let at = 0; at < bytes.length; ) {
     at += bytes.copy(new Uint8Array(head.buffer), 0, at);
-    const [partition = 0, baseOffset = 0, baseTimestamp, maxTimestamp, attributes, count = 0, sizeBytes = 0] =
-      Array.from(head, whole);
-    const header = { baseOffset, baseTimestamp, maxTimestamp, attributes } as BatchHeader;
-    for (const cursor = new RecordCursor(bytes.subarray(0, at + sizeBytes), at, count); cursor.next(); ) {
-      const offset = baseOffset + cursor.offsetDelta;
-      const key = dataAt(cursor.keyAt, cursor.keyBytes);
-      const value = dataAt(cursor.valueAt, cursor.valueBytes);
-      headers = {};
-      cursor.visitHeaders(addHeader);
-      if (!isText) {
-        const message = `The record at offset ${offset} of ${topic}-${partition} is not UTF-8 text. Read it with the encoding "buffer", or "base64" over HTTP.`;
-        throw new KlammError('KLAMM_NOT_TEXT', message);
-      }
-      records.push({ partition, offset, timestamp: timestampAt(cursor, header), key, value, headers });
-    }
+    const header = { baseOffset: field(1), baseTimestamp: field(2), maxTimestamp: field(3), attributes: field(4) };
+    const [partition, count, sizeBytes] = [field(0), field(5), field(6)];
+    addBatch(new RecordCursor(bytes.subarray(0, at + sizeBytes), at, count), header as BatchHeader, partition);
     at += sizeBytes;
   }
   return records;

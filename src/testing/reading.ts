@@ -1,12 +1,13 @@
 import { batchesIn } from '../client/fetch.ts';
 import type { Isolation } from '../client/leaders.ts';
 import { KlammError } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { openRecords, type RecordCursor } from '../record/cursor.ts';
-import type { BatchHeader } from '../record/header.ts';
+import { type BatchHeader, isLegacy } from '../record/header.ts';
 import { fetchOwn } from '../server/fetch/own-fetch.ts';
 import type { Replica } from './brokers.ts';
-import { packBatchHead } from './packing.ts';
+import { movableSink, packBatch } from './packing.ts';
 
 const MAX_READ_BYTES = 256 * 1024 * 1024;
 /** A record takes about this much besides its data once it is an object, which bounds the number of records too. */
@@ -26,55 +27,44 @@ export function extentOf({ partition }: Replica): string {
 
 /** The records of these partitions, packed in memory of their own. */
 export async function readPartitions(leaders: readonly Replica[], isolation: Isolation) {
-  const parts: Uint8Array[] = [];
-  let [count, sizeBytes] = [0, 0];
+  const segments = leaders.flatMap(({ partition }) => partition.logFor(-1).segments.all);
+  const storedBytes = sumOf(segments, ({ facts }) => facts?.sizeBytes ?? 0);
+  const sink = movableSink(Math.min(storedBytes, MAX_READ_BYTES));
+  let count = 0;
   for (const leader of leaders) {
     const { topic, index } = leader.partition;
-    await visitBatches(leader, isolation, ({ header, plain, recordCount }) => {
-      const head = packBatchHead(index, header, recordCount, plain.length);
-      parts.push(head, plain);
+    await visitBatches(leader, isolation, (header, plain, recordCount) => {
       count += recordCount;
-      sizeBytes += head.length + plain.length;
-      if (sizeBytes + count * BYTES_PER_RECORD <= MAX_READ_BYTES) return;
-      const message = `${topic.name} holds too much to give at once. Read one partition at a time, or use a consumer.`;
-      throw new KlammError('KLAMM_TOO_MUCH_TO_READ', message);
+      if (sink.at + plain.length + count * BYTES_PER_RECORD > MAX_READ_BYTES) {
+        const message = `${topic.name} holds too much to give at once. Read one partition at a time, or use a consumer.`;
+        throw new KlammError('KLAMM_TOO_MUCH_TO_READ', message);
+      }
+      packBatch(sink, index, header, plain, recordCount);
     });
   }
-  const packed = Buffer.allocUnsafeSlow(sizeBytes);
-  parts.reduce((at, part) => {
-    packed.set(part, at);
-    return at + part.length;
-  }, 0);
-  return { packed, count };
+  return { packed: sink.written(), count };
 }
 
-/** The records of a batch that lie within the offsets that are read. */
-interface Visible {
-  header: BatchHeader;
-  /** The records, uncompressed. */
-  plain: Buffer;
-  recordCount: number;
-  lastOffset: number;
-}
+/** `plain` is `count` of a batch's records, uncompressed. It is valid only during the call. */
+type Visit = (header: BatchHeader, plain: Buffer, count: number) => void;
 
-function visiblePartOf(cursor: RecordCursor, header: BatchHeader, fromOffset: number, endOffset: number): Visible {
-  let [start, end, recordCount, lastOffset] = [0, 0, 0, -1];
-  while (cursor.next()) {
-    const offset = header.baseOffset + cursor.offsetDelta;
-    if (offset < fromOffset || offset >= endOffset) continue;
-    if (recordCount++ === 0) start = cursor.start;
-    end = cursor.end;
-    lastOffset = offset;
+/** Shows the records of a batch that lie within these offsets, if there are any. */
+function visitWithin(cursor: RecordCursor, header: BatchHeader, fromOffset: number, endOffset: number, visit: Visit) {
+  let [start, end, count] = [cursor.end, cursor.bytes.length, header.recordCount];
+  // The header of a message in an old format does not tell what it holds.
+  if (header.baseOffset < fromOffset || header.lastOffset >= endOffset || isLegacy(header.magic)) {
+    for (count = 0; cursor.next(); ) {
+      const offset = header.baseOffset + cursor.offsetDelta;
+      if (offset < fromOffset || offset >= endOffset) continue;
+      if (count++ === 0) start = cursor.start;
+      end = cursor.end;
+    }
   }
-  return { header, plain: cursor.bytes.subarray(start, end), recordCount, lastOffset };
+  if (count > 0) visit(header, cursor.bytes.subarray(start, end), count);
 }
 
 /** Shows the records that a consumer would be given. It reads as a fetch does, and so from the remote tier too. */
-export async function visitBatches(
-  { broker, partition }: Replica,
-  isolation: Isolation,
-  visit: (visible: Visible) => void,
-): Promise<void> {
+export async function visitBatches({ broker, partition }: Replica, isolation: Isolation, visit: Visit): Promise<void> {
   const log = partition.logFor(-1);
   const place = { topic: partition.topic.name, partition: partition.index };
   const endOffset = isolation === 'read_committed' ? log.lastStableOffset : log.highWatermark;
@@ -84,12 +74,8 @@ export async function visitBatches(
     offset = endOffset;
     for (const { bytes, header, isHidden } of batchesIn(place, fetched)) {
       offset = header.lastOffset + 1;
-      if (isHidden || header.recordCount === 0) continue;
-      const cursor = openRecords(bytes, header);
-      const visible = visiblePartOf(cursor, header, fromOffset, endOffset);
-      // The next batch is inflated into the same memory.
-      if (cursor.bytes !== bytes) visible.plain = Buffer.from(visible.plain);
-      if (visible.recordCount > 0) visit(visible);
+      if (!isHidden && header.recordCount > 0)
+        visitWithin(openRecords(bytes, header), header, fromOffset, endOffset, visit);
     }
     await broker.machine.clock.nextTurn();
   }

@@ -1,5 +1,5 @@
 import { isUint8Array } from 'node:util/types';
-import { asBuffer } from '../platform/bytes.ts';
+import { asBuffer, discard } from '../platform/bytes.ts';
 import { KlammError, messageOf } from '../platform/errors.ts';
 import { BatchBuilder } from '../record/build.ts';
 import { BatchError, checkBatch } from '../record/check.ts';
@@ -8,10 +8,10 @@ import { partitionForKey } from '../record/partitioner.ts';
 import { appendOwn, type Partition } from '../replication/partition.ts';
 import type { HostedTopic } from '../replication/replica-manager.ts';
 import { type Brokers, expectPartition, leaderOf } from './brokers.ts';
-import { packSeeds, SeedCursor } from './packing.ts';
+import { packPlaces, packSeeds, SeedCursor } from './packing.ts';
 
-/** The default of a producer's `batch.size`. */
-const BATCH_BYTES = 16_384;
+/** Each batch costs a write, and a new broker's code for that is still slow. */
+const BATCH_BYTES = 64 * 1024;
 
 /** The records that a test writes, packed. Those from its own thread come so already. */
 export function readSeeds(records: unknown): Buffer {
@@ -44,45 +44,49 @@ class Batches {
   }
 }
 
-/** All records are checked before any is written. Returns where each went, packed. */
-export async function appendSeeds(brokers: Brokers, topic: HostedTopic, seeds: Buffer): Promise<Uint8Array> {
+/** Gives each partition's batches, and each record's partition. */
+function distribute(brokers: Brokers, topic: HostedTopic, seeds: Buffer) {
   const nowMs = brokers[0].machine.clock.wallMs();
   const count = topic.partitions.length;
   const byIndex = new Map<number, Batches>();
   const indexes: number[] = [];
-  try {
-    for (let seed = new SeedCursor(seeds), turn = 0; seed.next(); ) {
-      const { keyAt, keyBytes } = seed;
-      let index = seed.partition;
-      if (index < 0 && (keyBytes < 0 || count === 1)) index = turn++ % count;
-      else if (index < 0) index = partitionForKey(seeds.subarray(keyAt, keyAt + keyBytes), count);
-      let batches = byIndex.get(index);
-      if (!batches) {
-        batches = new Batches(leaderOf(brokers, expectPartition(topic, index)).partition, nowMs);
-        byIndex.set(index, batches);
-      }
-      batches.add(seed);
-      indexes.push(index);
+  // Compiled in mid-loop, this function would be compiled anew on meeting work that follows the loop.
+  const distributed = { byIndex, indexes };
+  for (let seed = new SeedCursor(seeds), turn = 0; seed.next(); ) {
+    const { keyAt, keyBytes } = seed;
+    let index = seed.partition;
+    if (index < 0 && (keyBytes < 0 || count === 1)) index = turn++ % count;
+    else if (index < 0) index = partitionForKey(seeds.subarray(keyAt, keyAt + keyBytes), count);
+    let batches = byIndex.get(index);
+    if (!batches) {
+      batches = new Batches(leaderOf(brokers, expectPartition(topic, index)).partition, nowMs);
+      byIndex.set(index, batches);
     }
+    batches.add(seed);
+    indexes.push(index);
+  }
+  return distributed;
+}
+
+/** All records are checked before any is written. Returns where each went, packed. */
+export async function appendSeeds(brokers: Brokers, topic: HostedTopic, seeds: Buffer): Promise<Uint8Array> {
+  try {
+    const { byIndex, indexes } = distribute(brokers, topic, seeds);
     for (const batches of byIndex.values()) {
       batches.seal();
       batches.partition.expectEnoughReplicas(batches.partition.logFor(-1));
     }
     // Nothing is awaited between the appends, so a partition's records get consecutive offsets.
-    const nextOffsets: number[] = [];
+    const firstOffsets = new Float64Array(topic.partitions.length);
     const commits = [...byIndex].flatMap(([index, { partition, checked }]) => {
       const appends = checked.map((bytes) => appendOwn(partition, bytes));
-      nextOffsets[index] = readHeader(checked[0] as Buffer, 0).baseOffset;
+      firstOffsets[index] = readHeader(checked[0] as Buffer, 0).baseOffset;
+      // The log is done with the bytes, and a read that follows can use their memory. Small ones lie in a shared pool.
+      for (const bytes of checked) if (bytes.length > Buffer.poolSize) discard(bytes);
       return appends;
     });
     await Promise.all(commits);
-    const places = new Float64Array(2 * indexes.length);
-    for (let at = 0; at < indexes.length; at++) {
-      const index = indexes[at] as number;
-      places[2 * at] = index;
-      places[2 * at + 1] = (nextOffsets[index] as number)++;
-    }
-    return new Uint8Array(places.buffer);
+    return packPlaces(firstOffsets, indexes);
   } catch (error) {
     if (error instanceof KlammError) throw error;
     const cause = error instanceof BatchError && error.recordErrors[0]?.batchIndexErrorMessage;
