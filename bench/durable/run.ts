@@ -114,10 +114,11 @@ async function runLookups({ kinds, scale, runs = DEFAULT_RUNS }: Plan, table: Ta
     const directory = temporaryDir('klamm-bench-');
     const sizes = [LOOKUP_RECORDS * scale, perAppend, LOOKUPS * scale].map((size) => `${Math.ceil(size)}`);
     const running = promisify(execFile)(command, [beside(`../library/${program}`), directory.path, ...sizes]);
-    const { byOffset, byTime } = JSON.parse((await running.finally(directory.remove)).stdout);
+    const { byOffset, byTime, inOrder } = JSON.parse((await running.finally(directory.remove)).stdout);
     return [
       { title: `Read one record, from appends of ${perAppend}`, unit: 'µs of CPU', value: byOffset },
       { title: `Find an offset by time, among appends of ${perAppend}`, unit: 'µs of CPU', value: byTime },
+      { title: `Read the whole log, from appends of ${perAppend}`, unit: 'µs of CPU a record', value: inOrder },
     ];
   };
   for (let run = 0; run < runs; run++) {

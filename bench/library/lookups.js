@@ -1,4 +1,5 @@
-// Looks up single records in an `openLog`, by offset and by time, and prints the microseconds that each takes.
+// Looks up single records in an `openLog`, by offset and by time, and then reads it through. It prints
+// the microseconds for each record.
 // Arguments: DIRECTORY RECORDS RECORDS_PER_APPEND LOOKUPS
 import assert from 'node:assert/strict';
 import { openLog } from 'klamm';
@@ -29,5 +30,15 @@ const byOffset = await microsecondsOf(async (number) => {
   for await (const { offset } of log.read(number)) return offset;
 });
 const byTime = await microsecondsOf((number) => log.offsetForTime(FIRST_MS + number));
+
+let inOrder;
+for (let round = 0; round < 2; round++) {
+  const before = process.cpuUsage();
+  let number = 0;
+  for await (const { offset } of log.read()) assert.equal(offset, number++);
+  assert.equal(number, count);
+  const { user, system } = process.cpuUsage(before);
+  inOrder = (user + system) / count;
+}
 await log.close();
-console.log(JSON.stringify({ byOffset, byTime }));
+console.log(JSON.stringify({ byOffset, byTime, inOrder }));

@@ -29,4 +29,10 @@ def microseconds_of(query, first):
 
 by_offset = microseconds_of("SELECT id, time, value FROM log WHERE id = ?", 0)
 by_time = microseconds_of("SELECT id FROM log WHERE time >= ? ORDER BY time LIMIT 1", FIRST_MS)
-print(json.dumps({"byOffset": by_offset, "byTime": by_time}))
+for _ in range(2):
+    start = time.process_time()
+    for number, row in enumerate(database.execute("SELECT id, time, value FROM log ORDER BY id")):
+        assert row[0] == number
+    assert number == count - 1
+    in_order = (time.process_time() - start) * 1e6 / count
+print(json.dumps({"byOffset": by_offset, "byTime": by_time, "inOrder": in_order}))

@@ -112,6 +112,43 @@ describe('appending and reading', () => {
     expect(await Promise.all([0, 11, new Date(31), 41].map((time) => log.offsetForTime(time)))).toEqual([0, 1, 3, 4]);
   });
 
+  it('finds each record of long appends by offset and by time, again and again', async () => {
+    const { log } = await open();
+    // The times go back and forth, and a few records are longer than a part of a map.
+    const records = Array.from({ length: 1200 }, (_, at) => ({
+      value: `${at} `.repeat(at % 97 === 0 ? 2000 : at % 40),
+      timestamp: 1000 + 3 * at + ((at * 7919) % 500),
+    }));
+    for (let at = 0; at < records.length; at += 400) await log.append(records.slice(at, at + 400));
+    for (const start of [0, 450]) {
+      await log.deleteBefore(start);
+      for (let at = start; at < records.length; at++) {
+        const limit = [1, 2, 70, 500][at % 4];
+        const read = await all(log.read(at, { limit }));
+        const shown = read.map(({ offset, value, timestamp }) => `${offset} ${timestamp} ${value}`);
+        const wanted = records
+          .slice(at, at + limit)
+          .map((each, index) => `${at + index} ${each.timestamp} ${each.value}`);
+        expect(shown.join()).toBe(wanted.join());
+        const time = records[at].timestamp + (at % 2);
+        const found = records.findIndex(({ timestamp }, index) => index >= start && timestamp >= time);
+        expect(await log.offsetForTime(time)).toBe(found < 0 ? records.length : found);
+      }
+    }
+  });
+
+  it('gives no record that has been damaged since its append was last looked into', async () => {
+    const { log, directory } = await open();
+    await log.append(Array.from({ length: 500 }, (_, at) => ({ value: `<${at}>`.padEnd(100) })));
+    const valueAt = async (offset: number) => String((await log.read(offset).next()).value.value).trim();
+    expect(await valueAt(400)).toBe('<400>');
+    const path = `${directory}/log-0/${'0'.repeat(20)}.log`;
+    writeFileSync(path, readFileSync(path, 'latin1').replace('<400>', '<444>'), { encoding: 'latin1', flag: 'r+' });
+    // This one lies in another part, which is as it was when the whole batch passed its check.
+    expect(await valueAt(7)).toBe('<7>');
+    await expect(valueAt(400)).rejects.toMatchObject(failure('KLAMM_CORRUPT_BATCH', `${path}, byte 0`));
+  });
+
   it('gives the records before damage, and then names the file and the byte', async () => {
     const { log, directory } = await open();
     for (const value of ['sound', 'spoilt']) await log.append({ value });
@@ -178,6 +215,20 @@ describe('background work', () => {
     await expect(words(log, 1)).rejects.toMatchObject(failure('KLAMM_OFFSET_OUT_OF_RANGE', 'deleted'));
     await expect(words(log, 4)).rejects.toMatchObject(failure('KLAMM_OFFSET_OUT_OF_RANGE', 'beyond'));
     expect(logged.some(({ message }) => String(message).includes('deleted 2 segments'))).toBe(true);
+  });
+
+  it('looks up the records that compaction has left of a long append', async () => {
+    const { log } = await open({ 'cleanup.policy': 'compact', 'max.compaction.lag.ms': 1 });
+    const offsetsFrom = async (from: number) => (await all(log.read(from, { limit: 3 }))).map(({ offset }) => offset);
+    const recordOf = (key: number) => ({ key: `${key}`, value: 'x'.repeat(100) });
+    const keys = Array.from({ length: 600 }, (_, at) => at);
+    await log.append(keys.map(recordOf));
+    expect(await offsetsFrom(300)).toEqual([300, 301, 302]);
+    await log.append(keys.filter((key) => key % 100 >= 40).map(recordOf));
+    await until('compaction', async () => (await all(log.read())).length === keys.length);
+    const left = (await all(log.read())).map(({ offset }) => offset);
+    for (const from of keys)
+      expect(await offsetsFrom(from)).toEqual(left.filter((offset) => offset >= from).slice(0, 3));
   });
 
   it('compacts', async () => {

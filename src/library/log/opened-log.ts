@@ -16,6 +16,7 @@ import type { Log as Engine } from '../../storage/log/log.ts';
 import { searchByTime } from '../../storage/log/search.ts';
 import { expectNoMore, fieldsOf, mustBe, timeOf, wholeNumberOf } from '../arguments.ts';
 import { DISPOSE } from '../broker.ts';
+import { BatchMaps } from './batch-maps.ts';
 import { iterate, outOfRange, type RecordSource, readingOf } from './iterate.ts';
 import { readPiece } from './read-piece.ts';
 import type { Log, LogRecord, NewLogRecord, ReadOptions } from './types.ts';
@@ -32,6 +33,7 @@ export class OpenedLog implements Log {
   readonly #engine: Engine;
   readonly #node: OpenNode;
   readonly #source: RecordSource;
+  readonly #maps = new BatchMaps();
   #closing: Promise<void> | undefined;
   /** This settles once the appends that wait for room in the budget have been written or rejected. */
   #backlog: Promise<unknown> | undefined;
@@ -117,7 +119,7 @@ export class OpenedLog implements Log {
         return isClosed();
       },
       expectOpen: () => this.#expectOpen(),
-      readPiece: (wanted) => readPiece(engine, wanted),
+      readPiece: (wanted) => readPiece(engine, this.#maps, wanted),
       nextChange: async (offset, signal) => {
         if (offset >= engine.lastStableOffset && !isClosed() && !signal?.aborted) await this.#nextChange(signal);
       },
@@ -145,7 +147,14 @@ export class OpenedLog implements Log {
       expectNoMore('offsetForTime', more);
       // The search ends here too, so no record that is appended meanwhile is passed over.
       const { logEndOffset: endOffset } = engine;
-      const found = await searchByTime(engine, timeOf('The time', time));
+      const timeMs = timeOf('The time', time);
+      const found = await searchByTime(engine, timeMs, (header, cursor, file) => {
+        // The first record that is new enough may have been deleted, and the next may lie in any part.
+        if (header.baseOffset < this.startOffset) return cursor.bytes();
+        const excerpt = this.#maps.excerpt(file, cursor.position, 'maxTimestamp', timeMs);
+        if (!excerpt) this.#maps.note(file, cursor.position, cursor.bytes(), header);
+        return excerpt ?? cursor.bytes();
+      });
       return found?.offset ?? endOffset;
     });
   }

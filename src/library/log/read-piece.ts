@@ -1,12 +1,13 @@
 import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { type LogRecord, readRecords } from '../../record/cursor.ts';
-import { hasValidChecksum } from '../../record/header.ts';
+import { hasValidChecksum, readHeader } from '../../record/header.ts';
 import type { PurgeRule } from '../../storage/cleaner/purge-filter.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { abortedWithin, readLog } from '../../storage/log/read.ts';
 import { filterRead, hidingRuleOf } from '../../storage/log/read-filter.ts';
 import { corruptBatch } from '../../storage/scan/bounds.ts';
+import type { BatchMaps } from './batch-maps.ts';
 import { decode } from './decode.ts';
 import { PIECE_BYTES, PIECE_RECORDS, type Piece, type Wanted } from './iterate.ts';
 
@@ -16,15 +17,23 @@ const USUAL_RECORD_BYTES = 256;
 const window = Buffer.allocUnsafeSlow(4 * PIECE_BYTES);
 
 /** The next records, as a `read_committed` consumer would get them. May throw NotReady. */
-export function readPiece(log: Log, { offset, endOffset, maxRecords }: Wanted): Piece {
+export function readPiece(log: Log, maps: BatchMaps, { offset, endOffset, maxRecords }: Wanted): Piece {
   const maxBytes = Math.min(PIECE_BYTES, maxRecords * USUAL_RECORD_BYTES);
   const read = readLog(log, { offset, endOffset, maxBytes, mayExceed: true });
   if (!read) return { records: [], nextOffset: endOffset };
   const { file, position, sizeBytes } = read;
-  const aborted = new AbortedFilter(abortedWithin(log, offset, read));
-  const cursor = new BatchCursor(file, position, position + sizeBytes, window);
   const segment = log.ages && log.segments.all.findLast(({ data }) => data === file);
   const rule = segment && hidingRuleOf(log, offset, segment);
+  const isLookup = !rule && maxRecords < Infinity;
+  const lastWanted = offset + maxRecords - 1;
+  const excerpt = isLookup && maps.excerpt(file, position, 'lastOffset', offset, lastWanted);
+  if (excerpt) {
+    const header = readHeader(excerpt, 0);
+    const records = decode(excerpt, header, { path: file.path, position }, offset, maxRecords);
+    return { records, nextOffset: (records[maxRecords - 1]?.offset ?? header.lastOffset) + 1 };
+  }
+  const aborted = new AbortedFilter(abortedWithin(log, offset, read));
+  const cursor = new BatchCursor(file, position, position + sizeBytes, window);
   const records: LogRecord[] = [];
   let nextOffset = offset;
   try {
@@ -32,6 +41,8 @@ export function readPiece(log: Log, { offset, endOffset, maxRecords }: Wanted): 
       const [bytes, place] = [cursor.bytes(), { path: file.path, position: cursor.position }];
       if (!hasValidChecksum(bytes))
         throw corruptBatch(place.path, place.position, 'the checksum of the batch does not match');
+      if (isLookup && (offset > header.baseOffset || lastWanted < header.lastOffset))
+        maps.note(file, place.position, bytes, header);
       const stored = decode(bytes, header, place, offset, rule ? Infinity : maxRecords - records.length);
       if (!aborted.hides(header, cursor)) {
         for (const record of rule ? shownRecordsOf(bytes, offset, rule) : stored) records.push(record);

@@ -1,3 +1,4 @@
+import type { CachedFile } from '../../platform/disk/file-cache.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { BatchCursor } from '../../record/batch-cursor.ts';
 import { findByTime, readRecords } from '../../record/cursor.ts';
@@ -23,15 +24,22 @@ export interface FoundRecord {
   leaderEpoch: number;
 }
 
-/** A visitor returns true to end the walk. It may see a batch twice. */
-type Visit = (header: BatchHeader, cursor: BatchCursor) => boolean;
+/** A visitor may see a batch twice. Unless it gives something else, it returns true to end the walk. */
+type Visit<Result = boolean> = (header: BatchHeader, cursor: BatchCursor, file: CachedFile) => Result;
 
-/** The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. */
-export async function searchByTime(log: Log, timestamp: number): Promise<FoundRecord | undefined> {
+/**
+ * The first record, in offset order and not below the log's start, that is at least as new as `timestamp`. `bytesOf`
+ * gives a batch that reaches that time, and may leave out records which cannot be the result.
+ */
+export async function searchByTime(
+  log: Log,
+  timestamp: number,
+  bytesOf: Visit<Buffer> = (_, cursor) => cursor.bytes(),
+): Promise<FoundRecord | undefined> {
   let found: FoundRecord | undefined;
   await auditPassed(log, timestamp);
-  await walk(log, timestamp, (header, cursor) => {
-    const record = findByTime(cursor.bytes(), timestamp, log.localLogStartOffset);
+  await walk(log, timestamp, (header, cursor, file) => {
+    const record = findByTime(bytesOf(header, cursor, file), timestamp, log.localLogStartOffset);
     found = record && { offset: record.offset, timestamp: record.timestamp, leaderEpoch: header.leaderEpoch };
     return found !== undefined;
   });
@@ -159,7 +167,7 @@ function step(log: Log, offset: number, timestamp: number, visit: Visit): number
   );
   for (let header = cursor.next(), count = 1; header; header = cursor.next(), count++) {
     check?.(position, cursor.position + header.sizeBytes);
-    if (header.maxTimestamp >= timestamp && visit(header, cursor)) return Infinity;
+    if (header.maxTimestamp >= timestamp && visit(header, cursor, segment.data)) return Infinity;
     if (count >= BATCHES_PER_STEP && header.lastOffset >= offset) return header.lastOffset + 1;
   }
   if (cursor.damage && check) throw log.repair(segment);

@@ -152,18 +152,25 @@ export class Segment {
     return { count: offsets.count, keyAt: (slot) => offsets.valueAt(slot) };
   }
 
-  /** A position before which every record is older than `timestamp`. */
-  positionBefore(timestamp: number, check?: RangeCheck): number {
+  /** The batch of the last time index entry at or before `timestamp`. No earlier record is as new as its newest. */
+  #indexedAt(timestamp: number, check?: RangeCheck): LocatedBatch | undefined {
     const slot = this.#floorSlot(this.times, timestamp);
-    if (slot < 0) return 0;
+    if (slot < 0) return undefined;
     const found = this.locate(this.baseOffset + this.times.valueAt(slot), check);
     if (found?.header.maxTimestamp !== this.times.keyAt(slot)) throw this.#log.repair(this);
-    return found.position;
+    return found;
+  }
+
+  /** A position before which every record is older than `timestamp`. */
+  positionBefore(timestamp: number, check?: RangeCheck): number {
+    const found = this.#indexedAt(timestamp, check);
+    if (!found) return 0;
+    return found.position + (found.header.maxTimestamp < timestamp ? found.header.sizeBytes : 0);
   }
 
   /** An offset below which every record is older than `timestamp`. */
   offsetBefore(timestamp: number): number {
-    const position = this.positionBefore(timestamp);
+    const position = this.#indexedAt(timestamp)?.position ?? 0;
     const header = new BatchCursor(this.data, position, this.sizeBytes, lookupWindow).next();
     if (position === 0 || !header || isLegacy(header.magic)) return this.baseOffset;
     // No checksum covers a base offset, so the batch before must end below it.
