@@ -16,7 +16,7 @@ import type { Log } from '../storage/log/log.ts';
 import type { StoredLog } from '../storage/manager/stored-log.ts';
 import { restartLog, truncateLog } from '../storage/manager/truncate.ts';
 import { setAsideDir } from '../storage/recovery/set-aside.ts';
-import { lastEpochOf } from '../storage/remote/catalog.ts';
+import { type Catalog, lastEpochOf } from '../storage/remote/catalog.ts';
 import type { RemoteLogManager } from '../storage/remote/remote-log-manager.ts';
 import type { ClusterLink } from './cluster-link.ts';
 import { hideRecordsBefore } from './leader-state.ts';
@@ -94,6 +94,8 @@ export class FollowerFetchState {
   #askedAtOffset = -1;
   /** The leader's log start offset, as far as this replica has applied it and saved it. */
   #deletedOffset = 0;
+  /** Where the log last began anew from the remote store, until the leader accepts a fetch. */
+  #skippedTo: { readonly offset: number; readonly catalog: Catalog } | undefined;
 
   constructor(partition: Partition, stored: StoredLog, context: FollowerContext, onResumed: () => void) {
     this.partition = partition;
@@ -239,6 +241,7 @@ export class FollowerFetchState {
     }
     this.#failures = 0;
     this.#hasAgreed = true;
+    this.#skippedTo = undefined;
     log.hasLeadersProducers = true;
     this.leaderHighWatermark = highWatermark;
     const hasRisen = log.maybeIncrementHighWatermark(Math.min(highWatermark, log.logEndOffset));
@@ -338,7 +341,7 @@ export class FollowerFetchState {
   #handleError(log: Log, { errorCode, localOffset: offset, highWatermark }: FetchedPartition): void {
     const isOutside = errorCode === ErrorCode.OFFSET_OUT_OF_RANGE;
     if (errorCode === ErrorCode.OFFSET_MOVED_TO_TIERED_STORAGE) {
-      void this.#pauseFor(this.#skipRemotePart(log, offset));
+      void this.#pauseFor(this.#skipRemotePart(log, offset, highWatermark));
     } else if (isOutside && log.logEndOffset < offset) {
       this.#restartAt(log, offset);
     } else if (isOutside && log.logEndOffset > highWatermark && highWatermark >= 0) {
@@ -353,15 +356,19 @@ export class FollowerFetchState {
   }
 
   /** The remote store is read first, which may take long enough for the partition to change its role. */
-  async #skipRemotePart(log: Log, localOffset: number): Promise<void> {
+  async #skipRemotePart(log: Log, localOffset: number, highWatermark: number): Promise<void> {
     const { tiers } = this.#context;
     if (!tiers) throw new Error('It has moved records to remote storage, which is off on this broker.');
-    const auxiliaryState = await tiers.auxiliaryStateOf(this.partition.topic.id, this.partition.index, localOffset);
+    const { topic, index } = this.partition;
+    const overtaken =
+      this.#skippedTo?.offset === log.logEndOffset ? { catalog: this.#skippedTo.catalog, highWatermark } : undefined;
+    const auxiliaryState = await tiers.auxiliaryStateOf(topic.id, index, localOffset, overtaken);
     if (this.partition.image.leaderEpoch !== this.leaderEpoch || this.log !== log) return;
     await this.#truncate(log, 'what lies before that is in remote storage', async () => {
       await restartLog(this.#stored, auxiliaryState);
       await tiers.replaceCatalog(this.#stored.expectLog(), auxiliaryState.catalog);
     });
+    this.#skippedTo = auxiliaryState;
   }
 
   async #truncate(before: Log, reason: string, step: () => Promise<void>, hasLost = false): Promise<void> {

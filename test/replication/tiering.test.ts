@@ -123,6 +123,35 @@ test("gives a new follower only the local part, with the producers' state from t
   expect([await three.append('t', sent(0)), await three.append('t', sent(1))]).toEqual([0, 12]);
 });
 
+test('a new follower catches a leader that moves a segment to the store during each of its listings', async () => {
+  const { rig, one, three, fill, untilLocalFrom, countOn } = await start([1, 2]);
+  await rig.configure('t', { 'local.retention.bytes': 3000 });
+  await one.append('t', sent(0));
+  await fill(one, 29);
+  await untilLocalFrom(one, 15);
+  const overtake = async () => {
+    const offset = one.log('t').localLogStartOffset;
+    await fill(one, 5);
+    await untilLocalFrom(one, offset + 5);
+  };
+  const { tiers } = three.broker;
+  const find = tiers.auxiliaryStateOf.bind(tiers);
+  let attemptCount = 0;
+  tiers.auxiliaryStateOf = async (...place) => {
+    attemptCount++;
+    const state = await find(...place);
+    await overtake();
+    return state;
+  };
+  await rig.change('t', { replicas: [1, 2, 3] });
+  await soon('the newcomer', () => rig.isr('t') === '1,2,3');
+  expect(attemptCount).toBe(2);
+
+  await rig.change('t', { leader: 3 });
+  expect(await countOn(three)).toBe(40);
+  expect([await three.append('t', sent(0)), await three.append('t', sent(1))]).toEqual([0, 40]);
+});
+
 test('serves no remote record beyond the high watermark of a new leader', async () => {
   const { rig, one, two, three, fill, untilLocalFrom, manifests } = await start([1, 2, 3]);
   await rig.configure('t', { 'min.insync.replicas': 2 });

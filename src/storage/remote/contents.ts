@@ -11,6 +11,7 @@ import {
   type Gap,
   gapsIn,
   isDiverged,
+  type Manifest,
   type UploadProgress,
 } from './catalog.ts';
 import {
@@ -108,27 +109,41 @@ export function reachedOffsetOf({ endOffset, progress }: RemoteContents): number
   return Math.max(endOffset, progress?.reachedOffset ?? 0);
 }
 
+/** What a follower has, whose leader moved more records to the store while the follower read that. */
+export interface Overtaken {
+  readonly catalog: Catalog;
+  readonly highWatermark: number;
+}
+
 /**
  * A new follower whose leader has only the records from `localOffset` on begins at the end of the remote segment that
  * reaches there, since that segment comes with the producer state. A store without it is not the leader's, or has lost
  * it, and a follower that went on would pass for a shorter log.
+ *
+ * A follower that was overtaken would be again. It reads only the manifests that it lacks, and begins as late as it can.
  */
 export async function findAuxiliaryState(
   remoteStorage: RemoteStorage,
   prefix: string,
   generation: number,
   localOffset: number,
+  overtaken?: Overtaken,
 ): Promise<AuxiliaryState & { catalog: Catalog }> {
+  const known = overtaken?.catalog.generation === generation ? overtaken.catalog : NO_CATALOG;
   const { deletedBefore, segments } = await readRemoteContents(remoteStorage, prefix, {
-    deletedBefore: 0,
-    segments: [],
+    deletedBefore: known.deletedBefore,
+    segments: known.segments,
     generation,
   });
   const reaching = segments.findIndex((each) => each.baseOffset < localOffset && each.endOffset >= localOffset);
   // Of the pieces of a segment that has been split, only the last has the state.
-  const index = segments.findIndex(
-    ({ parts }, at) => reaching >= 0 && at >= reaching && parts['.snapshot'].sizeBytes > 0,
-  );
+  const hasState = ({ parts }: Manifest): boolean => parts['.snapshot'].sizeBytes > 0;
+  let index = segments.findIndex((each, at) => reaching >= 0 && at >= reaching && hasState(each));
+  for (let at = index + 1; overtaken && index >= 0 && at < segments.length; at++) {
+    const [before, next] = [segments[at - 1] as Manifest, segments[at] as Manifest];
+    if (next.baseOffset > before.endOffset || next.endOffset > overtaken.highWatermark) break;
+    if (hasState(next)) index = at;
+  }
   const last = segments[index];
   if (!last) {
     const advice = "Check that klamm.remote.url is the leader's, or put the objects back.";

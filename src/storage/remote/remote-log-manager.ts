@@ -12,7 +12,7 @@ import type { Log } from '../log/log.ts';
 import type { FoundRecord } from '../log/search.ts';
 import type { StoredLog } from '../manager/stored-log.ts';
 import { CATALOG_FILE, type Catalog, writeCatalog } from './catalog.ts';
-import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd } from './contents.ts';
+import { continues, findAuxiliaryState, findAuxiliaryStateAtEnd, type Overtaken } from './contents.ts';
 import { remoteFrontOf } from './front.ts';
 import { partitionPrefix, type SegmentName, topicPrefix } from './keys.ts';
 import type { PartitionFacts, VersionGroup } from './old-versions.ts';
@@ -195,8 +195,13 @@ export class RemoteLogManager {
     return this.update(this.config);
   }
 
-  auxiliaryStateOf(topicId: Uuid, partition: number, localOffset: number): ReturnType<typeof findAuxiliaryState> {
-    return this.#askStore(topicId, partition, (...place) => findAuxiliaryState(...place, localOffset));
+  auxiliaryStateOf(
+    topicId: Uuid,
+    partition: number,
+    localOffset: number,
+    overtaken?: Overtaken,
+  ): ReturnType<typeof findAuxiliaryState> {
+    return this.#askStore(topicId, partition, (...place) => findAuxiliaryState(...place, localOffset, overtaken));
   }
 
   /**
