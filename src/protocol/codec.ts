@@ -44,8 +44,10 @@ function compileEncoder(layout: Layout, version: number): Encoder {
     const nullable = isNullable(field, version);
     const guard = nullable ? '' : `assert(${from} !== null, '${layout.name} v${version} has no null in ${name}');\n`;
     if (field.array) {
+      // See `encodeAhead`.
+      const ahead = typeof type === 'object' ? `if (${from}?.encoded) writer.raw(${from}.encoded); else` : '';
       return `${guard}writer.length(${from} === null ? -1 : ${from}.length, ${isFlexible});
-        if (${from} !== null) for (const item of ${from}) { ${value(name, { type }, 'item')} }`;
+        ${ahead} if (${from} !== null) for (const item of ${from}) { ${value(name, { type }, 'item')} }`;
     }
     if (typeof type === 'object') {
       const write = `${struct(type)}(writer, ${from});`;
@@ -77,7 +79,7 @@ function compileEncoder(layout: Layout, version: number): Encoder {
       ...tagged.map(
         ([name, field]) => `if (has${field.tag}) {
           writer.uvarint(${field.tag});
-          const start = writer.at, field = struct.${name};
+          const start = writer.reserve(1), field = struct.${name};
           ${value(name, field, 'field')}
           writer.prefixSize(start);
         }`,

@@ -143,6 +143,11 @@ export class Reader {
     return lengthBytes < 0 ? null : this.bytes.subarray(this.skip(lengthBytes), this.at);
   }
 
+  /** Borrows all that is left. */
+  rest(): Buffer {
+    return this.bytes.subarray(this.at, this.end);
+  }
+
   /** Checks an array's count before anything is allocated for it. */
   admit(count: number): void {
     if (count > this.end - this.at) this.fail(`an array of ${count} has only ${this.end - this.at} bytes left`);

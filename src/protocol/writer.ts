@@ -141,27 +141,37 @@ export class Writer {
     return seenBits <= 127;
   }
 
+  raw(bytes: Uint8Array): void {
+    const at = this.reserve(bytes.length);
+    this.bytes.set(bytes, at);
+  }
+
   blob(value: Uint8Array | Sized | null, isFlexible: boolean): void {
     if (value === null) {
       this.length(-1, isFlexible);
     } else if (value instanceof Uint8Array) {
       this.length(value.length, isFlexible);
-      const at = this.reserve(value.length);
-      this.bytes.set(value, at);
+      this.raw(value);
     } else {
       this.length(value.sizeBytes, isFlexible);
       this.slices.push({ at: this.at, slice: value });
     }
   }
 
-  /** Puts a tagged field's size in front of its value, which was written from `start`. */
-  prefixSize(start: number): void {
+  /**
+   * Puts a varint of the size in front of what was written after the one byte that is reserved at `start`. A record's
+   * varints are signed, which doubles them.
+   */
+  prefixSize(start: number, isSigned = false): void {
     const end = this.at;
-    this.uvarint(end - start);
+    const number = (end - start - 1) * (isSigned ? 2 : 1);
+    this.bytes[start] = number;
+    if (number < 128) return;
+    this.uvarint(number);
     const prefixBytes = this.at - end;
-    this.bytes.copyWithin(start + prefixBytes, start, end);
+    this.bytes.copyWithin(start + prefixBytes, start + 1, end);
     this.at = start;
-    this.uvarint(end - start);
-    this.at = end + prefixBytes;
+    this.uvarint(number);
+    this.at = end + prefixBytes - 1;
   }
 }

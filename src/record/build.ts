@@ -41,7 +41,7 @@ const FIRST_BUFFER_BYTES = 256;
 export const MAX_FRAMING_BYTES = 26;
 
 /** A record's key, and all that follows it, as they lie in a batch. A `RecordCursor` fits this type. */
-type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;
+export type EncodedRecord = Pick<RecordCursor, 'bytes' | 'keyAt' | 'keyBytes' | 'end'>;
 
 /** The result lies in `scratch`, whose earlier content is dropped. */
 export function encodeRecord({ key, value, headers = [] }: NewRecord, scratch: Sink): EncodedRecord {

@@ -5,6 +5,7 @@ import { Timings } from '../platform/time/timings.ts';
 import { ZERO_UUID } from '../platform/uuid.ts';
 import type { Api, ResponseOf } from '../protocol/api.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
+import type { Fields } from '../protocol/layout.ts';
 import { Fetch } from '../protocol/messages/fetch.ts';
 import { Produce } from '../protocol/messages/produce.ts';
 import type { FetchResponse } from '../protocol/replica-fetch.ts';
@@ -53,7 +54,7 @@ export class Meters {
     if (!response) return;
     if (api === Produce) countProduce(meter, response);
     else if (api.key === Fetch.key) countFetch(meter, response, broker);
-    else countErrors(meter, response);
+    else countErrors(meter, [response as Part], api.response.fields);
   }
 }
 
@@ -89,12 +90,28 @@ function countFetch(meter: RequestMeter, response: FetchResponse, broker: Broker
   }
 }
 
+/** The names of the arrays in a struct whose elements have codes, in themselves or further down. */
+const arraysWithCodes = new Map<Fields, [name: string, fields: Fields][]>();
+
+function arraysIn(fields: Fields): [name: string, fields: Fields][] {
+  const hasCodes = (inner: Fields): boolean =>
+    'errorCode' in inner || 'partitionErrorCode' in inner || arraysIn(inner).length > 0;
+  let arrays = arraysWithCodes.get(fields);
+  if (!arrays) {
+    arrays = Object.entries(fields).flatMap(([name, { array, type }]) =>
+      array && typeof type === 'object' && hasCodes(type) ? [[name, type]] : [],
+    );
+    arraysWithCodes.set(fields, arrays);
+  }
+  return arrays;
+}
+
+type Part = Readonly<Record<string, unknown>>;
+
 /** Codes lie at the top of a response, or in the elements of its arrays. */
-function countErrors(meter: RequestMeter, part: object): void {
-  const fields = part as Record<string, unknown>;
-  meter.countError(fields.errorCode ?? fields.partitionErrorCode);
-  for (const name in fields) {
-    const field = fields[name];
-    if (Array.isArray(field) && typeof field[0] === 'object') for (const each of field) countErrors(meter, each);
+function countErrors(meter: RequestMeter, parts: readonly Part[], fields: Fields): void {
+  for (const part of parts) meter.countError(part.errorCode ?? part.partitionErrorCode);
+  for (const [name, inner] of arraysIn(fields)) {
+    for (const part of parts) if (part[name]) countErrors(meter, part[name] as Part[], inner);
   }
 }

@@ -4,6 +4,8 @@ import { ZERO_UUID } from '../platform/uuid.ts';
 import { ErrorCode } from '../protocol/error-codes.ts';
 import type { BrokerContext } from './context.ts';
 
+const NONE: readonly number[] = [];
+
 /** What Metadata and DescribeTopicPartitions both say of a topic, which may not exist. */
 export function topicHeading(name: string, topic: TopicImage | undefined) {
   const isInternal = isInternalTopic(name);
@@ -24,8 +26,9 @@ export function describePartitions(broker: BrokerContext, topic: TopicImage) {
     const lacksLeader = isOffline && (controller.cluster || partition);
     const leaderId = lacksLeader ? -1 : leader;
     const lacksReplica = lacksLeader && !controller.cluster;
-    const fenced = controller.cluster ? replicas.filter((id) => brokers.get(id)?.fenced ?? true) : [];
-    const [isrNodes, offlineReplicas] = lacksReplica ? [[], [leader]] : [isr, fenced];
+    const fenced = controller.cluster ? replicas.filter((id) => brokers.get(id)?.fenced ?? true) : NONE;
+    const isrNodes = lacksReplica ? NONE : isr;
+    const offlineReplicas = lacksReplica ? [leader] : fenced;
     // A spread here would take most of a Metadata request's time.
     return { partitionIndex, leaderId, leaderEpoch, replicaNodes: replicas, isrNodes, offlineReplicas };
   });

@@ -38,7 +38,7 @@ export class ForeignGroups {
    * Returns the batch of `changes`. If they delete a streams group or give its id to another kind, its tombstones come
    * first, since Kafka cannot load a partition in which an id is of two kinds.
    */
-  withTombstones(changes: readonly Change[], records: CoordinatorRecord[]): CoordinatorRecord[] {
+  withTombstones<T>(changes: readonly Change[], records: T[]): (T | CoordinatorRecord)[] {
     if (this.#keys.size === 0) return records;
     const groupIds = changes.flatMap(({ kind, key }) => {
       if (kind === 'classic') return key.group;

@@ -51,9 +51,9 @@ export class GroupOffsets {
     return [...this.topics].flatMap((topic) => this.slotsOf(topic));
   }
 
-  /** With a producer's id, the offset waits for `endTransaction`. */
-  put(topic: string, partition: number, offset: StoredOffset, producerId: number | undefined): Slot {
-    const slot = this.get(topic, partition) ?? this.#add(topic, partition);
+  /** With a producer's id, the offset waits for `endTransaction`. A caller that has the slot saves a search. */
+  put(topic: string, partition: number, offset: StoredOffset, producerId: number | undefined, known?: Slot): Slot {
+    const slot = known ?? this.get(topic, partition) ?? this.#add(topic, partition);
     if (producerId === undefined) slot.committed = offset;
     else slot.pending = (slot.pending ?? new Map()).set(producerId, offset);
     return slot;

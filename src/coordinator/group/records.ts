@@ -1,15 +1,19 @@
 // A record of __consumer_offsets has a key of a type (2) and that type's fields, and a value of a version (2) and
 // its fields. A null value deletes the key. A batch is stored whole or not at all.
 import { Level } from '../../metadata/records.ts';
-import { decode, encodeAfter } from '../../protocol/codec.ts';
+import { decode, encode } from '../../protocol/codec.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import * as layouts from '../../protocol/group-records.ts';
 import type { Decoded, Encodable, RecordLayout } from '../../protocol/layout.ts';
 import { Reader } from '../../protocol/reader.ts';
+import { Writer } from '../../protocol/writer.ts';
+import type { EncodedRecord } from '../../record/build.ts';
 import type { CoordinatorRecord } from '../runtime/shard-log.ts';
 
 /** Each key repeats the group's id, so a small request could otherwise make a huge batch before that is rejected. */
 const MAX_BATCH_BYTES = 64 * 1024 * 1024;
+/** These are -1 and 0, as a record's signed varints. */
+const [NULL_SIZE, NO_HEADERS] = [1, 0];
 
 /** A mirror marks the offsets that it commits, with a tag that is far from Kafka's, which Kafka skips. */
 const OffsetValue = {
@@ -70,15 +74,19 @@ export function readForeignKey(keyBytes: Buffer): { type: number; groupId: strin
 }
 
 /** Returns undefined for the records of streams groups. Throws if a record cannot be read. */
-export function readGroupRecord(keyBytes: Buffer, valueBytes: Buffer | null): GroupRecord | undefined {
-  const keyReader = new Reader(keyBytes);
+export function readGroupRecord(key: Buffer, value: Buffer | null): GroupRecord | undefined {
+  return decodeGroupRecord(new Reader(key), value && new Reader(value));
+}
+
+/** As `readGroupRecord`, where the bytes lie. */
+export function decodeGroupRecord(keyReader: Reader, valueReader: Reader | null): GroupRecord | undefined {
   const kind = KIND_BY_TYPE.get(keyReader.int16());
   if (!kind) return undefined;
-  const [keyLayout, valueLayout]: readonly [RecordLayout, RecordLayout] = KINDS[kind];
+  const { 0: keyLayout, 1: valueLayout }: readonly [RecordLayout, RecordLayout] = KINDS[kind];
   const key = decode(keyLayout, 0, keyReader);
-  if (!valueBytes) return { kind, key, value: null } as GroupRecord;
+  if (!valueReader) return { kind, key, value: null } as GroupRecord;
   // The bytes are borrowed, and a member's fields are views of them that outlive the call.
-  const reader = new Reader(kind === 'offset' ? valueBytes : Buffer.from(valueBytes));
+  const reader = kind === 'offset' ? valueReader : new Reader(Buffer.from(valueReader.rest()));
   const version = reader.int16();
   if (version < 0 || version > valueLayout.maxVersion) reader.fail(`${valueLayout.name} has no version ${version}`);
   return { kind, key, value: decode(valueLayout, version, reader) } as GroupRecord;
@@ -91,23 +99,38 @@ function versionOf({ kind, value }: Change, level: number): number {
   return kind === 'classic' ? 3 : 0;
 }
 
-/** `level` is that of `metadata.version`. */
-export function encodeChanges(changes: readonly Change[], level: number = Level.newest): CoordinatorRecord[] {
-  let sizeBytes = 0;
-  const bytesOf = (lead: number, layout: RecordLayout, version: number, fields: object): Buffer => {
-    const bytes = encodeAfter(lead, layout, version, fields);
-    sizeBytes += bytes.length;
-    if (sizeBytes > MAX_BATCH_BYTES) {
+const writer = new Writer();
+
+/** Gives each record as it lies in a batch, from its key on. They are borrowed until the next call. */
+export function writeChanges(changes: readonly Change[], level: number): EncodedRecord[] {
+  writer.reset();
+  return changes.map((change) => {
+    const { 0: keyLayout, 1: valueLayout }: readonly [RecordLayout, RecordLayout] = KINDS[change.kind];
+    const keyAt = writer.at;
+    writer.int16(keyLayout.key);
+    encode(keyLayout, 0, change.key, writer);
+    const sizeAt = writer.at;
+    writer.int8(NULL_SIZE);
+    if (change.value) {
+      const version = versionOf(change, level);
+      writer.int16(version);
+      encode(valueLayout, version, change.value, writer);
+      writer.prefixSize(sizeAt, true);
+    }
+    writer.int8(NO_HEADERS);
+    if (writer.at > MAX_BATCH_BYTES) {
       throw new ApiError(ErrorCode.MESSAGE_TOO_LARGE, `The change takes more than ${MAX_BATCH_BYTES} bytes.`);
     }
-    return bytes;
-  };
-  return changes.map((change) => {
-    const [key, value] = KINDS[change.kind];
-    const version = versionOf(change, level);
-    return {
-      key: bytesOf(key.key, key, 0, change.key),
-      value: change.value && bytesOf(version, value, version, change.value),
-    };
+    return { bytes: writer.bytes, keyAt, keyBytes: sizeAt - keyAt, end: writer.at };
+  });
+}
+
+/** Gives copies of the keys and values. `level` is that of `metadata.version`. */
+export function encodeChanges(changes: readonly Change[], level: number = Level.newest): CoordinatorRecord[] {
+  return writeChanges(changes, level).map(({ bytes, keyAt, keyBytes, end }) => {
+    const reader = new Reader(Buffer.from(bytes.subarray(keyAt, end)));
+    const key = reader.blob(keyBytes) as Buffer;
+    const size = reader.uvarint();
+    return { key, value: size === NULL_SIZE ? null : reader.blob(size / 2) };
   });
 }

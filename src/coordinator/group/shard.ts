@@ -2,11 +2,12 @@ import { retentionGroupsOf } from '../../config/retention-groups.ts';
 import { ResourceType } from '../../metadata/records.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
+import type { EncodedRecord } from '../../record/build.ts';
 import type { Marker } from '../../record/control.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 import type { FoldedRecord } from '../runtime/fold.ts';
 import type { Shard } from '../runtime/runtime.ts';
-import type { CoordinatorRecord, ShardLog } from '../runtime/shard-log.ts';
+import type { ShardLog } from '../runtime/shard-log.ts';
 import { ClassicGroup } from './classic/group.ts';
 import { ConsumerGroup } from './consumer/group.ts';
 import { ForeignGroups } from './foreign-groups.ts';
@@ -15,11 +16,11 @@ import { GroupOffsets, type Slot } from './offsets.ts';
 import {
   type Change,
   type ConsumerRecord,
-  encodeChanges,
+  decodeGroupRecord,
   type GroupRecord,
   isShareRecord,
-  readGroupRecord,
   type ShareRecord,
+  writeChanges,
 } from './records.ts';
 import { expiredIn, orphanedIn, undoneIn } from './removal.ts';
 import { ShareGroup } from './share/group.ts';
@@ -134,9 +135,9 @@ export class GroupShard implements Shard, OwningShard {
   write(changes: readonly Change[], transaction?: Transaction): void {
     this.log.expectOpen();
     if (changes.length === 0) return;
-    let records: CoordinatorRecord[];
+    let records: EncodedRecord[];
     try {
-      records = encodeChanges(changes, this.context.image.level);
+      records = writeChanges(changes, this.context.image.level);
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError(ErrorCode.INVALID_REQUEST, messageOf(error));
     }
@@ -181,13 +182,15 @@ export class GroupShard implements Shard, OwningShard {
     this.#openTransactions.delete(producerId);
   }
 
-  #read({ key, value, offset }: FoldedRecord): GroupRecord | undefined {
+  #read(folded: FoldedRecord): GroupRecord | undefined {
     try {
-      const record = key ? readGroupRecord(key, value) : undefined;
-      if (key && !record) this.#foreign.apply(key, value !== null);
+      const key = folded.keyReader();
+      const value = folded.valueReader();
+      const record = key ? decodeGroupRecord(key, value) : undefined;
+      if (key && !record) this.#foreign.apply(folded.key as Buffer, value !== null);
       return record;
     } catch (error) {
-      const message = `${this.log.partition.name}: skipping records that cannot be read, the first at offset ${offset}.`;
+      const message = `${this.log.partition.name}: skipping records that cannot be read, the first at offset ${folded.offset}.`;
       if (!this.#hasWarned) this.context.machine.logger.warn(`${message} ${messageOf(error)}`);
       this.#hasWarned = true;
       return undefined;
@@ -195,15 +198,15 @@ export class GroupShard implements Shard, OwningShard {
   }
 
   #applyOffset({ key, value }: GroupRecord & { kind: 'offset' }, recordOffset: number, producerId?: number): void {
-    if (!this.#isLoading) {
-      const before = this.groups.get(key.group)?.offsets.get(key.topic, key.partition)?.committed;
-      if (!value || value.offset < (before?.offset ?? Infinity)) this.context.noteRewind(key.topic);
-    }
+    const group = this.groups.get(key.group);
+    const known = group?.offsets.get(key.topic, key.partition);
+    if (!this.#isLoading && (!value || value.offset < (known?.committed?.offset ?? Infinity)))
+      this.context.noteRewind(key.topic);
     if (!value) {
-      this.groups.get(key.group)?.offsets.delete(key.topic, key.partition);
+      group?.offsets.delete(key.topic, key.partition);
       return;
     }
-    const { offsets } = this.#ensure(key.group);
+    const { offsets } = group ?? this.#ensure(key.group);
     // A spread here would take a quarter of a replay's time.
     const { offset, leaderEpoch, metadata, commitTimestamp, expireTimestamp, topicId, isMirrored } = value;
     const stored = {
@@ -216,7 +219,7 @@ export class GroupShard implements Shard, OwningShard {
       isMirrored,
       recordOffset,
     };
-    const slot = offsets.put(key.topic, key.partition, stored, producerId);
+    const slot = offsets.put(key.topic, key.partition, stored, producerId, known);
     if (producerId === undefined) return;
     this.#openTransactions.set(producerId, (this.#openTransactions.get(producerId) ?? new Map()).set(slot, offsets));
   }

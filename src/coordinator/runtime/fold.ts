@@ -1,12 +1,42 @@
+import { Reader } from '../../protocol/reader.ts';
 import { type Marker, readMarker } from '../../record/control.ts';
-import { openRecords } from '../../record/cursor.ts';
+import { openRecords, type RecordCursor } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader } from '../../record/header.ts';
 
-/** The key and the value are borrowed until the fold returns: copies would take a third of a replay's time. */
-export interface FoldedRecord {
-  offset: number;
-  key: Buffer | null;
-  value: Buffer | null;
+/** A record that is borrowed until the fold returns: copies would take a third of a replay's time. */
+export class FoldedRecord {
+  readonly offset: number;
+  readonly #bytes: Buffer;
+  readonly #keyAt: number;
+  readonly #keyBytes: number;
+  readonly #valueAt: number;
+  readonly #valueBytes: number;
+
+  constructor(offset: number, cursor: RecordCursor) {
+    this.offset = offset;
+    this.#bytes = cursor.bytes;
+    this.#keyAt = cursor.keyAt;
+    this.#keyBytes = cursor.keyBytes;
+    this.#valueAt = cursor.valueAt;
+    this.#valueBytes = cursor.valueBytes;
+  }
+
+  get key(): Buffer | null {
+    return this.keyReader()?.rest() ?? null;
+  }
+
+  get value(): Buffer | null {
+    return this.valueReader()?.rest() ?? null;
+  }
+
+  /** A reader costs far less than a view. */
+  keyReader(): Reader | null {
+    return this.#keyBytes < 0 ? null : new Reader(this.#bytes, this.#keyAt, this.#keyAt + this.#keyBytes);
+  }
+
+  valueReader(): Reader | null {
+    return this.#valueBytes < 0 ? null : new Reader(this.#bytes, this.#valueAt, this.#valueAt + this.#valueBytes);
+  }
 }
 
 /** Replay and live appends both reach a coordinator's state through these methods. */
@@ -23,13 +53,7 @@ export function applyBatch(fold: Fold, batch: Buffer, header: BatchHeader): void
     return;
   }
   const records: FoldedRecord[] = [];
-  for (const cursor = openRecords(batch, header); cursor.next(); ) {
-    const { bytes, keyAt, keyBytes, valueAt, valueBytes } = cursor;
-    records.push({
-      offset: header.baseOffset + cursor.offsetDelta,
-      key: keyBytes < 0 ? null : bytes.subarray(keyAt, keyAt + keyBytes),
-      value: valueBytes < 0 ? null : bytes.subarray(valueAt, valueAt + valueBytes),
-    });
-  }
+  for (const cursor = openRecords(batch, header); cursor.next(); )
+    records.push(new FoldedRecord(header.baseOffset + cursor.offsetDelta, cursor));
   fold.applyRecords(records, header);
 }

@@ -1,8 +1,9 @@
 import { assert, messageOf } from '../../platform/errors.ts';
 import type { Clock } from '../../platform/time/clock.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
-import { buildBatch } from '../../record/build.ts';
+import { BatchBuilder, type EncodedRecord, encodeRecord } from '../../record/build.ts';
 import { Attribute, type Batch, type Codec } from '../../record/header.ts';
+import { Sink } from '../../record/sink.ts';
 import type { LeaderState } from '../../replication/leader-state.ts';
 import { appendOwn, type Partition } from '../../replication/partition.ts';
 import { replayBatches } from '../../storage/log/replay-batches.ts';
@@ -12,6 +13,8 @@ export interface CoordinatorRecord {
   key: Buffer;
   value: Buffer | null;
 }
+
+const SCRATCH_BYTES = 256;
 
 /** A coordinator's clients expect none of a partition's error codes. */
 const COORDINATOR_CODES: ReadonlyMap<number, number> = new Map([
@@ -102,17 +105,22 @@ export class ShardLog {
    * has changed. It returns a promise only if they are not committed yet. All errors are ApiErrors.
    */
   append(
-    records: readonly CoordinatorRecord[],
+    records: readonly (CoordinatorRecord | EncodedRecord)[],
     transaction?: { producerId: number; producerEpoch: number },
   ): Promise<void> | undefined {
     const { partition } = this;
     this.expectOpen();
     assert(partition.fold, 'a coordinator has read a partition before it writes to it');
     const timestamp = this.#clock.wallMs();
-    const bytes = buildBatch(
-      records.map(({ key, value }) => ({ key, value, timestamp })),
-      { codec: this.#codec, attributes: transaction ? Attribute.transactional : 0, ...transaction },
-    );
+    assert(records.length > 0, 'a new batch has a record');
+    const [builder, scratch] = [new BatchBuilder(), new Sink(Buffer.allocUnsafe(SCRATCH_BYTES))];
+    for (const record of records) {
+      const encoded =
+        'bytes' in record ? record : encodeRecord({ key: record.key, value: record.value, timestamp }, scratch);
+      builder.add(encoded, timestamp);
+    }
+    const attributes = transaction ? Attribute.transactional : 0;
+    const bytes = builder.build({ codec: this.#codec, attributes, ...transaction });
     try {
       const log = partition.logFor(-1);
       const { maxMessageBytes } = log.config;

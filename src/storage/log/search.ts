@@ -15,8 +15,8 @@ const MAX_AUDITED_BYTES = 256 << 20;
 const MAX_AUDITED_SEGMENTS = 256;
 /** One buffer serves all searches, since their steps are synchronous. */
 const window = Buffer.allocUnsafeSlow(256 << 10);
-/** This spans the default index interval. A larger batch is read only if it reaches the time. */
-const READ_AHEAD_BYTES = 4608;
+/** This spans the default index interval, and a batch as long. A larger one is read only if it reaches the time. */
+const READ_AHEAD_BYTES = 8192;
 
 export interface FoundRecord {
   offset: number;
