@@ -143,7 +143,11 @@ export class ApiError extends Error {
   readonly errorCode: number;
 
   constructor(errorCode: number, message: string) {
+    // A request may be rejected in each of many items, and a stack costs more than all else about one.
+    const { stackTraceLimit } = Error;
+    Reflect.set(Error, 'stackTraceLimit', 0);
     super(message);
+    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
     this.errorCode = errorCode;
   }
 }

@@ -29,6 +29,7 @@ import * as transactions from './apis/transactions.ts';
 import { audited } from './audited.ts';
 import { type ApiHandler, serve } from './context.ts';
 import { fetch } from './fetch/fetch.ts';
+import { unhurried } from './large-requests.ts';
 import { produce } from './produce/produce.ts';
 
 /** What each type of request requires. The table of handlers cannot be built if a type is missing here. */
@@ -134,6 +135,6 @@ const HANDLERS = [
 export const API_TABLE: ReadonlyMap<number, ApiHandler> = new Map(
   [...HANDLERS, apiVersions(HANDLERS.map(({ api }) => api))].map((handler) => [
     handler.api.key,
-    guarded(audited(handler)),
+    unhurried(guarded(audited(handler))),
   ]),
 );

@@ -9,6 +9,8 @@
 //
 // It gets its name only once it is whole and synced, so no crash can leave a torn one.
 
+import { inChunks } from '../../platform/lists.ts';
+import { mapEach, type Pausable } from '../../platform/time/turns.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import { encode } from '../../protocol/codec.ts';
 import {
@@ -99,20 +101,26 @@ export function firstSegment(nodeId: number, directoryId: Uuid, nowMs: number, m
 
 /** A batch ends with the record that takes it past this, which leaves it well within Kafka's limit. */
 const BATCH_TARGET_BYTES = 1024 * 1024;
+const RECORDS_PER_STEP = 100;
 
-export function encodeSnapshot(
+/** The image must not change until this ends. */
+export function* encodeSnapshot(
   image: MetadataImage,
   quorum: readonly ControlRecord[],
   epoch: number,
   nowMs: number,
-): Buffer {
+): Pausable<Buffer> {
   const header = controlRecord(ControlType.snapshotHeader, SnapshotHeaderRecord, { lastContainedLogTimestamp: nowMs });
   const batches = [controlBatch([header, ...quorum], { offset: 0, epoch }, nowMs)];
   const firstOffset = 1 + quorum.length;
-  const values = encodeRecords(toStored(image.records()), image.level);
+  const records = toStored(yield* mapEach(image.records(), (record) => record));
+  const values = (yield* mapEach(inChunks(records, RECORDS_PER_STEP), (some) =>
+    encodeRecords(some, image.level),
+  )).flat();
   let start = 0;
   let heldBytes = 0;
   for (const [index, value] of values.entries()) {
+    yield;
     heldBytes += value.length;
     if (heldBytes < BATCH_TARGET_BYTES && index < values.length - 1) continue;
     batches.push(dataBatch(values.slice(start, index + 1), { offset: firstOffset + start, epoch }, nowMs));

@@ -4,6 +4,7 @@ import { writeFile } from '../../platform/disk/files.ts';
 import { messageOf } from '../../platform/errors.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { ScheduledTask } from '../../platform/time/scheduler.ts';
+import { inTurns } from '../../platform/time/turns.ts';
 import { pathOf } from '../../storage/format/file-names.ts';
 import { changeTooLarge, type MetadataLog } from '../controller.ts';
 import type { MetadataImage } from '../image.ts';
@@ -180,7 +181,9 @@ export class LocalMetadataLog implements MetadataLog {
     const { disk, clock } = this.#machine;
     const part = `${snapshotPath(this.#dir, this.#end)}.part`;
     try {
-      writeFile(disk, part, encodeSnapshot(this.#image, this.#quorum, this.#end.epoch, clock.wallMs()));
+      // No change is made meanwhile, since each waits for this.
+      const bytes = inTurns(clock, encodeSnapshot(this.#image, this.#quorum, this.#end.epoch, clock.wallMs()));
+      writeFile(disk, part, bytes instanceof Promise ? await bytes : bytes);
       await disk.syncAsync(part);
     } catch (error) {
       await disk.removeAsync(part).catch((cause) => this.#warn(`${part} was not removed`, cause));

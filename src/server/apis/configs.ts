@@ -27,6 +27,7 @@ import { configRecord, ResourceType } from '../../metadata/records.ts';
 import { isInternalTopic, topicNameFault } from '../../metadata/topic-names.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { maxOf } from '../../platform/lists.ts';
+import { inTurns, into, mapEach } from '../../platform/time/turns.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterConfigs } from '../../protocol/messages/alter-configs.ts';
 import { DescribeConfigs } from '../../protocol/messages/describe-configs.ts';
@@ -252,7 +253,7 @@ function describeResource(
 /** A resource is a topic, a group, this broker, or the cluster's defaults, whose name is empty. */
 export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) => {
   let allowance = broker.controller.image.topics.size + MAX_REPEATS;
-  const results = request.resources.map((resource) => {
+  const describing = mapEach(request.resources, (resource) => {
     const { resourceType, resourceName } = resource;
     const keys = new Set(resource.configurationKeys);
     try {
@@ -276,7 +277,7 @@ export const describeConfigs = serve(DescribeConfigs, (request, _call, broker) =
       return rejectionFor(resource, error);
     }
   });
-  return { results };
+  return inTurns(broker.machine.clock, into('results', describing));
 });
 
 const KNOWN_TYPES: readonly number[] = [...Object.values(ResourceType), BROKER_LOGGER, CLIENT_METRICS];

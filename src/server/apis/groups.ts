@@ -18,6 +18,7 @@ import {
 import type { GroupShard } from '../../coordinator/group/shard.ts';
 import type { TransactionalWrite } from '../../coordinator/transaction/verification.ts';
 import { messageOf } from '../../platform/errors.ts';
+import { inTurns, into, mapEach } from '../../platform/time/turns.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { ConsumerGroupDescribe } from '../../protocol/messages/consumer-group-describe.ts';
 import { ConsumerGroupHeartbeat } from '../../protocol/messages/consumer-group-heartbeat.ts';
@@ -158,16 +159,14 @@ function filterOf(words: readonly string[]): (word: string) => boolean {
   return (word) => wanted.size === 0 || wanted.has(word.toLowerCase());
 }
 
-export const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call, { groups }) => {
+export const listGroups = serve(ListGroups, async ({ statesFilter, typesFilter }, _call, { groups, machine }) => {
   const [isWantedState, isWantedType] = [filterOf(statesFilter), filterOf(typesFilter)];
-  const all = (await groups.list()).map(({ id, membership: { protocolType, state, type } }) => ({
-    groupId: id,
-    protocolType,
-    groupState: state,
-    groupType: type,
-  }));
+  const all = await groups.list();
   if (!groups.runtime.isComplete) return { errorCode: ErrorCode.COORDINATOR_LOAD_IN_PROGRESS };
-  return { groups: all.filter(({ groupState, groupType }) => isWantedState(groupState) && isWantedType(groupType)) };
+  const listing = mapEach(all, ({ id: groupId, membership: { protocolType, state: groupState, type: groupType } }) =>
+    isWantedState(groupState) && isWantedType(groupType) ? { groupId, protocolType, groupState, groupType } : undefined,
+  );
+  return inTurns(machine.clock, into('groups', listing));
 });
 
 export const deleteGroups = serve(DeleteGroups, async ({ groupsNames }, _call, broker) => ({

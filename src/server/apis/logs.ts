@@ -4,6 +4,7 @@ import { topicNameFault } from '../../metadata/topic-names.ts';
 import { whenReady } from '../../platform/disk/not-ready.ts';
 import { groupBy } from '../../platform/lists.ts';
 import { withTimeout } from '../../platform/time/clock.ts';
+import { allInTurns } from '../../platform/time/turns.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterReplicaLogDirs } from '../../protocol/messages/alter-replica-log-dirs.ts';
 import { DeleteRecords } from '../../protocol/messages/delete-records.ts';
@@ -24,6 +25,7 @@ const MAX_SYNC_WAIT_MS = 1000;
 const MAX_REOPEN_WAIT_MS = 10_000;
 /** A request for many partitions lets other clients in this often. */
 const MAX_TURN_MS = 2;
+const LOGS_PER_TURN = 1000;
 const FIRST_VERSION_THAT_WAITS = 5;
 const FIRST_VERSIONS = new Map<number, number>([
   [Time.latest, 1],
@@ -125,14 +127,14 @@ async function deleteFrom(partition: Partition | undefined, offset: number, time
 }
 
 export const deleteRecords = serve(DeleteRecords, async (request, _call, broker) => {
-  const { replicas } = broker;
+  const { replicas, machine } = broker;
   await pendingSyncs(broker, request.topics);
   const topics = request.topics.map(async ({ name, partitions }) => {
-    const responses = partitions.map(async ({ partitionIndex, offset }) => ({
+    const responses = allInTurns(machine.clock, partitions, async ({ partitionIndex, offset }) => ({
       partitionIndex,
       ...(await deleteFrom(replicas.byName.get(name)?.partitions[partitionIndex], offset, request.timeoutMs)),
     }));
-    return { name, partitions: await Promise.all(responses) };
+    return { name, partitions: await responses };
   });
   return { topics: await Promise.all(topics) };
 });
@@ -205,7 +207,10 @@ export const describeLogDirs = serve(DescribeLogDirs, async (request, _call, bro
   const wanted = names && new Set(names);
   const logs = storage.logs.filter((name) => wanted?.has(dirNameOf(name)) ?? true);
   const places = [];
-  for (const stored of logs) places.push(...(await placesOf(broker, stored)));
+  for (const [index, stored] of logs.entries()) {
+    if (index > 0 && index % LOGS_PER_TURN === 0) await machine.clock.nextTurn();
+    places.push(...(await placesOf(broker, stored)));
+  }
   const byDirectory = groupBy(places, ({ directory }) => directory);
   const results = storage.directories.map((directory) => {
     const logDir = directory.path;

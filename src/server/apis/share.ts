@@ -5,6 +5,7 @@ import { withoutRepeats } from '../../coordinator/group/offset-requests.ts';
 import type { StateOperation } from '../../coordinator/share/coordinator.ts';
 import { hasShareGroups } from '../../metadata/features.ts';
 import { type Call, DelayedResponse } from '../../network/request-handler.ts';
+import { allInTurns } from '../../platform/time/turns.ts';
 import type { Api, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { AlterShareGroupOffsets } from '../../protocol/messages/alter-share-group-offsets.ts';
@@ -105,7 +106,7 @@ function serveState<A extends Api>(api: A, operation: StateOperation) {
     };
     const results = (groupId === '' ? [] : topics).map(async ({ topicId, partitions }) => ({
       topicId,
-      partitions: await Promise.all(partitions.map((fields) => resultOf(topicId, fields))),
+      partitions: await allInTurns(broker.machine.clock, partitions, (fields) => resultOf(topicId, fields)),
     }));
     return { results: await Promise.all(results) };
   };

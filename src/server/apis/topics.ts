@@ -8,15 +8,18 @@ import {
   decideCreateTopics,
   decideDeleteTopics,
 } from '../../metadata/decisions/topics.ts';
+import type { Call } from '../../network/request-handler.ts';
 import { inNameOrder } from '../../platform/lists.ts';
+import { inTurns, type Pausable } from '../../platform/time/turns.ts';
 import { ZERO_UUID } from '../../platform/uuid.ts';
+import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { CreatePartitions } from '../../protocol/messages/create-partitions.ts';
 import { CreateTopics } from '../../protocol/messages/create-topics.ts';
 import { DeleteTopics } from '../../protocol/messages/delete-topics.ts';
 import { DescribeTopicPartitions } from '../../protocol/messages/describe-topic-partitions.ts';
 import { authorizedOperations, split } from '../access/rule.ts';
-import { serve } from '../context.ts';
+import { type BrokerContext, serve } from '../context.ts';
 import { creationRulesOn, limitedPlacementOn } from '../topic-creation.ts';
 import { describePartitions, topicHeading } from '../topic-description.ts';
 
@@ -63,7 +66,15 @@ export const deleteTopics = serve(DeleteTopics, async (request, call, { config, 
 });
 
 /** The client needs Describe on each topic. */
-export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) => {
+export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, call, broker) =>
+  inTurns(broker.machine.clock, describePage(request, call, broker)),
+);
+
+function* describePage(
+  request: RequestOf<typeof DescribeTopicPartitions>,
+  call: Call,
+  broker: BrokerContext,
+): Pausable<ResponseOf<typeof DescribeTopicPartitions>> {
   const { config, controller } = broker;
   const { image } = controller;
   const { cursor } = request;
@@ -99,6 +110,7 @@ export const describeTopicPartitions = serve(DescribeTopicPartitions, (request, 
     });
     if (first + room < all.length) return { topics, nextCursor: { topicName: name, partitionIndex: first + room } };
     room -= partitions.length;
+    yield;
   }
   return { topics };
-});
+}

@@ -7,6 +7,7 @@ import { rejectionOf } from '../../metadata/decisions/api-result.ts';
 import { isInternalTopic } from '../../metadata/topic-names.ts';
 import type { Call } from '../../network/request-handler.ts';
 import { compileLinear } from '../../platform/pattern.ts';
+import { allInTurns } from '../../platform/time/turns.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ErrorCode } from '../../protocol/error-codes.ts';
 import { AddOffsetsToTxn } from '../../protocol/messages/add-offsets-to-txn.ts';
@@ -122,7 +123,7 @@ export const endTxn = serve(EndTxn, ({ transactionalId, committed, ...producer }
 );
 
 /** Another broker, or `kafka-transactions abort`, ends a transaction with this. */
-export const writeTxnMarkers = serve(WriteStampedMarkers, async (request, _call, { replicas }) => {
+export const writeTxnMarkers = serve(WriteStampedMarkers, async (request, _call, { replicas, machine }) => {
   const markers = [];
   for (const {
     topics: wanted,
@@ -131,14 +132,14 @@ export const writeTxnMarkers = serve(WriteStampedMarkers, async (request, _call,
     ...marker
   } of request.markers) {
     // The partitions wait for their replicas together.
-    const topics = wanted.map(async ({ name, partitionIndexes }) => {
-      const partitions = [...new Set(partitionIndexes)].map(async (partitionIndex) => {
+    const topics = allInTurns(machine.clock, wanted, async ({ name, partitionIndexes }) => {
+      const partitions = allInTurns(machine.clock, [...new Set(partitionIndexes)], async (partitionIndex) => {
         const partition = replicas.byName.get(name)?.partitions[partitionIndex];
         return { partitionIndex, errorCode: await writeMarker(partition, { ...marker, commits, protocol }) };
       });
-      return { name, partitions: await Promise.all(partitions) };
+      return { name, partitions: await partitions };
     });
-    markers.push({ producerId: marker.producerId, topics: await Promise.all(topics) });
+    markers.push({ producerId: marker.producerId, topics: await topics });
   }
   return { markers };
 });

@@ -32,6 +32,8 @@ const FIRST_VERSION_WITH_RACK = 11;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** At most this many partitions of a request are read from the disk at one time, since each read pins a file. */
 const MAX_COLD_READS = 16;
+/** A response has records of at most this many partitions, and the others' come with later fetches. */
+const MAX_FILLED_PARTITIONS = 1000;
 /** A read passes over this many bytes of hidden records in one turn, and a fetch over this many in all. */
 const MAX_HIDDEN_BYTES_PER_TURN = 4 << 20;
 const MAX_HIDDEN_BYTES = 256 << 20;
@@ -57,6 +59,7 @@ export class FetchRead {
   readonly #listenerName: string;
   readonly #failures: Map<Partition, unknown>;
   #leftBytes: number;
+  #filledCount = 0;
   readonly #replica: Replica | undefined;
   readonly #replication: Replication | undefined;
   #leaderIds: number[] | undefined;
@@ -103,7 +106,12 @@ export class FetchRead {
       // A follower does not hear of rewrites in the store, so it could serve what has been erased from there.
       const isOnDisk = followerLog && wanted.fetchOffset >= followerLog.localLogStartOffset;
       const log = isOnDisk ? followerLog : partition.logFor(wanted.currentLeaderEpoch);
+      const { sizeBytes } = this;
       const response = this.#read(partition, log, wanted);
+      if (this.sizeBytes > sizeBytes && ++this.#filledCount === MAX_FILLED_PARTITIONS) {
+        this.#leftBytes = 0;
+        this.isFinal = true;
+      }
       // Only the leader may have a consumer reset its offset, since a follower's log can lag at either end.
       if (followerLog && (response.errorCode === ErrorCode.OFFSET_OUT_OF_RANGE || response.divergingEpoch))
         throw new ApiError(ErrorCode.NOT_LEADER_OR_FOLLOWER, `This broker does not lead ${partition.name}.`);

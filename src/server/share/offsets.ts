@@ -9,6 +9,7 @@ import { NO_SUMMARY } from '../../coordinator/share/shard.ts';
 import type { TopicImage } from '../../metadata/image.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { groupBy } from '../../platform/lists.ts';
+import { allInTurns } from '../../platform/time/turns.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import type { AlterShareGroupOffsets } from '../../protocol/messages/alter-share-group-offsets.ts';
@@ -38,28 +39,31 @@ export async function describeOffsets({ groupId, topics }: Query, broker: Broker
         : [],
     ));
   // Repeats must not multiply the work.
-  const described = [...groupBy(asked, ({ topicName }) => topicName)].map(async ([topicName, entries]) => {
-    const topic = image.topics.get(topicName);
-    const indexes = [...new Set(entries.flatMap(({ partitions }) => partitions))];
-    const summaries = await Promise.all(
-      indexes.map((partition) =>
+  const { clock } = broker.machine;
+  const described = allInTurns(
+    clock,
+    [...groupBy(asked, ({ topicName }) => topicName)],
+    async ([topicName, entries]) => {
+      const topic = image.topics.get(topicName);
+      const indexes = [...new Set(entries.flatMap(({ partitions }) => partitions))];
+      const summaries = await allInTurns(clock, indexes, (partition) =>
         topic?.partitions[partition]
           ? states.call('summarise', { groupId, topicId: topic.id, partition }, {})
           : NO_SUMMARY,
-      ),
-    );
-    const begun = indexes.filter((_, at) => summaries[at]?.startOffset !== NO_START);
-    const ends = topic ? await endOffsetsOf(broker, topic, begun) : undefined;
-    const partitions = summaries.map(({ startOffset, leaderEpoch, deliveryCompleteCount }, at) => {
-      const partitionIndex = indexes[at] as number;
-      const end = ends?.get(partitionIndex);
-      if (end instanceof ApiError) return { partitionIndex, ...rejectionOf(end) };
-      const lag = end === undefined ? -1 : Math.max(0, end - startOffset - Math.max(0, deliveryCompleteCount));
-      return { partitionIndex, startOffset, leaderEpoch, lag };
-    });
-    return { topicName, topicId: topic?.id, partitions };
-  });
-  return { groupId, topics: await Promise.all(described) };
+      );
+      const begun = indexes.filter((_, at) => summaries[at]?.startOffset !== NO_START);
+      const ends = topic ? await endOffsetsOf(broker, topic, begun) : undefined;
+      const partitions = summaries.map(({ startOffset, leaderEpoch, deliveryCompleteCount }, at) => {
+        const partitionIndex = indexes[at] as number;
+        const end = ends?.get(partitionIndex);
+        if (end instanceof ApiError) return { partitionIndex, ...rejectionOf(end) };
+        const lag = end === undefined ? -1 : Math.max(0, end - startOffset - Math.max(0, deliveryCompleteCount));
+        return { partitionIndex, startOffset, leaderEpoch, lag };
+      });
+      return { topicName, topicId: topic?.id, partitions };
+    },
+  );
+  return { groupId, topics: await described };
 }
 
 /** The code alone would say that the user lacks a right. Kafka's tool adds the full stop. */

@@ -7,6 +7,7 @@ import type { FileSlice, MemorySlice } from '../../platform/disk/file-slice.ts';
 import { messageOf } from '../../platform/errors.ts';
 import { sumOf } from '../../platform/lists.ts';
 import { sleep } from '../../platform/time/clock.ts';
+import { inTurns, type Pausable } from '../../platform/time/turns.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Fetch } from '../../protocol/messages/fetch.ts';
@@ -175,7 +176,9 @@ class Acquisition implements Waiter {
     // The fetches that the request's acknowledgements have woken go first, or a few fast members would get everything.
     await undefined;
     if (!this.#session.isOpen) return;
-    this.#openSources();
+    const opening = inTurns(this.#broker.machine.clock, this.#openSources());
+    if (opening) await opening;
+    if (!this.#session.isOpen) return;
     if (this.#leftRecords <= 0 || this.#leftBytes <= 0) return;
     if (!this.#attempt()) await this.#wait();
     await Promise.all(
@@ -202,11 +205,13 @@ class Acquisition implements Waiter {
   }
 
   /** Each fetch begins with another partition, so that a busy one cannot starve the others. */
-  #openSources(): void {
+  *#openSources(): Pausable<void> {
     const { partitions, epoch } = this.#session;
     const ids = [...partitions.values()];
     const turn = (epoch - 1) % ids.length;
     for (const id of [...ids.slice(turn), ...ids.slice(0, turn)]) {
+      yield;
+      if (!this.#session.isOpen) return;
       try {
         const share = this.#sessions.shareOf(this.#session, ledPartition(this.#broker, this.#call, id));
         this.#sources.add({ id, share });

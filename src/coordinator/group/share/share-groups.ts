@@ -4,8 +4,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { MetadataImage, TopicImage } from '../../../metadata/image.ts';
 import { messageOf } from '../../../platform/errors.ts';
-import { maxOf } from '../../../platform/lists.ts';
+import { groupBy, maxOf } from '../../../platform/lists.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
+import { allInTurns } from '../../../platform/time/turns.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 import type { ShareCoordinator } from '../../share/coordinator.ts';
 import { NO_START } from '../../share/records.ts';
@@ -110,7 +111,8 @@ export class ShareGroups {
   /** Sets where a group without members goes on, and forgets what it has done beyond. Creates the group if need be. */
   alterOffsets(groupId: string, starts: readonly NewStart[]): Promise<void> {
     return this.#inTurn(groupId, async () => {
-      const topics = [...new Set(starts.map(({ topic }) => topic))];
+      const startsByTopic = groupBy(starts, ({ topic }) => topic);
+      const topics = [...startsByTopic.keys()];
       const undeleted = await this.#groups.run(groupId, (shard) => {
         if (!shard.groups.has(groupId)) this.#checkNew();
         const { deletingTopics } = expectEmpty(openShareGroup(shard, groupId)).topics;
@@ -118,7 +120,7 @@ export class ShareGroups {
       });
       await this.#deleteStates(groupId, undeleted);
       const keys = starts.map(({ topic, partition }) => ({ groupId, topicId: topic.id, partition }));
-      const summaries = await Promise.all(keys.map((key) => this.#states.call('summarise', key, {})));
+      const summaries = await this.#all(keys, (key) => this.#states.call('summarise', key, {}));
       // A higher epoch fences the leaders that still hold the former state.
       const stateEpoch = await this.#run(groupId, (group) => {
         const epoch = maxOf(summaries, (summary) => summary.stateEpoch, expectEmpty(group).epoch) + 1;
@@ -126,12 +128,12 @@ export class ShareGroups {
         return epoch;
       });
       const unset = keys.filter((_, index) => starts[index]?.startOffset === NO_START);
-      const wanted = topics.map((topic) => ({
+      const wanted = [...startsByTopic].map(([topic, own]) => ({
         topic,
-        partitions: starts.flatMap((start) => (start.topic === topic ? start.partition : [])),
+        partitions: own.map(({ partition }) => partition),
       }));
       await this.#rewinding(topics, async () => {
-        await Promise.all(unset.map((key) => this.#states.call('delete', key, {})));
+        await this.#all(unset, (key) => this.#states.call('delete', key, {}));
         await this.#makeStates(groupId, wanted, starts, stateEpoch);
       });
     });
@@ -139,10 +141,8 @@ export class ShareGroups {
 
   /** As `alterOffsets`, but only for the partitions in which the group has not come as far. */
   async advanceOffsets(groupId: string, starts: readonly NewStart[]): Promise<void> {
-    const own = await Promise.all(
-      starts.map(({ topic, partition }) =>
-        this.#states.call('summarise', { groupId, topicId: topic.id, partition }, {}),
-      ),
+    const own = await this.#all(starts, ({ topic, partition }) =>
+      this.#states.call('summarise', { groupId, topicId: topic.id, partition }, {}),
     );
     const ahead = starts.filter(({ startOffset }, index) => startOffset > (own[index]?.startOffset ?? NO_START));
     if (ahead.length > 0) await this.alterOffsets(groupId, ahead);
@@ -169,10 +169,8 @@ export class ShareGroups {
 
   async #makeStates(groupId: string, wanted: readonly Partitions[], starts: readonly NewStart[], stateEpoch: number) {
     await this.#run(groupId, (group) => relist(group, wanted, 'initializing'));
-    await Promise.all(
-      starts.map(({ topic, partition, startOffset }) =>
-        this.#states.call('initialize', { groupId, topicId: topic.id, partition }, { stateEpoch, startOffset }),
-      ),
+    await this.#all(starts, ({ topic, partition, startOffset }) =>
+      this.#states.call('initialize', { groupId, topicId: topic.id, partition }, { stateEpoch, startOffset }),
     );
     await this.#run(groupId, (group) => relist(group, wanted, 'initialized'));
   }
@@ -184,7 +182,7 @@ export class ShareGroups {
     const keys = doomed.flatMap(({ topic, partitions }) =>
       partitions.map((partition) => ({ groupId, topicId: topic.id, partition })),
     );
-    await this.#rewinding(topics, () => Promise.all(keys.map((key) => this.#states.call('delete', key, {}))));
+    await this.#rewinding(topics, () => this.#all(keys, (key) => this.#states.call('delete', key, {})));
     await this.#run(groupId, (group) => relist(group, doomed, 'deleted'));
   }
 
@@ -193,6 +191,10 @@ export class ShareGroups {
     await work().finally(() => {
       for (const { name } of topics) this.#groups.holds.forget(name);
     });
+  }
+
+  #all<T, R>(items: readonly T[], call: (item: T) => Promise<R>): Promise<R[]> {
+    return allInTurns(this.#groups.parts.machine.clock, items, call);
   }
 
   #run<T>(groupId: string, action: (group: ShareGroup) => T): Promise<T> {
