@@ -75,10 +75,10 @@ test('names a streams group at the start, until its application has gone on as a
   await rig.kill();
   await rig.clock.advance(1000);
   expect(rig.broker.complaints).toContainEqual(expect.stringContaining('The group "g" uses the streams protocol'));
-  const append = vi.spyOn(await rig.broker.node.broker.groups.run('g', (shard) => shard.log), 'append');
+  const apply = vi.spyOn(await rig.broker.node.broker.groups.run('g', (shard) => shard), 'applyRecords');
   await group.lead();
   // Kafka 4.4 does not load the partition without all of these, in this order.
-  expect(append.mock.calls[0][0].map(({ key, value }) => [key.toString('hex'), value === null])).toEqual([
+  expect(apply.mock.calls[0][0].map(({ key, value }) => [key.toString('hex'), value === null])).toEqual([
     ...['0016', '0015', '0013'].map((type) => [type + ofMember, true]),
     ...['0014', '0017', '0011'].map((type) => [type + ofGroup, true]),
     [`0002${ofGroup}`, false],
