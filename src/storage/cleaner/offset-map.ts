@@ -5,6 +5,7 @@ import { asBuffer } from '../../platform/bytes.ts';
 const SLOT_WORDS = 5;
 const SLOT_BYTES = 4 * SLOT_WORDS;
 const OFFSET_WORD = 4;
+const CACHE_LINE_WORDS = 16;
 const FIRST_SLOTS = 1024;
 const MAX_QUEUED = 64;
 const MAX_BUFFER_BYTES = 2 ** 31 - 1;
@@ -133,13 +134,21 @@ export class OffsetMap {
     const queue = this.#queue;
     const words = this.#words;
     const end = this.#queued * SLOT_WORDS;
+    const lastWord = words.length - 1;
+    let touched = 0;
     for (let from = 0; from < end; from += SLOT_WORDS) {
-      queue[MAX_QUEUED * SLOT_WORDS] = words[this.#homeOf(queue[from] as number) + OFFSET_WORD] as number;
+      const home = this.#homeOf(queue[from] as number);
+      // A slot may straddle two cache lines, and a search often goes on to the next slots.
+      touched |= (words[home] as number) | (words[Math.min(home + CACHE_LINE_WORDS, lastWord)] as number);
     }
+    queue[MAX_QUEUED * SLOT_WORDS] = touched;
     for (let from = 0; from < end; from += SLOT_WORDS) {
       const at = this.#find(queue, from);
-      if (words[at + OFFSET_WORD] === 0) this.size++;
-      for (let word = 0; word < SLOT_WORDS; word++) words[at + word] = queue[from + word] as number;
+      if (words[at + OFFSET_WORD] === 0) {
+        this.size++;
+        for (let word = 0; word < OFFSET_WORD; word++) words[at + word] = queue[from + word] as number;
+      }
+      words[at + OFFSET_WORD] = queue[from + OFFSET_WORD] as number;
     }
     this.#queued = 0;
   }
