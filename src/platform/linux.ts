@@ -1,6 +1,7 @@
 // The system calls that Node lacks. Everything here is optional: callers have a portable way too.
-import { readFileSync } from 'node:fs';
+import { closeSync, openSync, readFileSync } from 'node:fs';
 import { constants, release } from 'node:os';
+import { promisify } from 'node:util';
 import { koffi, loadLibrary } from './ffi.ts';
 import { lazy } from './lazy.ts';
 
@@ -17,6 +18,8 @@ export interface Linux {
   maySyncFileSystem(file: number): boolean;
   /** Calls `syncfs` on a file thread, and resolves to whether it succeeded. */
   syncFileSystem(file: number): Promise<boolean>;
+  /** Reads a range into the page cache on a file thread, by sending it to /dev/null. Resolves to whether it could. */
+  load(file: number, position: number, lengthBytes: number): Promise<boolean>;
   /** A write lock on the whole file that conflicts with Java's, and with another descriptor's in this process. */
   lock(file: number): 'taken' | 'held' | 'unsupported';
 }
@@ -107,6 +110,15 @@ export const linux = lazy((): Linux | undefined => {
     },
     syncFileSystem: (file) =>
       new Promise((resolve) => syncfs.async(file, (error: unknown, result: number) => resolve(!error && result === 0))),
+    async load(file, position, lengthBytes) {
+      const nowhere = openSync('/dev/null', 'w');
+      const from = BigInt64Array.of(BigInt(position));
+      try {
+        return (await promisify(sendfile.async)(nowhere, file, from, lengthBytes)) >= 0;
+      } finally {
+        closeSync(nowhere);
+      }
+    },
     lock(file) {
       const wholeFile = Buffer.alloc(FLOCK_BYTES);
       wholeFile.writeInt16LE(F_WRLCK);

@@ -141,7 +141,7 @@ export class BrokerProcess {
     for (const name of names) {
       const method = (part as Record<string, (...input: unknown[]) => unknown>)[name];
       if (!method) continue;
-      const waits = /Async$|^(lock|isLocked|syncTogether|release)$/.test(name);
+      const waits = /Async$|^(load|lock|isLocked|syncTogether|release)$/.test(name);
       guarded[name] = (...input: unknown[]): unknown => {
         if (this.#hasEnded && waits) return never();
         if (this.#hasEnded) throw failure('EIO', 'a test has killed this broker');
@@ -183,6 +183,7 @@ const FILE_METHODS: readonly (keyof File)[] = [
   'isCached',
   'read',
   'readAsync',
+  'load',
   'write',
   'writeAsync',
   'truncate',

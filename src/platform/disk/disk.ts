@@ -52,6 +52,8 @@ export interface File {
   isDeferredBelow?(endPosition: number): boolean;
   /** Whether reading this range is known not to wait for the disk. */
   isCached(position: number, lengthBytes: number): boolean;
+  /** Brings a range into the page cache with no copy. Resolves to whether it could. If not, a read tells why. */
+  load?: ((position: number, lengthBytes: number) => Promise<boolean>) | undefined;
   sync(): void;
   syncAsync(): Promise<void>;
   close(): void;

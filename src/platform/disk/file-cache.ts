@@ -13,6 +13,10 @@ const WARM_MS = 30_000;
 const MAX_WARM_BLOCKS_PER_FILE = 4096;
 /** A read that waited for these blocks must find them warm, even if the wait for its next file has closed this file. */
 const MAX_WARM_BLOCKS_PER_CLOSED_FILE = 32;
+/** A reader that goes through a file in large pieces has up to this many blocks read ahead of it. */
+const AHEAD_BLOCKS = 32;
+/** This bounds what reading ahead takes from other readers, of the disk and of the page cache. */
+const MAX_READS_AHEAD = 4;
 
 /** Bounds the descriptors that logs hold. A file opens when it is used, and the longest unused one closes. */
 export class FileCache {
@@ -25,6 +29,9 @@ export class FileCache {
   readonly #open = new Set<CachedFile>();
   readonly #closing = new Set<Promise<void>>();
   pinnedFiles = 0;
+  readsAhead = 0;
+  /** The kernel has reported cached pages. Old kernels and some file systems never do. */
+  seesPageCache = false;
   #discard: Buffer | undefined;
 
   /** Takes half of `descriptorLimit`, and leaves the rest to sockets and workers. */
@@ -73,6 +80,9 @@ export class CachedFile {
   readonly #mode: 'read' | 'write';
   #file: File | undefined;
   #pins = 0;
+  #ahead: { firstBlock: number; lastBlock: number; ended: Promise<void> } | undefined;
+  /** The last block of the latest read that had to wait. */
+  #awaitedBlock = -1;
   #wasUsed = false;
   #isClosed = false;
   /** The latest sync. Once a sync has failed, all later ones fail, since the kernel may have dropped the bytes. */
@@ -134,23 +144,81 @@ export class CachedFile {
   /** Throws NotReady, and starts to fetch the range, unless it is in the page cache. */
   expectWarm(position: number, lengthBytes: number): void {
     const nowMs = this.#cache.clock.monotonicMs();
+    const firstBlock = blockOf(position);
     const lastBlock = blockOf(position + lengthBytes - 1);
-    for (let block = blockOf(position); block <= lastBlock; block++) {
-      if ((this.#warmUntilMs?.get(block) ?? 0) > nowMs) continue;
-      const file = this.open();
-      const start = block * BLOCK_BYTES;
-      const isCached =
-        file.isCached(start, BLOCK_BYTES) || file.isCached(start, Math.min(BLOCK_BYTES, file.size() - start));
-      if (!isCached) throw new NotReady(this.#warm(block, lastBlock));
-      this.#markWarm(block, nowMs + WARM_MS);
+    const isLarge = lengthBytes >= BLOCK_BYTES;
+    if (isLarge && this.#hasLeftPageCache(position, lengthBytes)) {
+      for (let block = firstBlock; block <= lastBlock; block++) this.#warmUntilMs?.delete(block);
     }
+    const isStreaming = isLarge && this.#isMarked(firstBlock - 1, nowMs);
+    for (let block = firstBlock; block <= lastBlock; block++) {
+      if (this.#isWarm(block, nowMs)) continue;
+      this.#awaitedBlock = lastBlock;
+      throw new NotReady(this.#aheadOf(block) ?? this.#warm(block, lastBlock));
+    }
+    if (isStreaming) this.#readAhead(lastBlock, nowMs);
+  }
+
+  /**
+   * Where memory is short, pages leave sooner than `WARM_MS`, and a large read can afford to ask. One that has just
+   * waited is not asked again, so that it ends however short memory is.
+   */
+  #hasLeftPageCache(position: number, lengthBytes: number): boolean {
+    const [file, endPosition] = [this.#file, position + lengthBytes];
+    if (!file?.load || !this.#cache.seesPageCache || this.#awaitedBlock === blockOf(endPosition - 1)) return false;
+    return !file.isDeferredBelow?.(endPosition) && !file.isCached(position, lengthBytes);
+  }
+
+  #isMarked(block: number, nowMs: number): boolean {
+    return (this.#warmUntilMs?.get(block) ?? 0) > nowMs;
+  }
+
+  #isWarm(block: number, nowMs: number): boolean {
+    if (this.#isMarked(block, nowMs)) return true;
+    // The kernel counts a page as cached while it is still being read.
+    if (this.#aheadOf(block)) return false;
+    const file = this.open();
+    const start = block * BLOCK_BYTES;
+    const isCached =
+      file.isCached(start, BLOCK_BYTES) || file.isCached(start, Math.min(BLOCK_BYTES, file.size() - start));
+    this.#cache.seesPageCache ||= isCached;
+    if (isCached) this.#markWarm(block, nowMs + WARM_MS);
+    return isCached;
+  }
+
+  /** The read ahead that is bringing in this block. */
+  #aheadOf(block: number): Promise<void> | undefined {
+    const ahead = this.#ahead;
+    return ahead && ahead.firstBlock <= block && block <= ahead.lastBlock ? ahead.ended : undefined;
+  }
+
+  /** Has the disk work on the next span while the blocks up to `block` are being sent. */
+  #readAhead(block: number, nowMs: number): void {
+    const file = this.#file;
+    if (!file?.load || this.#ahead || this.#cache.readsAhead >= MAX_READS_AHEAD) return;
+    const lastBlock = Math.min(block + AHEAD_BLOCKS, blockOf(file.size() - 1));
+    let firstBlock = block + 1;
+    while (firstBlock <= lastBlock && this.#isMarked(firstBlock, nowMs)) firstBlock++;
+    if (firstBlock > Math.min(lastBlock, block + AHEAD_BLOCKS / 2) || this.#isWarm(lastBlock, nowMs)) return;
+    this.#cache.readsAhead++;
+    // A failure is dropped here, since the reader that gets this far meets it again.
+    const ended = this.#warm(firstBlock, lastBlock)
+      .catch(() => {})
+      .then(() => {
+        this.#ahead = undefined;
+        this.#cache.readsAhead--;
+      });
+    this.#ahead = { firstBlock, lastBlock, ended };
   }
 
   async #warm(firstBlock: number, lastBlock: number): Promise<void> {
     const file = this.pin();
     try {
+      const sizeBytes = (lastBlock + 1 - firstBlock) * BLOCK_BYTES;
+      const isLoaded = file.load && (await file.load(firstBlock * BLOCK_BYTES, sizeBytes));
+      if (isLoaded) this.#cache.seesPageCache ||= file.isCached(firstBlock * BLOCK_BYTES, 1);
       for (let block = firstBlock; block <= lastBlock; block++) {
-        await file.readAsync(this.#cache.discard, block * BLOCK_BYTES);
+        if (!isLoaded) await file.readAsync(this.#cache.discard, block * BLOCK_BYTES);
         this.#markWarm(block, this.#cache.clock.monotonicMs() + WARM_MS);
       }
     } finally {

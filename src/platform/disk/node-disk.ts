@@ -19,6 +19,8 @@ const MAX_REMEMBERED = 256;
 const pathSyncs = new Semaphore(16);
 /** Node has four threads for files, and a slow removal must not take them all. */
 const removals = new Semaphore(1);
+/** Cold reads leave a thread for syncs. */
+const loads = new Semaphore(3);
 const IS_WINDOWS = process.platform === 'win32';
 const PRIVATE_FILE = 0o600;
 const PRIVATE_DIRECTORY = 0o700;
@@ -111,6 +113,11 @@ class NodeFile implements File {
 
   isCached(position: number, lengthBytes: number): boolean {
     return linux()?.isCached(this.descriptor, position, lengthBytes) ?? false;
+  }
+
+  async load(position: number, lengthBytes: number): Promise<boolean> {
+    const system = linux();
+    return !!system && loads.run(() => system.load(this.descriptor, position, lengthBytes)).catch(() => false);
   }
 
   sync(): void {

@@ -60,6 +60,7 @@ class Watch {
 
 class WatchedFile implements File {
   readonly descriptor: number;
+  readonly load: File['load'];
   readonly #file: File;
   readonly #watch: Watch;
   readonly #clock: Clock;
@@ -69,6 +70,8 @@ class WatchedFile implements File {
 
   constructor(file: File, watch: Watch, clock: Clock) {
     this.descriptor = file.descriptor;
+    const load = file.load?.bind(file);
+    this.load = load && (async (position, lengthBytes) => !this.#pending && load(position, lengthBytes));
     this.#file = file;
     this.#watch = watch;
     this.#clock = clock;
