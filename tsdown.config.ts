@@ -30,6 +30,7 @@ const PROGRAMS = {
   broker: 'src/tools/broker-programs.ts',
   'cli-dump-log': 'src/tools/cli/main-dump-log.ts',
   worker: 'src/node/worker.ts',
+  'network-thread': 'src/node/network-thread.ts',
   'remote-thread': 'src/node/remote-thread.ts',
 };
 

@@ -125,7 +125,7 @@ const NAMES = `
   log.dir.failure.timeout.ms max.connection.creation.rate
   metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms
   metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters
-  metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads
+  metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads
   num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.timeout.ms offsets.load.buffer.size
   principal.builder.class process.roles producer.purgatory.purge.interval.requests
   queued.max.requests remote.log.index.file.cache.total.size.bytes remote.log.index.file.cache.ttl.ms

@@ -87,7 +87,7 @@ export async function listenForHttp(options: HttpOptions): Promise<HttpListener 
   const onAccept = async (socket: Accepted): Promise<void> => {
     const serve = await server();
     const peer = secure && !socket.destroyed ? await secure(socket) : { socket, user: undefined };
-    if (peer && !socket.destroyed) serve(peer.socket, peer.user);
+    if (peer && !socket.destroyed) serve(peer.socket as Accepted, peer.user);
   };
 
   const binding = await bindHttp(wanted, machine.logger, onAccept)

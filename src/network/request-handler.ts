@@ -1,5 +1,6 @@
 // What a connection and the handlers of its requests know of each other.
 
+import type { ThreadSocket } from '../platform/net/threads/thread-socket.ts';
 import type { Api } from '../protocol/api.ts';
 import type { Rights } from '../security/authorizer.ts';
 import type { ChargeMutations } from '../security/quotas.ts';
@@ -19,6 +20,8 @@ export interface Call {
   readonly rights?: Rights | undefined;
   /** The broker's own calls have none. `whenClosed` returns a function that withdraws the listener. */
   readonly connection?: { whenClosed(listener: () => void): () => void };
+  /** This is set if the request came through a network thread. */
+  readonly thread?: ThreadSocket | undefined;
   /** This is set only if the client has a quota of mutations, and the request can make some. */
   readonly chargeMutations?: ChargeMutations | undefined;
   /** This is set only on a SASL listener. */

@@ -1,5 +1,5 @@
 import { bytesOf } from '../platform/lists.ts';
-import { type Message, type Outbox, type Piece, piecesOf } from '../platform/net/outbox.ts';
+import { type Message, type Output, type Piece, piecesOf } from '../platform/net/outbox.ts';
 import type { Api } from '../protocol/api.ts';
 import { encode } from '../protocol/codec.ts';
 import { writeResponseHeader } from '../protocol/header.ts';
@@ -47,15 +47,15 @@ export class InFlightRequest {
 export class ResponseQueue {
   /** The size of all responses so far. */
   totalBytes = 0;
-  readonly #outbox: Outbox;
+  readonly #channel: { readonly outbox: Output };
   #first: InFlightRequest | undefined;
   #last: InFlightRequest | undefined;
   #count = 0;
   #earlyBytes = 0;
   #gathered: Writer | undefined;
 
-  constructor(outbox: Outbox) {
-    this.#outbox = outbox;
+  constructor(channel: { readonly outbox: Output }) {
+    this.#channel = channel;
   }
 
   /** The oldest request that has no response yet. */
@@ -64,7 +64,9 @@ export class ResponseQueue {
   }
 
   get isFull(): boolean {
-    return this.#count >= MAX_UNSENT_RESPONSES || this.#earlyBytes >= MAX_EARLY_BYTES || this.#outbox.isBackedUp;
+    return (
+      this.#count >= MAX_UNSENT_RESPONSES || this.#earlyBytes >= MAX_EARLY_BYTES || this.#channel.outbox.isBackedUp
+    );
   }
 
   enter(request: InFlightRequest): void {
@@ -90,7 +92,7 @@ export class ResponseQueue {
       if (next.early.length === 0) continue;
       this.flush();
       this.#earlyBytes -= bytesOf(next.early);
-      this.#outbox.sendPieces(next.early);
+      this.#channel.outbox.sendPieces(next.early);
     }
   }
 
@@ -98,7 +100,7 @@ export class ResponseQueue {
     const writer = this.#gathered;
     if (!writer) return;
     this.#gathered = undefined;
-    this.#outbox.send(messageIn(writer));
+    this.#channel.outbox.send(messageIn(writer));
     spare(writer);
   }
 

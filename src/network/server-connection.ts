@@ -4,6 +4,7 @@ import { LoggerName } from '../platform/logger.ts';
 import type { Machine } from '../platform/machine.ts';
 import { Channel } from '../platform/net/channel.ts';
 import type { Socket } from '../platform/net/network.ts';
+import type { ThreadSocket } from '../platform/net/threads/thread-socket.ts';
 import { Deadline } from '../platform/time/deadline.ts';
 import type { Api, RequestOf } from '../protocol/api.ts';
 import { decode } from '../protocol/codec.ts';
@@ -86,9 +87,9 @@ export interface ConnectionOptions {
 
 /** Turns one client's frames into calls of handlers, in order. */
 export class ServerConnection<Broker extends NetworkContext> {
+  readonly channel: Channel;
   readonly #server: Server<Broker>;
   readonly #options: ConnectionOptions;
-  readonly #channel: Channel;
   readonly #responses: ResponseQueue;
   readonly #idle: Deadline;
   readonly #buffers: BufferWatch;
@@ -99,6 +100,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   #rights: Rights | undefined;
   #closeListeners: Set<() => void> | undefined;
   #turnStartedMs = 0;
+  #requestBytes = 0;
   /** The handler whose `endRun` is due. */
   #run: RequestHandler<Broker> | undefined;
   /** The next request must wait for this request's response. */
@@ -109,30 +111,35 @@ export class ServerConnection<Broker extends NetworkContext> {
   /** An ending connection takes no more requests, and closes once the earlier ones have their responses. */
   #isEnding = false;
 
-  constructor(socket: Socket, server: Server<Broker>, options: ConnectionOptions) {
+  constructor(socket: Socket | ThreadSocket, server: Server<Broker>, options: ConnectionOptions) {
     const { config, machine } = server.broker;
     this.#server = server;
     this.#options = options;
-    this.#channel = new Channel(socket, config.requestMaxBytes, {
+    this.channel = new Channel(socket, config.requestMaxBytes, {
       onActivity: () => this.#serve(),
       onClose: (cause) => this.#closed(cause),
     });
-    this.#responses = new ResponseQueue(this.#channel.outbox);
+    this.#responses = new ResponseQueue(this.channel);
     this.#idle = new Deadline(machine.clock, () => this.close());
     this.#idle.set(config.connectionsMaxIdleMs);
-    this.#buffers = new BufferWatch(this.#channel, server.budget, machine.clock, config.limits.partialRequestTimeoutMs);
+    this.#buffers = new BufferWatch(this.channel, server.budget, machine.clock, config.limits.partialRequestTimeoutMs);
     this.#become(options.user);
     this.#authenticator = options.sasl && this.#demandAuthentication(options.sasl);
   }
 
+  /** The size of all requests and responses so far. */
+  get trafficBytes(): number {
+    return this.#requestBytes + this.#responses.totalBytes;
+  }
+
   #become(user: string | undefined): void {
     this.#user = user;
-    this.#rights = this.#server.broker.security.authorizer?.rightsOf(user, this.#channel.address);
+    this.#rights = this.#server.broker.security.authorizer?.rightsOf(user, this.channel.address);
   }
 
   #demandAuthentication(sasl: SaslConfig): Authenticator {
     const { broker } = this.#server;
-    const { inbox } = this.#channel;
+    const { inbox } = this.channel;
     inbox.limit(sasl.requestMaxBytes, 'sasl.server.max.receive.size');
     const { passwords, tokenValidators } = broker.security;
     const tokens = tokenValidators.get(this.#options.listener.name);
@@ -145,12 +152,12 @@ export class ServerConnection<Broker extends NetworkContext> {
         this.#schedule();
       },
       onFailure: (cause) => this.#fail(undefined, cause),
-      onTimeout: (cause) => this.#channel.close(cause),
+      onTimeout: (cause) => this.channel.close(cause),
     });
   }
 
   close(): void {
-    this.#channel.close();
+    this.channel.close();
   }
 
   /** Takes no more requests, and closes once each Produce has its response. Otherwise its batches would be sent again. */
@@ -169,7 +176,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   whenClosed(listener: () => void): () => void {
     this.#closeListeners ??= new Set();
     this.#closeListeners.add(listener);
-    if (this.#channel.isClosed) queueMicrotask(listener);
+    if (this.channel.isClosed) queueMicrotask(listener);
     return () => void this.#closeListeners?.delete(listener);
   }
 
@@ -185,7 +192,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   }
 
   get #canServe(): boolean {
-    const channel = this.#channel;
+    const channel = this.channel;
     if (this.#throttle?.isMuted) return false;
     return channel.inbox.hasFrame && !this.#holder && !this.#isEnding && !this.#responses.isFull && !channel.isClosed;
   }
@@ -203,13 +210,13 @@ export class ServerConnection<Broker extends NetworkContext> {
     }
     this.#endRun();
     this.#isServing = false;
-    this.#channel.settle();
+    this.channel.settle();
     this.#finishTurn();
-    this.#throttle?.endTurn(this.#turnStartedMs);
+    this.#throttle?.endTurn(this.#turnStartedMs - (this.channel.thread?.inspectedMs ?? 0));
   }
 
   #finishTurn(): void {
-    const channel = this.#channel;
+    const channel = this.channel;
     this.#responses.flush();
     if (!channel.isClosed) this.#idle.set(this.#server.broker.config.connectionsMaxIdleMs);
     this.#buffers.update();
@@ -232,7 +239,7 @@ export class ServerConnection<Broker extends NetworkContext> {
 
   /** A message without a header has no error code, so a failed authentication only closes the connection. */
   #serveBareMessage(authenticator: Authenticator): void {
-    const { inbox, outbox } = this.#channel;
+    const { inbox } = this.channel;
     const message = inbox.bytes.subarray(inbox.takeFrame(), inbox.at);
     const inFlight = new InFlightRequest(SaslAuthenticate, 0, 0, this.#turnStartedMs);
     this.#responses.enter(inFlight);
@@ -240,14 +247,14 @@ export class ServerConnection<Broker extends NetworkContext> {
       if (!authBytes) return NO_RESPONSE;
       const bytes = Buffer.concat([Buffer.alloc(4), authBytes]);
       bytes.writeInt32BE(authBytes.length);
-      outbox.send({ bytes, at: bytes.length, slices: [] });
+      this.channel.outbox.send({ bytes, at: bytes.length, slices: [] });
       return NO_RESPONSE;
     });
     this.#await(inFlight, replying);
   }
 
   #serveNext(): void {
-    const { inbox } = this.#channel;
+    const { inbox } = this.channel;
     const { broker, handlers, maxRequestElements } = this.#server;
     let inFlight: InFlightRequest | undefined;
     const authenticator = this.#authenticator;
@@ -259,6 +266,7 @@ export class ServerConnection<Broker extends NetworkContext> {
       const reader = new Reader(inbox.bytes, inbox.takeFrame(), inbox.at);
       if (inbox.frameCount === 1 && !authenticator) this.#options.onProven();
       const sizeBytes = reader.end - reader.at;
+      this.#requestBytes += sizeBytes;
       const key = reader.int16();
       const version = reader.int16();
       const handler = handlers.get(key);
@@ -292,11 +300,12 @@ export class ServerConnection<Broker extends NetworkContext> {
           {
             version,
             clientId,
-            clientAddress: this.#channel.address,
+            clientAddress: this.channel.address,
             listener: this.#options.listener,
             user: this.#user,
             rights: this.#rights,
             connection: this,
+            thread: this.channel.thread,
             authenticator,
             chargeMutations: metering?.chargeMutations,
           },
@@ -310,7 +319,7 @@ export class ServerConnection<Broker extends NetworkContext> {
 
   /** A request's body may hold records or a password, so only its header is told. */
   #logRequest({ name: api }: Api, version: number, clientId: string | null, sizeBytes: number): void {
-    const { who, fields } = describeActor({ user: this.#user, clientAddress: this.#channel.address, clientId });
+    const { who, fields } = describeActor({ user: this.#user, clientAddress: this.channel.address, clientId });
     const details = { ...fields, logger: LoggerName.request, event: 'request', api, version, sizeBytes };
     this.#server.broker.machine.logger.levels?.unfiltered.debug(
       `${who} sent ${api} v${version}, of ${sizeBytes} bytes.`,
@@ -371,7 +380,7 @@ export class ServerConnection<Broker extends NetworkContext> {
     this.#isFinishing = true;
     queueMicrotask(() => {
       this.#isFinishing = false;
-      if (!this.#channel.isClosed) this.#finishTurn();
+      if (!this.channel.isClosed) this.#finishTurn();
     });
   }
 
@@ -396,7 +405,7 @@ export class ServerConnection<Broker extends NetworkContext> {
   }
 
   #report(cause: unknown, level: 'warn' | 'error'): void {
-    const { peer } = this.#channel;
+    const { peer } = this.channel;
     const stack = level === 'error' && cause instanceof Error ? cause.stack : undefined;
     const message = `Closing the connection from ${peer}. ${messageOf(cause)}`;
     this.#server.broker.machine.logger[level](message, { peer, code: codeOf(cause), stack });

@@ -3,10 +3,12 @@ import type { Listener } from '../config/listeners.ts';
 import type { TlsConfig } from '../config/security-config.ts';
 import type { MetadataImage } from '../metadata/image.ts';
 import { BufferBudget, ConnectionQuotas, type ConnectionSlot } from '../network/connection-quotas.ts';
+import { placementFor } from '../network/placement.ts';
 import type { Call } from '../network/request-handler.ts';
 import { type Server, ServerConnection } from '../network/server-connection.ts';
 import { codeOf, KlammError, messageOf } from '../platform/errors.ts';
 import { addressOf, type Binding, type Socket } from '../platform/net/network.ts';
+import type { ThreadSocket } from '../platform/net/threads/thread-socket.ts';
 import { MAX_ELEMENTS_PER_MESSAGE, USUAL_ELEMENTS_PER_MESSAGE } from '../protocol/reader.ts';
 import { tlsHandshaker } from '../security/tls/listener.ts';
 import { API_TABLE } from './api-table.ts';
@@ -72,15 +74,19 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
   await createFirstUser(broker);
   const connectionQuotas = new ConnectionQuotas(broker);
   const meters = metersOf(broker);
+  const connections = new Map<ServerConnection<BrokerContext>, ConnectionSlot>();
+  const placement = placementFor(broker, () => connections.keys());
   const server: Server<BrokerContext> = {
     broker,
     handlers,
     budget: new BufferBudget(broker.config.limits.maxBufferedBytes),
     maxRequestElements: () => maxRequestElements(broker.controller.image),
     isFromFollower: (fetch) => replicaOf(fetch, broker) !== undefined,
-    onResponse: (request, response) => meters.countResponse(request, response, broker),
+    onResponse(request, response) {
+      meters.countResponse(request, response, broker);
+      placement?.noteRequest();
+    },
   };
-  const connections = new Map<ServerConnection<BrokerContext>, ConnectionSlot>();
   const bindings: Binding[] = [];
   const addresses: Call['listener'][] = [];
   let quietUntilMs = -Infinity;
@@ -109,7 +115,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
     const advertised = { name: listener.name, host: listener.advertisedHost || network.hostname, port: 0 };
     const { sasl } = listener;
     const secure = entrances.get(listener.name);
-    const admit = (slot: ConnectionSlot, socket: Socket, user?: string): void => {
+    const admit = (slot: ConnectionSlot, socket: Socket | ThreadSocket, user?: string): void => {
       const onProven = (): void => connectionQuotas.prove(slot);
       const onClose = (): void => {
         connectionQuotas.leave(slot);
@@ -132,9 +138,11 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       if (holdMs > 0) return holdAndClose(slot, socket, holdMs);
       // With two addresses, a client can come in on the first before `listen` has resolved.
       advertised.port ||= listener.advertisedPort || (socket.localPort ?? 0);
-      if (!secure) return admit(slot, socket);
-      const secured = await secure(socket);
-      if (secured && !socket.destroyed) admit(slot, secured.socket, secured.user);
+      const placed = placement?.accept(socket, secure !== undefined) ?? socket;
+      if (!secure) return admit(slot, placed);
+      slot.close = () => placed.destroy();
+      const secured = await secure(placed);
+      if (secured && !placed.destroyed) admit(slot, secured.socket, secured.user);
       else connectionQuotas.leave(slot);
     };
     const onError = (error: Error): void =>
@@ -151,7 +159,7 @@ export async function listen(broker: BrokerContext, handlers = API_TABLE): Promi
       });
       onAllClosed = () => {
         timer.cancel();
-        resolve();
+        resolve(placement?.close());
       };
       for (const binding of bindings) binding.close();
       for (const [connection, slot] of connections) slot.close = () => connection.end();

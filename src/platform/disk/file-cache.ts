@@ -1,4 +1,4 @@
-import { assert } from '../errors.ts';
+import { assert, KlammError } from '../errors.ts';
 import type { Clock } from '../time/clock.ts';
 import type { Disk, File } from './disk.ts';
 import { NotReady } from './not-ready.ts';
@@ -76,6 +76,8 @@ export class CachedFile {
   path: string;
   /** The file has been written since its last sync began. */
   isDirty = false;
+  /** The log is being truncated, and will have other batches in place of those that slices name. */
+  isTruncated = false;
   readonly #cache: FileCache;
   readonly #mode: 'read' | 'write';
   #file: File | undefined;
@@ -88,6 +90,7 @@ export class CachedFile {
   /** The latest sync. Once a sync has failed, all later ones fail, since the kernel may have dropped the bytes. */
   #synced: Promise<void> | undefined;
   #warmUntilMs: Map<number, number> | undefined;
+  #closeListeners: Set<() => void> | undefined;
 
   constructor(cache: FileCache, path: string, mode: 'read' | 'write') {
     this.#cache = cache;
@@ -104,6 +107,19 @@ export class CachedFile {
       this.#cache.admit(this);
     }
     return this.#file;
+  }
+
+  /** Runs one read of a slice, which may have waited since it was made. */
+  use<T>(task: (file: File) => T): T {
+    if (!this.isTruncated) return task(this.open());
+    throw new KlammError('KLAMM_TRUNCATED', `${this.path} was truncated while it was being sent. Fetch again.`);
+  }
+
+  /** Calls the listener inside `close`, or now if that is past. Returns a function that withdraws it. */
+  whenClosed(listener: () => void): () => void {
+    if (this.#isClosed) listener();
+    else this.#closeListeners = (this.#closeListeners ?? new Set()).add(listener);
+    return () => void this.#closeListeners?.delete(listener);
   }
 
   /** Keeps the file open until `unpin`, through eviction, renaming and deletion. */
@@ -271,6 +287,8 @@ export class CachedFile {
   /** Closes the file for good, without a sync, once it is no longer pinned. */
   close(): void {
     this.#isClosed = true;
+    for (const listener of this.#closeListeners ?? []) listener();
+    this.#closeListeners = undefined;
     if (this.#pins > 0 || !this.#file) return;
     this.#cache.forget(this);
     // The last close of a deleted file frees its blocks, which is slow.

@@ -41,7 +41,7 @@ const fdatasync = promisify(fs.fdatasync);
 const close = promisify(fs.close);
 const rm = promisify(fs.rm);
 
-class NodeFile implements File {
+export class NodeFile implements File {
   static #openedCount = 0;
   readonly descriptor: number;
   /** A file that was opened later has a higher number. */

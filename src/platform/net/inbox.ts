@@ -1,5 +1,6 @@
 // A frame is a size (4) and that many bytes. Small frames are read into one scratch buffer that all connections
 // share, and handled there. A large frame is read straight into a pooled buffer. An idle connection holds neither.
+import { copyShared } from '../bytes.ts';
 import { KlammError } from '../errors.ts';
 import { returnBuffer, takeBuffer } from './buffer-pool.ts';
 import type { ReadInto } from './network.ts';
@@ -67,6 +68,12 @@ export class Inbox {
     return this.heldBytes >= this.#neededBytes();
   }
 
+  /** How much is still to come of a frame that has begun. It is undefined unless that frame is all that is held. */
+  get missingBytes(): number | undefined {
+    if (this.heldBytes === 0) return 0;
+    return this.heldBytes < SIZE_BYTES || this.hasFrame ? undefined : this.#neededBytes() - this.heldBytes;
+  }
+
   /** Passes over the next frame, which then ends at `at`, and returns where its content begins. */
   takeFrame(): number {
     const sizeBytes = this.bytes.readInt32BE(this.at);
@@ -123,7 +130,8 @@ export class Inbox {
       this.#use(chunk, 0, chunk.length);
     } else {
       this.#makeRoom(chunk.length);
-      this.#end += chunk.copy(this.bytes, this.#end);
+      copyShared(chunk, this.bytes, this.#end);
+      this.#end += chunk.length;
     }
   }
 

@@ -24,6 +24,8 @@ export interface TlsOptions {
   readonly ciphers?: string | undefined;
 }
 
+export type ClientAuth = 'required' | 'requested' | 'none';
+
 export interface DialTls extends TlsOptions {
   /** Whether the certificate must name the host that was dialed. */
   readonly checksHost: boolean;
@@ -77,6 +79,8 @@ export interface DialOptions {
 /** Failures are the system's errors, with codes such as ECONNREFUSED, or OpenSSL's. */
 export interface Network {
   readonly hostname: string;
+  /** This is set if accepted sockets may be handed to network threads, which run `entry`. */
+  readonly threads?: { readonly entry: URL; readonly coreCount: number };
   /** An empty host means every interface, and port 0 means any free port. */
   listen(address: Address, events: ListenEvents): Promise<Binding>;
   dial(address: Address, options: DialOptions): Socket;
@@ -85,7 +89,7 @@ export interface Network {
 const PROBE_TIMEOUT_MS = 1000;
 
 /** Returns the peer's IP address. An IPv4 address keeps its own form on a socket that serves both kinds. */
-export function addressOf(socket: Socket): string {
+export function addressOf(socket: Pick<Socket, 'remoteAddress'>): string {
   return socket.remoteAddress?.replace(/^::ffff:/, '') ?? '';
 }
 

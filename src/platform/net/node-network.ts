@@ -112,6 +112,32 @@ export function descriptorOf(owner: Socket | Server): number {
   return typeof descriptor === 'number' && descriptor >= 0 && !isPortable() ? descriptor : -1;
 }
 
+const F_DUPFD_CLOEXEC = 1030;
+const fcntl = lazy(() => linux() && loadLibrary('libc.so.6', 'libc.so')?.func('int fcntl(int, int, long)'));
+
+export function canHandOver(): boolean {
+  return fcntl() !== undefined;
+}
+
+/**
+ * Ends the socket but not its connection, and returns a descriptor from which any thread can make another with
+ * `socketOn`. Where there is none to be had, this returns -1 and leaves the socket as it is.
+ */
+export function takeDescriptor(socket: Socket): number {
+  const own = descriptorOf(socket);
+  // Node would drop bytes that it has read and not yet emitted.
+  if (own < 0 || (socket as Accepted).readableLength > 0) return -1;
+  const descriptor: number = fcntl()?.(own, F_DUPFD_CLOEXEC, 0) ?? -1;
+  if (descriptor >= 0) socket.destroy();
+  return descriptor;
+}
+
+/** The socket is like one that has just been accepted. */
+export function socketOn(fd: number): Accepted {
+  const options = { fd, readable: true, writable: true, allowHalfOpen: true, pauseOnCreate: true };
+  return new NodeSocket(options);
+}
+
 /** An accepted socket emits this with the socket that has taken over its connection. */
 export const REPLACED = 'replaced';
 

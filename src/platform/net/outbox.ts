@@ -19,6 +19,11 @@ export interface Message {
   readonly slices: readonly { readonly at: number; readonly slice: FileSlice | MemorySlice }[];
 }
 
+/** What an outbox needs of a slice's file. */
+export interface SliceSource extends Pick<CachedFile, 'path' | 'open' | 'use' | 'expectWarm' | 'unpin'> {
+  pin(): unknown;
+}
+
 /** Up to this size, copying a slice costs less than its own system call and packet. */
 const MAX_COPIED_SLICE_BYTES = 8 * 1024;
 
@@ -27,9 +32,9 @@ const MAX_COPIED_SLICE_BYTES = 8 * 1024;
  */
 const maxPinnedFiles = lazy(() => Math.min(2048, descriptorLimit() / 8));
 /** The pinned files, each with the number of pieces that hold it. */
-const pinned = new Map<CachedFile, number>();
+const pinned = new Map<SliceSource, number>();
 
-function tryPin(file: CachedFile): boolean {
+function tryPin(file: SliceSource): boolean {
   const count = pinned.get(file) ?? 0;
   if (count === 0 && pinned.size >= maxPinnedFiles()) return false;
   if (count === 0) file.pin();
@@ -37,7 +42,7 @@ function tryPin(file: CachedFile): boolean {
   return true;
 }
 
-function unpin(file: CachedFile): void {
+function unpin(file: SliceSource): void {
   const count = (pinned.get(file) ?? 0) - 1;
   if (count > 0) pinned.set(file, count);
   else if (pinned.delete(file)) file.unpin();
@@ -45,14 +50,14 @@ function unpin(file: CachedFile): void {
 
 /** A stretch of output, in memory or in a file. It is borrowed until `keep`, and must then be released. */
 export class Piece {
-  source: Buffer | CachedFile;
+  source: Buffer | SliceSource;
   position: number;
   sizeBytes: number;
   /** `sendfile` has failed for this piece. */
   mustBeRead = false;
   #isKept = false;
 
-  constructor(source: Buffer | CachedFile, position: number, sizeBytes: number) {
+  constructor(source: Buffer | SliceSource, position: number, sizeBytes: number) {
     this.source = source;
     this.position = position;
     this.sizeBytes = sizeBytes;
@@ -76,7 +81,7 @@ export class Piece {
     if (source instanceof Uint8Array) {
       if (sizeBytes <= MAX_COPIED_SLICE_BYTES) source.copy(target, at, position, position + sizeBytes);
       else copyShared(source.subarray(position, position + sizeBytes), target, at);
-    } else if (source.open().read(target.subarray(at, at + sizeBytes), position) < sizeBytes) {
+    } else if (source.use((file) => file.read(target.subarray(at, at + sizeBytes), position)) < sizeBytes) {
       throw new KlammError('KLAMM_TRUNCATED', `${source.path} was cut short while it was being sent. Fetch again.`);
     }
   }
@@ -138,6 +143,9 @@ export interface OutboxEvents {
   /** Sending has failed. There is no cause if the peer has merely gone. */
   onBroken(cause?: unknown): void;
 }
+
+/** Where a connection's responses go: its outbox, or the way to the outbox on its network thread. */
+export type Output = Pick<Outbox, 'heldBytes' | 'writeCount' | 'isBackedUp' | 'isEmpty' | 'send' | 'sendPieces'>;
 
 /** A connection's one output queue. It sends at once what the socket takes, and keeps the rest. */
 export class Outbox {
@@ -246,7 +254,9 @@ export class Outbox {
       piece.expectWarm(sizeBytes);
       // `sendfile` cannot say that more follows, and the three bytes that end a response would be their own packet.
       this.#cork(sizeBytes <= MAX_CORKED_BYTES && this.#first + 1 < this.#queue.length);
-      const sentBytes = kernel.sendfile(this.#descriptor, file.descriptor, piece.position, sizeBytes);
+      const sentBytes = (piece.source as SliceSource).use(({ descriptor }) =>
+        kernel.sendfile(this.#descriptor, descriptor, piece.position, sizeBytes),
+      );
       if (sentBytes >= 0 || !shouldReadInstead(file, -sentBytes)) return sentBytes;
       piece.mustBeRead = true;
     }

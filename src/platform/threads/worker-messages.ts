@@ -23,7 +23,7 @@ export type Reply = { id: number } & ({ kind: 'done'; output: unknown } | Failur
 export type CallNotice = Reply | { kind: 'event'; event: string } | { kind: 'ping' };
 
 /** What is left of an error that crosses between threads. */
-interface Failure {
+export interface Failure {
   kind: 'failed';
   message: string;
   code: string | undefined;

@@ -5,8 +5,8 @@ import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { loadPackage, nodeCrypto } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { addressOf, type Socket } from '../../platform/net/network.ts';
-import type { Accepted } from '../../platform/net/node-network.ts';
-import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
+import type { ThreadSocket } from '../../platform/net/threads/thread-socket.ts';
+import { type SecureAccept, type Secured, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
 import { badStore } from './store-content.ts';
 import { openStores, readStoreFiles, type StoreFiles } from './stores.ts';
@@ -178,6 +178,12 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
   }
 }
 
+interface Peer {
+  /** It is on a network thread if the accepted socket was. */
+  readonly socket: Secured['socket'];
+  readonly user: string | undefined;
+}
+
 /** Accepts a listener's handshakes. It reloads changed stores, and keeps the old ones if the new ones are bad. */
 class ReloadingAcceptor {
   readonly #listener: string;
@@ -202,7 +208,7 @@ class ReloadingAcceptor {
   }
 
   /** The user comes from the client's certificate. Rejects with no cause if the client merely disconnected. */
-  async secure(accepted: Socket, wantsUser: boolean): Promise<{ socket: Accepted; user: string | undefined }> {
+  async secure(accepted: Socket | ThreadSocket, wantsUser: boolean): Promise<Peer> {
     this.#refresh();
     this.#reportIfOutOfDate();
     const { socket, peerCertificate } = await this.#acceptor.accept(accepted);
@@ -260,7 +266,7 @@ export interface HandshakeOptions {
 }
 
 /** Resolves with undefined if the handshake fails, after it has closed the socket and logged the cause. */
-export type Handshaker = (accepted: Socket) => Promise<{ socket: Accepted; user: string | undefined } | undefined>;
+export type Handshaker = (accepted: Socket | ThreadSocket) => Promise<Peer | undefined>;
 
 const NOT_TLS = ['ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_HTTP_REQUEST', 'ERR_SSL_UNKNOWN_PROTOCOL'];
 

@@ -12,7 +12,7 @@ import { messageOf } from '../../platform/errors.ts';
 import type { RequestOf, ResponseOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
 import { Produce } from '../../protocol/messages/produce.ts';
-import { BatchError, checkBatch, onlyBatchOf, type RecordError } from '../../record/check.ts';
+import { BatchError, type BatchRules, checkBatch, onlyBatchOf, type RecordError } from '../../record/check.ts';
 import {
   At,
   Attribute,
@@ -32,10 +32,10 @@ import { findOriginal } from '../../storage/log/replay-batches.ts';
 import { EarlierSequenceError, UNLOCATED } from '../../storage/scan/producers.ts';
 import { type ApiHandler, type BrokerContext, findTopic, type HandlerResult, serve, unknownCode } from '../context.ts';
 import { endpointsOf } from '../nodes.ts';
+import { grantChecks, hasPassedOn, keepsCodec, MAX_INLINE_INFLATE_BYTES, revokeChecks } from './thread-checks.ts';
 import { WorkerChecks } from './worker-checks.ts';
 
-/** Records that inflate to more than this are checked on a worker. Compressing anew costs far more. */
-const MAX_INLINE_INFLATE_BYTES = 2 << 20;
+/** Records that inflate to more than this are compressed anew on a worker. */
 const MAX_INLINE_RECOMPRESS_BYTES = 128 << 10;
 /** Many small batches can cost as much as a large one, so after this long the rest of a request goes to a worker. */
 const MAX_INLINE_MS = 50;
@@ -69,7 +69,7 @@ function handle(
   call: Call,
   broker: BrokerContext,
 ): HandlerResult<Response> | DelayedResponse<HandlerResult<Response>> {
-  const { version, rights } = call;
+  const { version, rights, thread } = call;
   const isBarred = rights !== undefined && lacksTransactionRight(request, rights);
   const pending = new PendingProduce(request, call, broker);
   const { firstBatches, replication } = broker.replicas;
@@ -82,6 +82,7 @@ function handle(
       rights !== undefined &&
       (topic !== undefined || version < FIRST_VERSION_WITH_IDS) &&
       !rights.allows('Write', 'Topic', topic?.name ?? name);
+    if (thread && (isBarred || isDenied)) revokeChecks(thread);
     const partitionResponses: PartitionResponse[] = [];
     pending.responses.push({ name, topicId, partitionResponses });
     for (const { index, records } of partitionData) {
@@ -110,6 +111,7 @@ function handle(
         if (isInternal)
           throw new ApiError(ErrorCode.INVALID_TOPIC_EXCEPTION, 'Only a coordinator writes to its topic.');
         const batch = new ProducedBatch(bytes, partition, pending, response, first);
+        if (thread) grantChecks(thread, name || topicId, batch.rules);
         if (first) firstBatches.expectConfirmed(first, replication !== undefined && partition.image.leaderEpoch > 0);
         if (attributes & Attribute.transactional) {
           transactional ??= [];
@@ -267,6 +269,10 @@ class ProducedBatch implements Write {
     this.#first = first;
   }
 
+  get rules(): BatchRules {
+    return this.#log.config;
+  }
+
   joinTransaction(transactionalId: string, alongside: readonly string[]): void {
     const { producerId, producerEpoch } = readHeader(this.bytes, 0);
     const adds = this.#pending.call.version >= FIRST_VERSION_THAT_ADDS_PARTITIONS;
@@ -282,15 +288,16 @@ class ProducedBatch implements Write {
     const { machine, replicas } = pending.broker;
     const { config } = this.#log;
     const nowMs = machine.clock.wallMs();
-    const keepsCodec =
-      config.compressionType === 'producer' ||
-      config.compressionType === CODECS[bytes.readInt16BE(At.attributes) & Attribute.codec];
+    const { thread } = pending.call;
     pending.unsettled++;
     try {
       if (pending.acks === -1) partition.expectEnoughReplicas(this.#log);
       pending.startedMs ??= nowMs;
-      const maxInlineBytes = keepsCodec ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES;
-      const checked = checkBatch(bytes, config, nowMs, nowMs - pending.startedMs > MAX_INLINE_MS ? 0 : maxInlineBytes);
+      const maxInlineBytes = keepsCodec(bytes, config) ? MAX_INLINE_INFLATE_BYTES : MAX_INLINE_RECOMPRESS_BYTES;
+      const checked =
+        thread && hasPassedOn(thread, bytes, config)
+          ? { bytes, header: readHeader(bytes, 0) }
+          : checkBatch(bytes, config, nowMs, nowMs - pending.startedMs > MAX_INLINE_MS ? 0 : maxInlineBytes);
       if (!checked) {
         this.#checkOnWorker(nowMs);
         return;
