@@ -67,5 +67,9 @@ export function withContenders(group: Group, { kinds, scale, overrides, nodeFlag
   const tuned = group.lines.filter(({ isPortable }) => !isPortable);
   const portable = group.lines.filter(({ isPortable }) => isPortable);
   const afterKafka = addingBroker('klamm', tuned, addingBroker('klamm', portable, addingBareServer(use), true));
-  return addingBroker('kafka', group.lines, afterKafka)([]);
+  return addingBroker(
+    'kafka',
+    group.lines.filter(({ only }) => only !== 'klamm'),
+    afterKafka,
+  )([]);
 }

@@ -27,7 +27,7 @@ export interface Line extends Measurement<BrokerProcess> {
   ownBroker?(scale: number): Settings;
   /** For a line that is too slow for the usual number. `--runs` overrides it. */
   runs?: number;
-  /** For a line with its own broker that means nothing on the other. */
+  /** For a line that means nothing on the other broker. */
   only?: BrokerProcess['kind'];
 }
 

@@ -25,10 +25,16 @@ export const descriptorCount = ({ pid }: Process) => readdirSync(`/proc/${pid}/f
 export const writtenBytesOf = ({ pid }: Process) =>
   Number(/^write_bytes: (\d+)$/m.exec(readFileSync(`/proc/${pid}/io`, 'utf8'))?.[1]);
 
+/** The first field is in nanoseconds, where the thread's `stat` has the same time in hundredths of a second. */
+const mainThreadSeconds = ({ pid }: Process) =>
+  Number.parseInt(readFileSync(`/proc/${pid}/task/${pid}/schedstat`, 'utf8'), 10) / 1e9;
+
 export interface Cost {
   seconds: number;
   /** The broker's, in all its threads and in the kernel. */
   cpuSeconds: number;
+  /** The part of that which the main thread took. In Klamm it owns the logs. */
+  ownerCpuSeconds: number;
 }
 
 export async function secondsOf(work: () => Promise<unknown>): Promise<number> {
@@ -42,9 +48,10 @@ export const sumOver = (processes: readonly Process[], read: (one: Process) => n
 
 export async function costOf(spender: Process | readonly Process[], work: () => Promise<unknown>): Promise<Cost> {
   const spent = () => sumOver([spender].flat(), ({ pid }) => cpuSecondsOf(pid));
-  const before = spent();
+  const spentByOwner = () => sumOver([spender].flat(), mainThreadSeconds);
+  const [before, ownerBefore] = [spent(), spentByOwner()];
   const seconds = await secondsOf(work);
-  return { seconds, cpuSeconds: spent() - before };
+  return { seconds, cpuSeconds: spent() - before, ownerCpuSeconds: spentByOwner() - ownerBefore };
 }
 
 export function throughputFigures(title: string, bytes: number, cost: Cost): Figure[] {
