@@ -27,6 +27,7 @@ import { retention } from './groups/retention.ts';
 import { shapes } from './groups/shapes.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
+import { durableThreads, threads } from './groups/threads.ts';
 import { tiering } from './groups/tiering.ts';
 import { DEFAULT_RUNS, type Plan, runGroup } from './run.ts';
 import { Table } from './table.ts';
@@ -40,6 +41,8 @@ const GROUPS = [
   latency,
   shapes,
   conditions,
+  threads,
+  durableThreads,
   recovery,
   partitions,
   bigGroup,

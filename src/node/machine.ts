@@ -30,7 +30,7 @@ export function createMachine(logger: Logger): Machine {
     random: systemRandom,
     logger,
     workers,
-    network: { ...nodeNetwork, threads: { entry: new URL('./network-thread.js', import.meta.url), coreCount } },
+    network: { ...nodeNetwork, threads: { entry: new URL('./network-thread.cjs', import.meta.url), coreCount } },
     // The stores' clients are large, so they load only for a broker that uses them.
     openMetadataStore: async (config) =>
       new (await import('../metadata/etcd/etcd-store.ts')).EtcdStore(config, systemClock),

@@ -106,6 +106,15 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
     expect(JSON.stringify(logged)).toContain('was cut short');
   });
 
+  test('closes if the log is truncated beneath a slice, even if the file has grown again', async () => {
+    const { cache, file, client, logged } = await stalledReader();
+    file.isTruncated = true;
+    client.socket.resume();
+    await client.closed;
+    expect([client.responses, cache.pinnedFiles]).toEqual([[], 0]);
+    expect(JSON.stringify(logged)).toContain('was truncated');
+  });
+
   test('lets go of the file when a stalled reader leaves', async () => {
     const { cache, client, connections, logged } = await stalledReader();
     client.socket.destroy();

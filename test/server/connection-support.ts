@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { onTestFinished, vi } from 'vitest';
 import { BufferBudget } from '../../src/network/connection-quotas.ts';
+import { Placement } from '../../src/network/placement.ts';
 import { ServerConnection } from '../../src/network/server-connection.ts';
 import { linux } from '../../src/platform/linux.ts';
 import { bind } from '../../src/platform/net/node-network.ts';
@@ -18,6 +19,7 @@ import { until } from '../support/until.ts';
 /** Taken before any test sets KLAMM_PORTABLE, since the response is kept. */
 export const kernel = linux();
 export const PATHS = ['tuned', 'portable'] as const;
+const THREAD_ENTRY = new URL('../../dist/network-thread.cjs', import.meta.url);
 
 export const Probe = {
   key: 1000,
@@ -76,13 +78,16 @@ interface RigOptions {
   clock?: Clock;
   maxIdleMs?: number;
   requestMaxBytes?: number;
+  /** Gives the rig two network threads, which are used as KLAMM_THREADS says. */
+  threads?: 'always' | 'moving' | 'under load';
 }
 
 /** `OtherProbe` answers at once unless it is given a handler. Everything closes with the test. */
 export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, options: RigOptions = {}) {
   const { endRun, other = ({ id }) => ({ id }), clock = systemClock } = options;
   vi.stubEnv('KLAMM_PORTABLE', path === 'portable' ? '1' : '0');
-  const { logger, logged } = testMachine();
+  vi.stubEnv('KLAMM_THREADS', options.threads);
+  const { logger, logged, network } = testMachine();
   const config = {
     requestMaxBytes: options.requestMaxBytes ?? 100 << 20,
     limits: { partialRequestTimeoutMs: Infinity },
@@ -97,17 +102,18 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
   ]);
   const listener = { name: 'TEST', host: '127.0.0.1', port: 0 };
   const connections = new Set<ServerConnection<BrokerContext>>();
+  const placement = options.threads && new Placement({ clock, logger, network }, THREAD_ENTRY, 2, () => connections);
   const server = {
     broker,
     handlers,
     budget,
     maxRequestElements: () => 0,
     isFromFollower: () => false,
-    onResponse() {},
+    onResponse: () => placement?.noteRequest(),
   };
   const binding = await bind(listener, {
     onAccept: (socket) => {
-      const connection = new ServerConnection(socket, server, {
+      const connection = new ServerConnection(placement?.accept(socket, false) ?? socket, server, {
         listener,
         onProven() {},
         onClose: () => connections.delete(connection),
@@ -122,6 +128,7 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
     for (const socket of sockets) socket.destroy();
     for (const connection of connections) connection.close();
     await until('the connections to close', () => connections.size === 0, { everyMs: 1 });
+    await placement?.close();
     vi.unstubAllEnvs();
     vi.restoreAllMocks();
   });
@@ -140,5 +147,5 @@ export async function rig(path: (typeof PATHS)[number], handle: ProbeHandle, opt
     }
     witness.socket.destroy();
   }
-  return { peer, letOthersRun, logged, connections };
+  return { peer, letOthersRun, logged, connections, handlers };
 }

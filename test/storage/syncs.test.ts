@@ -320,6 +320,20 @@ describe('one step is on the disk before the next begins', () => {
     await expectDurableAt(disk, /^(remove|truncate) .*\d\.log$/, /t-0.*\.log$/, () => truncateLog(stored, 3));
   });
 
+  test("the recall of a segment's slices, before a truncation changes its file", async () => {
+    const { disk, stored } = await startFilled();
+    const files = stored.log.segments.all.map(({ data }) => data);
+    const recalled = new Set<unknown>();
+    for (const file of files) file.whenClosed(() => recalled.add(file));
+    const counts = new Set<number>();
+    disk.before = (operation, path) => {
+      if (/^(remove|truncate) .*\d\.log$/.test(`${operation} ${path}`)) counts.add(recalled.size);
+    };
+    await truncateLog(stored, 3);
+    expect([...counts]).toEqual([files.length]);
+    for (const file of files) expect(() => file.use(() => {})).toThrow('was truncated');
+  });
+
   test('a truncation, before the log is recovered', async () => {
     const { disk, stored } = await startFilled();
     await expectDurableAt(disk, /^list \/data\/t-0$/, /t-0.*\.log$/, () => truncateLog(stored, 3));

@@ -275,9 +275,11 @@ class ServedSocket {
 
   /** The owner would have written its last responses before it closed, had they not been on their way here. */
   destroy(): void {
-    if (this.#outbox?.isEmpty !== false) return this.close();
-    this.read(false);
-    this.#lingering = setTimeout(() => this.close(), LINGER_MS);
+    if (this.#outbox?.isEmpty !== false) this.close();
+    else {
+      this.read(false);
+      this.#lingering = setTimeout(() => this.close(), LINGER_MS);
+    }
   }
 
   /** No lent file is touched after this. */
