@@ -1,4 +1,5 @@
 import type { Disk } from '../disk/disk.ts';
+import { returnBuffer, takeBuffer } from '../net/buffer-pool.ts';
 import { type Clock, sleep } from '../time/clock.ts';
 
 /** Each `yield` is a place where the work may be paused or cancelled. Yielding a number sleeps that many ms. */
@@ -40,6 +41,22 @@ export interface JobRunner {
     options?: JobOptions<Report>,
   ): Promise<Output>;
 }
+
+/**
+ * Lends a job two buffers of one size, with old bytes in them. A job's own would outlive it by many jobs, since only a
+ * full collection frees them, and a worker's small heap seldom needs one.
+ */
+export function* withBuffers<Result>(sizeBytes: number, use: (buffers: Buffers) => Steps<Result>): Steps<Result> {
+  const [input, output] = [takeBuffer(sizeBytes), takeBuffer(sizeBytes)];
+  try {
+    return yield* use({ input: input.subarray(0, sizeBytes), output: output.subarray(0, sizeBytes) });
+  } finally {
+    returnBuffer(input);
+    returnBuffer(output);
+  }
+}
+
+export type Buffers = Record<'input' | 'output', Buffer>;
 
 /** Runs work that is too short, or too rare, to be worth a pause. */
 export function runToEnd<Result>(steps: Steps<Result>): Result {

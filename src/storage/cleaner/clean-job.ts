@@ -1,7 +1,7 @@
 import type { LogConfig } from '../../config/log-config.ts';
 import type { Disk, File } from '../../platform/disk/disk.ts';
 import { assert, KlammError } from '../../platform/errors.ts';
-import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
+import { type Buffers, type Job, type JobContext, type Steps, withBuffers } from '../../platform/threads/jobs.ts';
 import { openRecords } from '../../record/cursor.ts';
 import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
 import { pathOf } from '../format/file-names.ts';
@@ -81,23 +81,28 @@ export const cleanJob: Job<CleanInput, CleanResult, CleanedGroup> = {
   name: 'clean',
   *run(input, context) {
     const map = new OffsetMap(input.hashKey, input.dedupeBufferBytes, input.loadFactor);
+    const halfBytes = Math.max(Math.floor(input.ioBufferBytes / 2), MIN_IO_BUFFER_BYTES);
     try {
-      return yield* clean(input, context, map);
+      return yield* withBuffers(halfBytes, (buffers) => clean(input, context, map, buffers));
     } finally {
       map.release();
     }
   },
 };
 
-function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: OffsetMap): Steps<CleanResult> {
+function* clean(
+  input: CleanInput,
+  context: JobContext<CleanedGroup>,
+  map: OffsetMap,
+  { input: window, output: buffer }: Buffers,
+): Steps<CleanResult> {
   const { dir, log, config, firstDirtyOffset, limitOffset, nowMs, producers } = input;
   const { disk } = context;
   const isAtBase = log.segments.some((segment) => segment.baseOffset === limitOffset);
   assert(isAtBase, "a pass ends at a segment's base");
   const cleanable = log.segments.filter((segment) => segment.baseOffset < limitOffset);
   const pace = new Pace(context.clock, input.maxBytesPerSecond);
-  const halfBytes = Math.max(Math.floor(input.ioBufferBytes / 2), MIN_IO_BUFFER_BYTES);
-  const reader = new SegmentReader(disk, dir, halfBytes, pace);
+  const reader = new SegmentReader(disk, dir, window, pace);
   const aborted = yield* loadAborted(disk, dir, log.segments, limitOffset);
 
   const fullAtOffset = yield* mapKeys(reader, cleanable, firstDirtyOffset, new Transactions(aborted), map);
@@ -114,7 +119,6 @@ function* clean(input: CleanInput, context: JobContext<CleanedGroup>, map: Offse
   const rules = { map, transactions, producers, mappedEndOffset, limitOffset, nowMs, deleteRetentionMs };
   const horizonLimitOffset = isTiered ? cleanedEverywhereOffset : Infinity;
   const filter = new BatchFilter({ ...rules, cleanedEverywhereOffset, horizonLimitOffset });
-  const buffer = Buffer.allocUnsafeSlow(halfBytes);
   const report = (group: CleanedGroup): void => context.report(group);
   const pass = { disk, dir, indexIntervalBytes, buffer, pace, config, reader, filter, transactions, report };
   const members = cleanable

@@ -1,6 +1,6 @@
 import type { File } from '../../platform/disk/disk.ts';
 import { maxOf } from '../../platform/lists.ts';
-import type { Job, JobContext, Steps } from '../../platform/threads/jobs.ts';
+import { type Buffers, type Job, type JobContext, type Steps, withBuffers } from '../../platform/threads/jobs.ts';
 import { AbortedFilter } from '../../record/aborted-filter.ts';
 import { Attribute, type BatchHeader, readHeader } from '../../record/header.ts';
 import { readTxnIndex } from '../format/index-format.ts';
@@ -63,15 +63,16 @@ export const purgeJob: Job<PurgeInput, number, PurgedSegment> = {
   name: 'purge',
   *run(input, context) {
     const map = input.keyed && new OffsetMap(input.keyed.hashKey, MAP_BYTES, MAP_LOAD_FACTOR);
+    const bufferBytes = bufferBytesFor(input.keyed?.all ?? input.segments);
     try {
-      return yield* purge(input, context, map);
+      return yield* withBuffers(bufferBytes, (buffers) => purge(input, context, map, buffers));
     } finally {
       map?.release();
     }
   },
 };
 
-/** Many purges are of a few small segments, and large buffers for each would keep the collector busy. */
+/** Many purges are of a few small segments, and need no large buffers. */
 export function bufferBytesFor(segments: readonly SegmentSummary[]): number {
   return Math.min(
     BUFFER_BYTES,
@@ -85,7 +86,12 @@ interface Pass extends OutputTools {
   filter: PurgeFilter;
 }
 
-function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: OffsetMap | undefined): Steps<number> {
+function* purge(
+  input: PurgeInput,
+  context: JobContext<PurgedSegment>,
+  map: OffsetMap | undefined,
+  { input: window, output: buffer }: Buffers,
+): Steps<number> {
   const { dir, rule, indexIntervalBytes, keyed } = input;
   const { disk, clock } = context;
   const pace = new Pace(clock, Infinity);
@@ -97,9 +103,7 @@ function* purge(input: PurgeInput, context: JobContext<PurgedSegment>, map: Offs
       mappedEndOffset: keyed.highWatermark,
       lastStableOffset: keyed.lastStableOffset,
     };
-  const bufferBytes = bufferBytesFor(keyed?.all ?? input.segments);
-  const [reader, filter] = [new SegmentReader(disk, dir, bufferBytes, pace), new PurgeFilter(rule, keys)];
-  const buffer = Buffer.allocUnsafeSlow(input.isDryRun ? 0 : bufferBytes);
+  const [reader, filter] = [new SegmentReader(disk, dir, window, pace), new PurgeFilter(rule, keys)];
   const pass = { disk, dir, indexIntervalBytes, buffer, pace, syncEveryBytes: SYNC_EVERY_BYTES, input, reader, filter };
   const { keyedEndOffset = 0, fullAtOffset = Infinity } = keyed && keys ? yield* mapKeys(pass, keyed.all, keys) : {};
   const earlier = keyedEndOffset > 0 ? keyed?.all.filter(({ baseOffset }) => baseOffset < fromOffset) : undefined;

@@ -65,10 +65,10 @@ export class SegmentReader {
   readonly #window: Buffer;
   readonly #pace: Pace;
 
-  constructor(disk: Disk, dir: string, windowBytes: number, pace: Pace) {
+  constructor(disk: Disk, dir: string, window: Buffer, pace: Pace) {
     this.#disk = disk;
     this.#dir = dir;
-    this.#window = Buffer.allocUnsafeSlow(windowBytes);
+    this.#window = window;
     this.#pace = pace;
   }
 

@@ -264,7 +264,8 @@ async function mapLocal(transfer: Transfer, map: OffsetMap, input: PurgeInput, s
   };
   const aborted = runToEnd(loadAborted(disk, dir, keyed?.all ?? segments, Infinity));
   const note = keyNoter(rule, { map, ...decided, notesErasedKeys: true }, aborted);
-  const reader = new SegmentReader(disk, dir, bufferBytesFor(segments), new Pace(clock, Infinity));
+  const window = Buffer.allocUnsafeSlow(bufferBytesFor(segments));
+  const reader = new SegmentReader(disk, dir, window, new Pace(clock, Infinity));
   let fullAtOffset: number | undefined;
   const visit = (batch: Buffer, header: BatchHeader): boolean => {
     fullAtOffset = note(batch, header);
