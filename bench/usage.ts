@@ -17,6 +17,7 @@ function statusMb({ pid }: Process, field: string): number {
 }
 
 export const memoryMb = (broker: Process) => statusMb(broker, 'VmRSS');
+export const anonymousMemoryMb = (broker: Process) => statusMb(broker, 'RssAnon');
 export const peakMemoryMb = (broker: Process) => statusMb(broker, 'VmHWM');
 export const resetPeakMemory = ({ pid }: Process) => writeFileSync(`/proc/${pid}/clear_refs`, RESET_PEAK);
 export const descriptorCount = ({ pid }: Process) => readdirSync(`/proc/${pid}/fd`).length;

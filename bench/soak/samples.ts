@@ -3,11 +3,11 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { BrokerProcess } from '../../test/support/broker-process.ts';
 import { formatCount, formatNumber, MB, percentile } from '../units.ts';
-import { descriptorCount, memoryMb } from '../usage.ts';
+import { anonymousMemoryMb, descriptorCount, memoryMb } from '../usage.ts';
 import type { Work } from './activity.ts';
 
 export const MAX_GROWTH_PERCENT = 10;
-const JUDGED = ['Memory, MB', 'Descriptors'] as const;
+const JUDGED = ['Memory, MB', 'Not from files, MB', 'Descriptors'] as const;
 
 export type Sample = ReturnType<typeof sampleOf>;
 
@@ -32,6 +32,8 @@ function sizeBytesOf(path: string): number {
 
 export const sampleOf = (broker: BrokerProcess) => ({
   'Memory, MB': memoryMb(broker),
+  // The system may drop unused pages of the program's code, which would hide as much growth.
+  'Not from files, MB': anonymousMemoryMb(broker),
   Descriptors: descriptorCount(broker),
   Threads: readdirSync(`/proc/${broker.pid}/task`).length,
   'Disk, MB': sizeBytesOf(broker.directory) / MB,
