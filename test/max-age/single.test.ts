@@ -2,6 +2,7 @@
 import { expect, test } from 'vitest';
 import { renderMetrics } from '../../src/metrics/families.ts';
 import { readFile, writeFile } from '../../src/platform/disk/files.ts';
+import { DescribeErasures } from '../../src/protocol/erasure-messages.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { buildBatch } from '../../src/record/build.ts';
@@ -9,8 +10,9 @@ import { buildMarker } from '../../src/record/control.ts';
 import { Attribute } from '../../src/record/header.ts';
 import { appendOwn } from '../../src/replication/partition.ts';
 import { pathOf } from '../../src/storage/format/file-names.ts';
+import { countsOf, order, wantedOf } from '../erasure/support.ts';
 import { parseMetrics } from '../support/metrics.ts';
-import { erasureOf } from '../support/purging.ts';
+import { erasureOf, taggedBatch } from '../support/purging.ts';
 import { batchOf, batchOfSize, splitBatches } from '../support/wire-batches.ts';
 import { readCommitted } from '../transactions/producer.ts';
 import { type VirtualBroker, type VirtualWorld, withBrokers } from './virtual-brokers.ts';
@@ -297,6 +299,25 @@ test('a fetch passes over megabytes of hidden records, and hides what an erasure
     expect(splitBatches((await one.fetch('t', 0)).records).map((batch) => batch.includes('kept'))).toEqual([true]);
     expect(await one.served()).toBe('13:kept=1');
   }));
+
+test.for(['delete', 'compact'])('a long erasure gives way to the maximum age, under the policy "%s"', (policy) =>
+  withBrokers({ topic: { ...topic, 'cleanup.policy': policy } }, async (world, one) => {
+    const [atMs, count] = [world.nowMs, 40];
+    await one.append('t', batchOf('a=expiring', atMs - MINUTE + 1000));
+    for (let index = 0; index < count; index++) {
+      one.log.roll();
+      await one.append('t', taggedBatch(`k${index}=erased`, { user: 'u' }, atMs));
+    }
+    await one.log.flusher.flushAll();
+    one.disk.latency = (path) => world.clock.sleep(path === '/data/t-0' ? 80 : 2);
+    const id = await order(one, wantedOf({ headers: { user: 'u' } }));
+    await world.sleepUntil(atMs + 1000 + GRACE_MS);
+    expect([one.has('expiring'), one.has('erased')]).toEqual([false, true]);
+    const status = () => one.send(DescribeErasures, 0, { id });
+    await world.when('the erasure', async () => !(await status()).isWorking, { limitMs: 40_000 });
+    expect([one.has('erased'), countsOf(await status())]).toEqual([false, [`t-0 disk ${count}`]]);
+  }),
+);
 
 test('a consumer that has just been told a moving start may begin there', () =>
   withBrokers({ topic: { [MAX]: 2000 } }, async (world, one) => {

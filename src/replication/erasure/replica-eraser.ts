@@ -10,7 +10,7 @@ import { messageOf } from '../../platform/errors.ts';
 import { maxOf, sumOf } from '../../platform/lists.ts';
 import type { Logger } from '../../platform/logger.ts';
 import { coalesce, createLatch, type Latch, type Semaphore } from '../../platform/semaphore.ts';
-import { backoffMs, type Clock } from '../../platform/time/clock.ts';
+import { backoffMs, type Clock, sleep } from '../../platform/time/clock.ts';
 import { Deadline } from '../../platform/time/deadline.ts';
 import type { BatchHeader } from '../../record/header.ts';
 import { ANY_EPOCH, covers, type Erasure } from '../../storage/cleaner/erasure.ts';
@@ -28,7 +28,7 @@ import { pathOf } from '../../storage/format/file-names.ts';
 import { noteLostRecords } from '../../storage/log/groups.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { LeaderEpochs } from '../../storage/log/log-state.ts';
-import { purgeLog } from '../../storage/manager/purge.ts';
+import { type PurgeResult, purgeLog } from '../../storage/manager/purge.ts';
 import type { ErasureWatcher, StoredLog } from '../../storage/manager/stored-log.ts';
 import type { RemoteLogManager } from '../../storage/remote/remote-log-manager.ts';
 import type { Partition } from '../partition.ts';
@@ -36,6 +36,8 @@ import { addTally, type Findings, HELD, hasRemotePart, noCount, type Obstacle } 
 
 /** Retention and truncation get their turn after about this many bytes. */
 const STEP_BYTES = 256 << 20;
+/** The maximum age deletes and then rewrites, and should not have to wait again in between. */
+const GIVE_WAY_MS = 500;
 /** An active segment up to this size is searched before it is rolled, since most have no match. */
 const SMALL_BYTES = 8 << 20;
 /** A follower that is fetching an order's records rolls for them only after a pause of this length. */
@@ -347,8 +349,9 @@ export class ReplicaEraser implements ErasureWatcher {
     const fromOffset = Math.max(segments.first.baseOffset, Math.min(...tasks.map(({ mark }) => mark.offset)));
     const endOffset = maxOf(tasks, ({ erasure }) => erasure.endOffset);
     const rule = { belowOffset: 0, erasures: tasks.map(({ erasure }) => erasure) };
+    const givingWay = new AbortController();
     // The rule holds only for this log. After a truncation its offsets may be other records'.
-    const signal = AbortSignal.any([log.closing, this.#context.closing]);
+    const signal = AbortSignal.any([log.closing, this.#context.closing, givingWay.signal]);
     const purge = { rule, fromOffset, limitOffset: endOffset, signal };
     // A step of such a purge reads all earlier segments too, so it is not split.
     const isKeyed = log.config.compacts && needsKeys(rule);
@@ -373,10 +376,21 @@ export class ReplicaEraser implements ErasureWatcher {
       if (limitOffset >= endOffset || (sizeBytes >= STEP_BYTES && !isKeyed)) break;
       [limitOffset, sizeBytes] = [segments.spanOf(segment).endOffset, sizeBytes + segments.sizeOf(segment)];
     }
-    const onProgress = (segment: PurgedSegment): void => this.#notePurged(log, segment);
+    const onProgress = (segment: PurgedSegment): void => {
+      this.#notePurged(log, segment);
+      // The step then begins again. It ends some time, since each try leaves fewer segments to rewrite.
+      if (segment.isRewritten && this.#stored.mustGiveWay) givingWay.abort();
+    };
     const beforeSwap = (segment: PurgedSegment): Promise<void> => this.#noteSwapping(log, tasks, segment);
     const turn = sizeBytes > SMALL_BYTES ? turns.large : turns.small;
-    const result = await turn.run(() => purgeLog(this.#stored, { ...purge, limitOffset, beforeSwap, onProgress }));
+    let result: PurgeResult;
+    try {
+      result = await turn.run(() => purgeLog(this.#stored, { ...purge, limitOffset, beforeSwap, onProgress }));
+    } catch (error) {
+      if (error !== givingWay.signal.reason) throw error;
+      await sleep(clock, GIVE_WAY_MS);
+      return true;
+    }
     log.expectUsable();
     const kept = this.#marks.damaged.filter((span) => span.endOffset <= fromOffset || span.baseOffset >= limitOffset);
     this.#marks.damaged = [...kept, ...result.damaged];

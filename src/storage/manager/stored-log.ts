@@ -10,6 +10,7 @@ import { describeUnknownEnd, type UnknownEnd } from '../format/unknown-end.ts';
 import type { Log } from '../log/log.ts';
 import { applyRetention } from '../log/removal.ts';
 import type { CleanerState, CleaningPlan } from '../policy/cleaning.ts';
+import { ageSpanMsOf } from '../policy/max-age.ts';
 import type { LogDirectory } from './log-directory.ts';
 import type { SavedLog } from './saved-offsets.ts';
 
@@ -129,7 +130,9 @@ export class StoredLog implements SavedLog {
   erasing: ErasureWatcher | undefined;
   /** These backups have yet to read the log, so the cleaner and the checks of retention pass it over. */
   readonly backupHolds = new Set<Uuid>();
-  #work: { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown> } | undefined;
+  #work:
+    | { kind: 'retention' | 'cleaning'; abort: AbortController; ended: Promise<unknown>; wantedAtMs?: number }
+    | undefined;
   #isRetired = false;
   #holds = 0;
   #passCount = 0;
@@ -193,8 +196,15 @@ export class StoredLog implements SavedLog {
     for (;;) {
       const log = this.expectLog();
       if (this.idleLog) return this.work(kind, (signal) => task(log, signal));
+      if (this.#work) this.#work.wantedAtMs ??= log.context.clock.monotonicMs();
       await (this.#work?.ended ?? sleep(log.context.clock, HOLD_POLL_MS));
     }
+  }
+
+  /** Whether the work under way has kept other work waiting for as long as a maximum age can spare. */
+  get mustGiveWay(): boolean {
+    const { context, config } = this.expectLog();
+    return context.clock.monotonicMs() - (this.#work?.wantedAtMs ?? Infinity) > ageSpanMsOf(config) / 5;
   }
 
   noteCleanedEverywhere(offset: number): void {
