@@ -39,6 +39,12 @@ export class Sink {
     this.at += copyBytes(source, start, end, this.bytes, this.at);
   }
 
+  appendText(text: string): void {
+    // No UTF-16 unit takes more than three bytes, so with that much room the text need not be measured.
+    if (3 * text.length > this.roomBytes) this.reserve(Buffer.byteLength(text));
+    this.at += this.bytes.write(text, this.at);
+  }
+
   /** A zigzag varint, exact for every safe integer. */
   varint(value: number): void {
     this.reserve(varintBytes(value));

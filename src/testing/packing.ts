@@ -41,10 +41,8 @@ function payloadOf(what: string, value: unknown): Payload {
 function append(sink: Sink, payload: Payload, { isSized }: { isSized: boolean }): number {
   const sizeBytes = payload === null ? NONE : typeof payload === 'string' ? Buffer.byteLength(payload) : payload.length;
   if (isSized) sink.varint(sizeBytes);
-  if (typeof payload === 'string') {
-    sink.reserve(sizeBytes);
-    sink.at += sink.bytes.write(payload, sink.at);
-  } else if (payload) sink.append(payload);
+  if (typeof payload === 'string') sink.appendText(payload);
+  else if (payload) sink.append(payload);
   return sizeBytes;
 }
 

@@ -58,6 +58,13 @@ export interface RereadableInput {
   reread(sizeBytes: number): AsyncIterable<Buffer>;
 }
 
+/** Each chunk of a file is read on another thread, and `process.stdin` would take small ones. */
+const INPUT_FILE = { fd: 0, autoClose: false, highWaterMark: 512 * 1024 };
+
+export function standardInput(): AsyncIterable<Buffer> {
+  return fs.fstatSync(0).isFile() ? fs.createReadStream('', INPUT_FILE) : process.stdin;
+}
+
 /** Gives undefined unless standard input is a plain file that has content. */
 export function rereadableInput(): RereadableInput | undefined {
   const before = fs.fstatSync(0);
@@ -67,7 +74,7 @@ export function rereadableInput(): RereadableInput | undefined {
       const { size, mtimeMs } = fs.fstatSync(0);
       if (size !== before.size || mtimeMs !== before.mtimeMs)
         throw new KlammError('KLAMM_UNREADABLE_FILE', 'The input changed while it was read. Let its writer finish.');
-      return fs.createReadStream('', { fd: 0, start: size - sizeBytes, end: size - 1, autoClose: false });
+      return fs.createReadStream('', { ...INPUT_FILE, start: size - sizeBytes, end: size - 1 });
     },
   };
 }

@@ -4,6 +4,7 @@ import { describeTopic, nameOf, offsetsAt, Position, partitionsOf } from '../../
 import { formatBytes } from '../../../config/units.ts';
 import { NewFile } from '../../../platform/disk/new-file.ts';
 import { KlammError } from '../../../platform/errors.ts';
+import { Sink } from '../../../record/sink.ts';
 import { counted } from '../../../reports/words.ts';
 import { withCluster } from '../connect.ts';
 import { type ConnectFlags, mistake, type RegistryFlags } from '../flags.ts';
@@ -25,7 +26,7 @@ interface ExportFlags extends ConnectFlags, RegistryFlags, FilterFlags {
   json?: true;
 }
 
-const WRITE_CHARACTERS = 256 * 1024;
+const WRITE_BYTES = 256 * 1024;
 
 function createLinesWriter(
   write: (bytes: Uint8Array) => void,
@@ -33,20 +34,20 @@ function createLinesWriter(
   warn: (text: string) => void,
 ): RecordWriter {
   const style = { decode, isTable: true, mayBeAborted: false };
-  let text = '';
+  const lines = new Sink(Buffer.allocUnsafe(2 * WRITE_BYTES));
   const finish = (): void => {
-    write(Buffer.from(text));
-    text = '';
+    write(lines.written());
+    lines.at = 0;
   };
   return {
     add(cursor, header, from) {
-      const line = recordLine(cursor, header, from, style);
-      if (line.length >= WRITE_CHARACTERS && Buffer.byteLength(line) > MAX_LINE_BYTES) {
+      const start = lines.at;
+      lines.appendText(`${recordLine(cursor, header, from, style)}\n`);
+      if (lines.at - start - 1 > MAX_LINE_BYTES) {
         const place = `offset ${header.baseOffset + cursor.offsetDelta} of ${nameOf(from)}`;
         warn(`the line for ${place} has over ${formatBytes(MAX_LINE_BYTES)}, so \`klamm produce\` cannot load it.`);
       }
-      text += `${line}\n`;
-      if (text.length >= WRITE_CHARACTERS) finish();
+      if (lines.at >= WRITE_BYTES) finish();
     },
     finish,
   };

@@ -14,15 +14,10 @@ import { type LineStyle, recordLine } from './record-json.ts';
 /** Appends the cursor's current record. */
 export type Formatter = (output: Sink, cursor: RecordCursor, header: BatchHeader, from: TopicPartition) => void;
 
-function appendText(output: Sink, text: string): void {
-  output.reserve(Buffer.byteLength(text));
-  output.at += output.bytes.write(text, output.at);
-}
-
 export function createJsonFormatter(isTerminal: boolean, style: LineStyle): Formatter {
   return (output, cursor, header, from) => {
     const line = recordLine(cursor, header, from, style);
-    appendText(output, `${isTerminal ? printable(line) : line}\n`);
+    output.appendText(`${isTerminal ? printable(line) : line}\n`);
   };
 }
 
@@ -48,28 +43,27 @@ export function createFormatter(
   function appendStored(output: Sink, bytes: Buffer, at: number, sizeBytes: number, read?: Deserializer): void {
     const text = sizeBytes < 0 ? undefined : read?.(bytes.subarray(at, at + sizeBytes));
     if (sizeBytes < 0) output.append(nullLiteral);
-    else if (isTerminal) appendText(output, printable(text ?? bytes.toString(undefined, at, at + sizeBytes)));
+    else if (isTerminal) output.appendText(printable(text ?? bytes.toString(undefined, at, at + sizeBytes)));
     else if (text === undefined) output.append(bytes, at, at + sizeBytes);
-    else appendText(output, text);
+    else output.appendText(text);
   }
 
   const appendHeaders: Formatter = (output, cursor) => {
     const headers = cursor.headers();
-    if (headers.length === 0) appendText(output, 'NO_HEADERS');
+    if (headers.length === 0) output.appendText('NO_HEADERS');
     headers.forEach(({ name, value }, index) => {
       if (index > 0) output.append(betweenHeaders);
-      appendText(output, `${isTerminal ? printable(name) : name}:`);
+      output.appendText(`${isTerminal ? printable(name) : name}:`);
       appendStored(output, value ?? nullLiteral, 0, value?.length ?? -1, ofHeaders);
     });
   };
 
   const parts: Record<string, Formatter> = {
-    timestamp: (output, cursor, header) => appendText(output, timeText(cursor, header)),
-    topic: (output, _cursor, _header, { topic }) =>
-      appendText(output, `Topic:${isTerminal ? printable(topic) : topic}`),
-    partition: (output, _cursor, _header, { partition }) => appendText(output, `Partition:${partition}`),
-    offset: (output, { offsetDelta }, { baseOffset }) => appendText(output, `Offset:${baseOffset + offsetDelta}`),
-    epoch: (output, _, { leaderEpoch }) => appendText(output, `Epoch:${leaderEpoch < 0 ? 'NOT_PRESENT' : leaderEpoch}`),
+    timestamp: (output, cursor, header) => output.appendText(timeText(cursor, header)),
+    topic: (output, _cursor, _header, { topic }) => output.appendText(`Topic:${isTerminal ? printable(topic) : topic}`),
+    partition: (output, _cursor, _header, { partition }) => output.appendText(`Partition:${partition}`),
+    offset: (output, { offsetDelta }, { baseOffset }) => output.appendText(`Offset:${baseOffset + offsetDelta}`),
+    epoch: (output, _, { leaderEpoch }) => output.appendText(`Epoch:${leaderEpoch < 0 ? 'NOT_PRESENT' : leaderEpoch}`),
     headers: appendHeaders,
     key: (output, { bytes, keyAt, keyBytes }) => appendStored(output, bytes, keyAt, keyBytes, ofKeys),
     value: (output, { bytes, valueAt, valueBytes }) => appendStored(output, bytes, valueAt, valueBytes, ofValues),

@@ -3,7 +3,7 @@ import { type ConfigEntry, describeConfigs, describeOrCreate, Resource } from '.
 import { MAX_INT32, type Properties } from '../../../client/client-config.ts';
 import { type Cluster, isRejection } from '../../../client/cluster.ts';
 import { batchLimitOf, newProducer, Producer } from '../../../client/producer.ts';
-import { rereadableInput } from '../../../platform/disk/user-file.ts';
+import { rereadableInput, standardInput } from '../../../platform/disk/user-file.ts';
 import { KlammError } from '../../../platform/errors.ts';
 import { CODECS } from '../../../record/header.ts';
 import { propertiesOf, toolProperties, withCluster } from '../connect.ts';
@@ -92,7 +92,7 @@ export async function produce(flags: ProduceFlags): Promise<void> {
     const batchBytes = config.batchBytes >= 0 ? config.batchBytes : configs ? batchLimitOf(configs) : SAFE_BATCH_BYTES;
     const partitionCount = (): number => cluster.topics.get(topic)?.partitions.length ?? partitions.length;
     const input = readText
-      ? { chunks: process.stdin, read: readText }
+      ? { chunks: standardInput(), read: readText }
       : await checkedInput(createJsonLoader(flags, { configs, codec: config.codec, partitionCount }));
     const identity = config.isIdempotent ? await newProducer(cluster) : undefined;
     const producer = new Producer(cluster, { ...config, topic, batchBytes, identity });
@@ -123,7 +123,7 @@ async function checkedInput({ read, readAgain }: JsonLoader): Promise<Input> {
   const progress = showProgress('Lines checked');
   let [lineCount, sizeBytes] = [0, 0];
   async function* measured(): AsyncGenerator<Buffer> {
-    for await (const chunk of process.stdin) {
+    for await (const chunk of standardInput()) {
       sizeBytes += chunk.length;
       yield chunk;
     }
