@@ -1,5 +1,6 @@
 import { writeInt64 } from '../platform/bytes.ts';
 import { assert } from '../platform/errors.ts';
+import { sumOf } from '../platform/lists.ts';
 import { codecOf, compress } from './compression/codecs.ts';
 import { type CompressionLevels, DEFAULT_LEVELS } from './compression/format.ts';
 import type { RecordCursor } from './cursor.ts';
@@ -59,9 +60,13 @@ export function encodeRecord({ key, value, headers = [] }: NewRecord, scratch: S
 /** One batch that grows record by record. */
 export class BatchBuilder {
   count = 0;
-  readonly #plain = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
+  readonly #plain: Sink;
   #baseTimestamp = NO_TIMESTAMP;
   #maxTimestamp = NO_TIMESTAMP;
+
+  constructor(guessedBytes = FIRST_BUFFER_BYTES) {
+    this.#plain = new Sink(Buffer.allocUnsafe(guessedBytes));
+  }
 
   /** The size before compression. */
   get sizeBytes(): number {
@@ -112,7 +117,9 @@ export class BatchBuilder {
 
 export function buildBatch(records: readonly NewRecord[], fields: BatchFields = {}): Buffer {
   assert(records.length > 0, 'a new batch has a record');
-  const builder = new BatchBuilder();
+  const builder = new BatchBuilder(
+    sumOf(records, ({ key, value }) => MAX_FRAMING_BYTES + (key?.length ?? 0) + (value?.length ?? 0)),
+  );
   const scratch = new Sink(Buffer.allocUnsafe(FIRST_BUFFER_BYTES));
   for (const record of records) builder.add(encodeRecord(record, scratch), record.timestamp);
   return builder.build(fields);

@@ -7,6 +7,7 @@ import { copyBytes } from '../platform/bytes.ts';
 const MAX_DOUBLED_BYTES = 16 * 1024 * 1024;
 /** LZ4's largest block, whose room is taken before its plain size is known. */
 const MAX_OVERHANG_BYTES = 4 * 1024 * 1024;
+const MAX_VARINT_BYTES = 10;
 
 /** Bytes that grow at their end. */
 export class Sink {
@@ -47,7 +48,7 @@ export class Sink {
 
   /** A zigzag varint, exact for every safe integer. */
   varint(value: number): void {
-    this.reserve(varintBytes(value));
+    if (this.roomBytes < MAX_VARINT_BYTES) this.reserve(varintBytes(value));
     const magnitude = value < 0 ? -value - 1 : value;
     let byte = ((magnitude & 63) << 1) | (value < 0 ? 1 : 0);
     for (let rest = Math.floor(magnitude / 64); rest > 0; rest = Math.floor(rest / 128)) {

@@ -241,7 +241,7 @@ const FIELDS = ['key', 'value', 'headers', 'timestamp', 'offset', 'producerId', 
 
 function bytesOf(what: string, data: unknown): Buffer | null {
   if (typeof data === 'string') return Buffer.from(data);
-  if (isUint8Array(data)) return asBuffer(data);
+  if (isUint8Array(data)) return Buffer.isBuffer(data) ? data : asBuffer(data);
   if (data === null) return null;
   throw mustBe(what, 'text, bytes or null', data);
 }
