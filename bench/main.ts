@@ -25,6 +25,7 @@ import { produce } from './groups/produce.ts';
 import { recovery } from './groups/recovery.ts';
 import { retention } from './groups/retention.ts';
 import { shapes } from './groups/shapes.ts';
+import { stalls } from './groups/stalls.ts';
 import { start } from './groups/start.ts';
 import { testing } from './groups/testing.ts';
 import { durableThreads, threads } from './groups/threads.ts';
@@ -40,6 +41,7 @@ const GROUPS = [
   fetch,
   latency,
   shapes,
+  stalls,
   conditions,
   threads,
   durableThreads,
