@@ -80,8 +80,13 @@ export class Writer {
   }
 
   int64(value: number): void {
-    const at = this.reserve(8);
-    writeInt64(this.bytes, at, value);
+    if (Number.isSafeInteger(value)) {
+      this.int32(Math.floor(value / 2 ** 32));
+      this.int32(value | 0);
+    } else {
+      const at = this.reserve(8);
+      writeInt64(this.bytes, at, value);
+    }
   }
 
   float64(value: number): void {

@@ -11,8 +11,7 @@ import { loadLog } from '../../src/metadata/local/load.ts';
 import { formatMetadata } from '../../src/metadata/local/local-controller.ts';
 import { configRecord, encodeRecords } from '../../src/metadata/records.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
-import { systemClock } from '../../src/platform/time/clock.ts';
-import { inTurns } from '../../src/platform/time/turns.ts';
+import { runToEnd } from '../../src/platform/threads/jobs.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { LeaderChangeMessage } from '../../src/protocol/control-records.ts';
 import { readRecords } from '../../src/record/cursor.ts';
@@ -294,11 +293,7 @@ test.each([
 test('starts from bootstrap.checkpoint only in a directory that has never run', async () => {
   const { controller } = await machineWith();
   const machine = emptyMachine();
-  writeFile(
-    machine.disk,
-    '/data/bootstrap.checkpoint',
-    await inTurns(systemClock, encodeSnapshot(controller.image, [], 0, 0)),
-  );
+  writeFile(machine.disk, '/data/bootstrap.checkpoint', runToEnd(encodeSnapshot(controller.image, [], 0, 0)));
   await create(await open(machine), 'a');
   const reopened = await open(machine);
   expect([reopened.image.features, topicNames(reopened)]).toEqual([controller.image.features, ['a']]);

@@ -6,9 +6,7 @@ import { formatMetadata, openLocalController } from '../../src/metadata/local/lo
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
 import { configRecord, ResourceType } from '../../src/metadata/records.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
-import { inlineRunner } from '../../src/platform/threads/jobs.ts';
-import { systemClock } from '../../src/platform/time/clock.ts';
-import { inTurns } from '../../src/platform/time/turns.ts';
+import { inlineRunner, runToEnd } from '../../src/platform/threads/jobs.ts';
 import { AcceptLoss } from '../../src/protocol/own-messages.ts';
 import { healLog } from '../../src/storage/manager/heal.ts';
 import { truncateLog } from '../../src/storage/manager/truncate.ts';
@@ -197,7 +195,7 @@ describe('the metadata that a node has served outlasts a loss of power', () => {
     const { image } = await open(await formatted());
     const disk = new MemoryDisk();
     disk.makeDirectory('/data');
-    writeFile(disk, '/data/bootstrap.checkpoint', await inTurns(systemClock, encodeSnapshot(image, [], 0, 0)));
+    writeFile(disk, '/data/bootstrap.checkpoint', runToEnd(encodeSnapshot(image, [], 0, 0)));
     syncAll(disk);
     const controller = await open(disk);
     await setRetention(controller, '1');

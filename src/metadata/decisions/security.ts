@@ -1,4 +1,6 @@
+import { inChunks } from '../../platform/lists.ts';
 import { addressRange, canonicalAddress } from '../../platform/net/address-range.ts';
+import { mapEach, type Pausable } from '../../platform/time/turns.ts';
 import type { Uuid } from '../../platform/uuid.ts';
 import type { RequestOf } from '../../protocol/api.ts';
 import { ApiError, ErrorCode } from '../../protocol/error-codes.ts';
@@ -37,8 +39,9 @@ import { type ApiResult, failure, invalid, repeated, SUCCESS } from './api-resul
 export const MAX_ACLS = 200_000;
 /** One request creates or deletes at most this many, as in Kafka. */
 export const MAX_CHANGED_ACLS = 10_000;
-/** Each filter is tried on each ACL, while all clients wait. */
+/** Each filter is tried on each ACL. */
 const MAX_COMPARISONS = 20_000_000;
+const ACLS_PER_STEP = 2000;
 
 export const NO_AUTHORIZER = failure(
   ErrorCode.SECURITY_DISABLED,
@@ -117,10 +120,10 @@ export function decideCreateAcls(
   return { records, result };
 }
 
-export function decideDeleteAcls(
+export function* decideDeleteAcls(
   image: MetadataImage,
   filters: readonly AclFilter[],
-): Decision<(ApiResult & { matchingAcls: (Acl & ApiResult)[] })[]> {
+): Pausable<Decision<(ApiResult & { matchingAcls: (Acl & ApiResult)[] })[]>> {
   const acls = [...image.access.acls.values()];
   const tooMany = new ApiError(
     ErrorCode.INVALID_REQUEST,
@@ -129,15 +132,19 @@ export function decideDeleteAcls(
   if (filters.length * acls.length > MAX_COMPARISONS) throw tooMany;
   const deleted = new Set<Uuid>();
   let listedCount = 0;
-  const result = filters.map((filter) => {
+  const chunks = inChunks(acls, ACLS_PER_STEP);
+  const result = [];
+  for (const filter of filters) {
     const unknown = unknownPartOf(filter);
-    if (unknown) return { ...invalid(`Invalid ${unknown}`), matchingAcls: [] };
-    const found = acls.filter((acl) => isFoundBy(filter, acl));
-    for (const { id } of found) deleted.add(id);
-    listedCount += found.length;
-    if (deleted.size > MAX_CHANGED_ACLS || listedCount > MAX_ACLS) throw tooMany;
-    return { ...SUCCESS, matchingAcls: found.map((acl) => ({ ...acl, ...SUCCESS })) };
-  });
+    const found = unknown ? [] : yield* mapEach(chunks, (some) => some.filter((acl) => isFoundBy(filter, acl)));
+    const matchingAcls = found.flat();
+    listedCount += matchingAcls.length;
+    for (const { id } of matchingAcls) if (deleted.add(id).size > MAX_CHANGED_ACLS) throw tooMany;
+    if (listedCount > MAX_ACLS) throw tooMany;
+    const { errorCode, errorMessage } = unknown ? invalid(`Invalid ${unknown}`) : SUCCESS;
+    result.push({ errorCode, errorMessage, matchingAcls: matchingAcls.map((acl) => Object.assign({}, acl, SUCCESS)) });
+    yield;
+  }
   return { records: Array.from(deleted, (id) => ({ type: 'RemoveAccessControlEntry', id })), result };
 }
 

@@ -1,6 +1,5 @@
 // Work that is usually short, but grows with a request or with what the broker holds.
 
-import { inChunks } from '../lists.ts';
 import type { Clock } from './clock.ts';
 
 const MAX_TURN_MS = 5;
@@ -9,7 +8,7 @@ const STARTS_PER_TURN = 200;
 const STEPS_PER_READING = 8;
 
 /** It yields wherever other clients may be served, so it carries no check across a `yield`. */
-export type Pausable<T> = Generator<void, T>;
+export type Pausable<T> = Generator<undefined, T, undefined>;
 
 /** Gives the result at once if that takes no longer than a turn. Otherwise the work goes on in later turns. */
 export function inTurns<T>(clock: Clock, work: Pausable<T>): T | Promise<T> {
@@ -38,13 +37,28 @@ export function* mapEach<T, R>(items: Iterable<T>, change: (item: T) => R | unde
 }
 
 /** As `Promise.all` over `start`'s results. It goes by count, since their work may lie behind an `await`. */
-export function allInTurns<T, R>(clock: Clock, items: readonly T[], start: (item: T) => R): Promise<Awaited<R>[]> {
-  return items.length > STARTS_PER_TURN ? allInLaterTurns(clock, items, start) : Promise.all(items.map(start));
+export function allInTurns<T, R>(
+  clock: Clock,
+  items: readonly T[],
+  start: (item: T) => R,
+  countOf: (item: T) => number = () => 1,
+): Promise<Awaited<R>[]> {
+  const chunks: T[][] = [[]];
+  let count = 0;
+  for (const item of items) {
+    if (count >= STARTS_PER_TURN) {
+      chunks.push([]);
+      count = 0;
+    }
+    chunks.at(-1)?.push(item);
+    count += countOf(item);
+  }
+  return chunks.length > 1 ? allInLaterTurns(clock, chunks, start) : Promise.all(items.map(start));
 }
 
-async function allInLaterTurns<T, R>(clock: Clock, items: readonly T[], start: (item: T) => R): Promise<Awaited<R>[]> {
+async function allInLaterTurns<T, R>(clock: Clock, chunks: T[][], start: (item: T) => R): Promise<Awaited<R>[]> {
   const started: Promise<Awaited<R>[]>[] = [];
-  for (const chunk of inChunks(items, STARTS_PER_TURN)) {
+  for (const chunk of chunks) {
     await clock.nextTurn();
     const all = Promise.all(chunk.map(start));
     // A rejection is met below.

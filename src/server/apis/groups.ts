@@ -44,6 +44,11 @@ const SHARE_KEY_TYPE = 2;
 const SHARE_KEYS_FROM_VERSION = 6;
 const SHARE_KEY = /^.+:[\w-]{22}:-?\d+$/s;
 
+const NO_BYTES = Buffer.alloc(0);
+
+/** An empty buffer costs several times as much to make as a small one. */
+const copyOf = (bytes: Buffer): Buffer => (bytes.length > 0 ? Buffer.from(bytes) : NO_BYTES);
+
 function nowhere(errorCode: number, errorMessage: string) {
   return { errorCode, errorMessage, nodeId: -1, host: '', port: -1 };
 }
@@ -79,7 +84,7 @@ export const joinGroup = serve(JoinGroup, async (request, call, { groups }) => {
     ...callerOf(call),
     sessionTimeoutMs,
     rebalanceTimeoutMs: version === 0 ? sessionTimeoutMs : request.rebalanceTimeoutMs,
-    protocols: new Map(request.protocols.map(({ name, metadata }) => [name, Buffer.from(metadata)])),
+    protocols: new Map(request.protocols.map(({ name, metadata }) => [name, copyOf(metadata)])),
   };
   const response: JoinResult = await groups
     .runInTurn(groupId, (shard) =>
@@ -94,7 +99,7 @@ export const syncGroup = serve(SyncGroup, (request, { version }, { groups }) => 
   if (version >= 5 && (request.protocolType === null || request.protocolName === null)) {
     return { errorCode: ErrorCode.INCONSISTENT_GROUP_PROTOCOL };
   }
-  const shares = new Map(request.assignments.map(({ memberId, assignment }) => [memberId, Buffer.from(assignment)]));
+  const shares = new Map(request.assignments.map(({ memberId, assignment }) => [memberId, copyOf(assignment)]));
   return groups.runInTurn(request.groupId, (shard) => sync(shard, request, shares)).catch(rejectionOf);
 });
 

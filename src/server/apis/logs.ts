@@ -41,10 +41,14 @@ function pendingSyncs(
   { replicas, machine }: BrokerContext,
   topics: readonly { name: string; partitions: readonly { partitionIndex: number }[] }[],
 ): Promise<unknown> | undefined {
-  const syncs = topics.flatMap(({ name, partitions }) => {
+  const syncs: Promise<unknown>[] = [];
+  for (const { name, partitions } of topics) {
     const hosted = replicas.byName.get(name)?.partitions;
-    return partitions.flatMap(({ partitionIndex }) => hosted?.[partitionIndex]?.leaderState?.pendingSync ?? []);
-  });
+    for (const { partitionIndex } of partitions) {
+      const sync = hosted?.[partitionIndex]?.leaderState?.pendingSync;
+      if (sync) syncs.push(sync);
+    }
+  }
   return syncs.length > 0 ? withTimeout(machine.clock, MAX_SYNC_WAIT_MS, Promise.all(syncs), () => {}) : undefined;
 }
 

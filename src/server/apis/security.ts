@@ -9,6 +9,7 @@ import {
   NO_AUTHORIZER,
 } from '../../metadata/decisions/security.ts';
 import { OUT_OF_TURN } from '../../network/authenticator.ts';
+import { runToEnd } from '../../platform/threads/jobs.ts';
 import { inTurns, into, mapEach, type Pausable } from '../../platform/time/turns.ts';
 import { randomUuid } from '../../platform/uuid.ts';
 import type { ResponseOf } from '../../protocol/api.ts';
@@ -67,13 +68,20 @@ export const createAcls = serve(CreateAcls, async ({ creations }, call, { contro
   };
 });
 
-export const deleteAcls = serve(DeleteAcls, async ({ filters }, call, { controller, security }) => {
+/** The search goes before the change, in turns. It is repeated within the change if the ACLs have changed meanwhile. */
+export const deleteAcls = serve(DeleteAcls, async ({ filters }, call, { controller, machine, security }) => {
   if (!security.authorizer) return { filterResults: filters.map(() => NO_AUTHORIZER) };
-  return {
-    filterResults: await controller
-      .changeAs(call, (image) => decideDeleteAcls(image, filters))
-      .catch((error) => filters.map(() => rejectionOf(error))),
-  };
+  try {
+    const { version } = controller.image.access.aclIndex;
+    const searching = inTurns(machine.clock, decideDeleteAcls(controller.image, filters));
+    const decision = searching instanceof Promise ? await searching : searching;
+    const filterResults = await controller.changeAs(call, (image) =>
+      image.access.aclIndex.version === version ? decision : runToEnd(decideDeleteAcls(image, filters)),
+    );
+    return { filterResults };
+  } catch (error) {
+    return { filterResults: filters.map(() => rejectionOf(error)) };
+  }
 });
 
 /** The response has mechanisms and iterations, and never a salt or a key. */

@@ -132,13 +132,18 @@ export const writeTxnMarkers = serve(WriteStampedMarkers, async (request, _call,
     ...marker
   } of request.markers) {
     // The partitions wait for their replicas together.
-    const topics = allInTurns(machine.clock, wanted, async ({ name, partitionIndexes }) => {
-      const partitions = allInTurns(machine.clock, [...new Set(partitionIndexes)], async (partitionIndex) => {
-        const partition = replicas.byName.get(name)?.partitions[partitionIndex];
-        return { partitionIndex, errorCode: await writeMarker(partition, { ...marker, commits, protocol }) };
-      });
-      return { name, partitions: await partitions };
-    });
+    const topics = allInTurns(
+      machine.clock,
+      wanted,
+      async ({ name, partitionIndexes }) => {
+        const partitions = allInTurns(machine.clock, [...new Set(partitionIndexes)], async (partitionIndex) => {
+          const partition = replicas.byName.get(name)?.partitions[partitionIndex];
+          return { partitionIndex, errorCode: await writeMarker(partition, { ...marker, commits, protocol }) };
+        });
+        return { name, partitions: await partitions };
+      },
+      ({ partitionIndexes }) => 1 + partitionIndexes.length,
+    );
     markers.push({ producerId: marker.producerId, topics: await topics });
   }
   return { markers };

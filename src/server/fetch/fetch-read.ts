@@ -40,6 +40,7 @@ const MAX_HIDDEN_BYTES = 256 << 20;
 /** How far each fetch has found only hidden records, for its next read to go on from. */
 const hiddenRuns = new WeakMap<WantedPartition, { endOffset: number; sizeBytes: number }>();
 const NO_RECORDS = Buffer.alloc(0);
+const NONE_ABORTED = [] as const;
 
 /** One read of the logs that a fetch names. Its slices are valid until the next `await`. */
 export class FetchRead {
@@ -86,10 +87,9 @@ export class FetchRead {
       const results = partitions.map((wanted) => {
         const partition = topic?.partitions[wanted.partition];
         if (partition) return this.#response(partition, wanted);
-        return {
-          ...this.#rejection(wanted, unknownCode(topic, version >= FIRST_VERSION_WITH_IDS)),
-          abortedTransactions: [],
-        };
+        const rejection = this.#rejection(wanted, unknownCode(topic, version >= FIRST_VERSION_WITH_IDS));
+        rejection.abortedTransactions = NONE_ABORTED;
+        return rejection;
       });
       return { topic: name, topicId, partitions: results };
     });

@@ -21,10 +21,8 @@ import { Time } from '../offset-lookup.ts';
 
 type Query = RequestOf<typeof DescribeShareGroupOffsets>['groups'][number];
 
-const UNKNOWN = {
-  errorCode: ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
-  errorMessage: 'There is no such topic or partition.',
-};
+const UNKNOWN_CODE = ErrorCode.UNKNOWN_TOPIC_OR_PARTITION;
+const UNKNOWN_MESSAGE = 'There is no such topic or partition.';
 
 export async function describeOffsets({ groupId, topics }: Query, broker: BrokerContext, states: ShareCoordinator) {
   const { image } = broker.controller;
@@ -108,7 +106,8 @@ export async function alterOffsets(
   const responses = topics.map(({ topicName, partitions }) => {
     const topic = image.topics.get(topicName);
     const results = partitions.map(({ partitionIndex: partition, startOffset }) => {
-      if (!topic?.partitions[partition]) return { partitionIndex: partition, ...UNKNOWN };
+      if (!topic?.partitions[partition])
+        return { partitionIndex: partition, errorCode: UNKNOWN_CODE, errorMessage: UNKNOWN_MESSAGE };
       if (startOffset < NO_START || !Number.isSafeInteger(startOffset)) {
         const errorMessage = 'A start offset must be 0 or more, or -1 to go by share.auto.offset.reset.';
         return { partitionIndex: partition, errorCode: ErrorCode.INVALID_REQUEST, errorMessage };
@@ -133,14 +132,12 @@ export async function deleteOffsets(
     groupId,
     names.flatMap((name) => image.topics.get(name) ?? []),
   );
+  const deletedIds = new Map(deleted.map(({ name, id }) => [name, id]));
   const responses = names.map((topicName) => {
-    const topicId = deleted.find(({ name }) => name === topicName)?.id;
+    const topicId = deletedIds.get(topicName);
     if (topicId) return { topicName, topicId };
-    return {
-      topicName,
-      ...UNKNOWN,
-      ...(image.topics.has(topicName) && { errorMessage: 'There is no offset information to delete.' }),
-    };
+    const errorMessage = image.topics.has(topicName) ? 'There is no offset information to delete.' : UNKNOWN_MESSAGE;
+    return { topicName, errorCode: UNKNOWN_CODE, errorMessage };
   });
   return { responses };
 }
