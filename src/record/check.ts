@@ -1,5 +1,6 @@
 import { writeInt64 } from '../platform/bytes.ts';
 import { KlammError } from '../platform/errors.ts';
+import { lazy } from '../platform/lazy.ts';
 import { ApiError, ErrorCode } from '../protocol/error-codes.ts';
 import { appendBatch, withCodec } from './build.ts';
 import { codecOf, MAX_INFLATED_BYTES } from './compression/codecs.ts';
@@ -112,6 +113,9 @@ export function checkBatch(
   }
 }
 
+/** A codec needs room for the worst case. New room for each batch would keep the full collector running. */
+const recompressed = lazy(() => Buffer.allocUnsafeSlow(256 * 1024));
+
 function checkContent(
   batch: Buffer,
   header: BatchHeader,
@@ -139,10 +143,11 @@ function checkContent(
   if (storedCodec !== sentCodec) {
     const known = attributes & (Attribute.logAppendTime | Attribute.transactional);
     const plain = cursor.bytes.subarray(recordsAt);
-    const output = new Sink(Buffer.allocUnsafe(HEADER_BYTES + plain.length));
+    const output = new Sink(recompressed());
     const fields = { ...header, attributes: withCodec(known, storedCodec), maxTimestamp };
-    const bytes = appendBatch(output, fields, plain, rules.compressionLevels);
-    checkSize(bytes, rules.maxMessageBytes);
+    const built = appendBatch(output, fields, plain, rules.compressionLevels);
+    checkSize(built, rules.maxMessageBytes);
+    const bytes = output.bytes === recompressed() ? Buffer.from(built) : built;
     return { bytes, header: readHeader(bytes, 0) };
   }
   if (attributes !== header.attributes || maxTimestamp !== header.maxTimestamp) {
