@@ -22,6 +22,20 @@ it.each([
   expect(Buffer.from(digest.buffer).toString('hex')).toBe(expected);
 });
 
+it('knows which ranges of offsets hold no latest record, but only among those that were all put', () => {
+  const base = 2 ** 40;
+  const mapOf = (isSparse: boolean) => {
+    const map = new OffsetMap(counting(16), 1 << 20, 0.9);
+    for (const [index, key] of [...'aaaaaaaaabaaaaaaaaaa'].entries()) map.put(Buffer.from(key), 0, 1, base + index);
+    map.seal({ isSparse });
+    return (first: number, last: number) => map.supersedesAll(base + first, base + last);
+  };
+  const isAllOld = mapOf(false);
+  expect([isAllOld(0, 8), isAllOld(10, 18), isAllOld(4, 4)]).toEqual([true, true, true]);
+  expect([isAllOld(0, 9), isAllOld(9, 12), isAllOld(10, 19), isAllOld(-1, 3), isAllOld(20, 21)]).not.toContain(true);
+  expect(mapOf(true)(0, 8)).toBe(false);
+});
+
 it.each([
   ['with room to spare', 1 << 22],
   ['when it fills', 150_000],

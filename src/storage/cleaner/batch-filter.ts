@@ -154,6 +154,8 @@ export class BatchFilter {
   /** Collects the survivors, and returns whether a mapped tombstone is among them. */
   #sift(batch: Buffer, header: BatchHeader, isPastHorizon: boolean): boolean {
     const { map, mappedEndOffset } = this.#rules;
+    // Where keys are written often, most batches have no survivor, and need not be inflated a second time.
+    if (map.supersedesAll(header.baseOffset, header.lastOffset)) return false;
     let keepsTombstone = false;
     let offset = header.baseOffset;
     for (const cursor = openRecords(batch, header); cursor.next(); ) {

@@ -19,6 +19,8 @@ const MAX_LOAD_FACTOR = 0.95;
 type ResizableBuffer = ArrayBuffer & { readonly maxByteLength: number; resize(sizeBytes: number): void };
 const ResizableBuffer = ArrayBuffer as unknown as new (size: 0, options: { maxByteLength: number }) => ResizableBuffer;
 
+const hasBit = (bits: Uint8Array, at: number): boolean => ((bits[at >>> 3] as number) & (1 << (at & 7))) !== 0;
+
 /** Takes 16 bytes. */
 export function hashKeyWordsOf(hashKey: Uint8Array): Int32Array {
   return Int32Array.from([0, 4, 8, 12], (at) => asBuffer(hashKey).readInt32LE(at));
@@ -114,10 +116,18 @@ export class OffsetMap {
   supersedes(bytes: Uint8Array, keyAt: number, keyBytes: number, offset: number): boolean {
     const relativeOffset = offset - this.#originOffset;
     if (this.size === 0 || relativeOffset >= this.#lastRelativeOffset) return false;
-    if (this.#latest && relativeOffset > 0) {
-      return ((this.#latest[relativeOffset >>> 3] as number) & (1 << (relativeOffset & 7))) === 0;
-    }
+    if (this.#latest && relativeOffset > 0) return !hasBit(this.#latest, relativeOffset);
     return this.supersedesDigest(this.digestOf(bytes, keyAt, keyBytes), offset);
+  }
+
+  /** Whether it is known, without their keys, that no record in this range of offsets is its key's latest. */
+  supersedesAll(firstOffset: number, lastOffset: number): boolean {
+    const [first, last] = [firstOffset - this.#originOffset, lastOffset - this.#originOffset];
+    if (!this.#latest || first <= 0 || last >= this.#lastRelativeOffset) return false;
+    for (let relativeOffset = first; relativeOffset <= last; relativeOffset++) {
+      if (hasBit(this.#latest, relativeOffset)) return false;
+    }
+    return true;
   }
 
   supersedesDigest(digest: Int32Array, offset: number): boolean {
