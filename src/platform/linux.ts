@@ -15,7 +15,7 @@ export interface Linux {
   /** `f_frsize` of the file system that holds the path. */
   fragmentBytes(path: string): number | undefined;
   /** Whether `syncFileSystem` is as safe as a sync of each file, and has little else to wait for. */
-  maySyncFileSystem(file: number): boolean;
+  maySyncFileSystem(file: number, pathCount: number): boolean;
   /** Calls `syncfs` on a file thread, and resolves to whether it succeeded. */
   syncFileSystem(file: number): Promise<boolean>;
   /** Reads a range into the page cache on a file thread, by sending it to /dev/null. Resolves to whether it could. */
@@ -38,6 +38,8 @@ const STATFS_BYTES = 120;
 const SYNCABLE_FILE_SYSTEMS = [0xef53, 0x58465342, 0x9123683e];
 /** `syncfs` waits for every program's writes. With more than this in the page cache, that takes too long. */
 const MAX_DIRTY_KIB = 64 << 10;
+/** A disk writes about this much in the time that it takes to open and sync one path. */
+const DIRTY_KIB_PER_PATH = 64;
 const DIRTY_CHECK_MS = 10;
 
 /** Before Linux 5.17, `syncfs` does not report every error. */
@@ -102,11 +104,11 @@ export const linux = lazy((): Linux | undefined => {
       const status = Buffer.alloc(STATVFS_BYTES);
       return (statvfs(path, status) === 0 && status.readUInt32LE(FRSIZE_POSITION)) || undefined;
     },
-    maySyncFileSystem(file) {
+    maySyncFileSystem(file, pathCount) {
       if (performance.now() > dirty.validUntilMs)
         dirty = { kib: dirtyKib(), validUntilMs: performance.now() + DIRTY_CHECK_MS };
       const isSyncable = fstatfs(file, fileSystem) === 0 && SYNCABLE_FILE_SYSTEMS.includes(fileSystem.readUInt32LE(0));
-      return isSyncable && reportsSyncErrors() && dirty.kib <= MAX_DIRTY_KIB;
+      return isSyncable && reportsSyncErrors() && dirty.kib <= MAX_DIRTY_KIB + pathCount * DIRTY_KIB_PER_PATH;
     },
     syncFileSystem: (file) =>
       new Promise((resolve) => syncfs.async(file, (error: unknown, result: number) => resolve(!error && result === 0))),

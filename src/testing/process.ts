@@ -141,7 +141,7 @@ export class BrokerProcess {
     for (const name of names) {
       const method = (part as Record<string, (...input: unknown[]) => unknown>)[name];
       if (!method) continue;
-      const waits = /Async$|^(load|lock|isLocked|syncTogether|release)$/.test(name);
+      const waits = /Async$|^(load|lock|isLocked|syncTogether|syncPaths|release)$/.test(name);
       guarded[name] = (...input: unknown[]): unknown => {
         if (this.#hasEnded && waits) return never();
         if (this.#hasEnded) throw failure('EIO', 'a test has killed this broker');

@@ -182,6 +182,7 @@ function testDisk(real: Disk, { skipsSyncs, fullDisk }: TestDiskOptions): Disk {
     ...real,
     ...syncs,
     syncTogether: async () => skipsSyncs,
+    syncPaths: async () => skipsSyncs,
     open(path, mode) {
       const file = real.open(path, mode);
       const write: File['write'] = (chunks, position) => {

@@ -42,6 +42,16 @@ describe.runIf(process.platform === 'linux')('the real disk', () => {
       expect(calls).toEqual([files[0].descriptor, 'device']);
     });
 
+    test('or paths, if all of them lie on one device', async () => {
+      const { calls } = openTwo(true);
+      const [file, directory] = [import.meta.filename, import.meta.dirname];
+      expect(await nodeDisk.syncPaths([file, '/dev/null'])).toBe(false);
+      expect(await nodeDisk.syncPaths([file, `${file}.absent`])).toBe(false);
+      expect(calls).toEqual([]);
+      expect(await nodeDisk.syncPaths([file, directory])).toBe(true);
+      expect(calls).toHaveLength(1);
+    });
+
     test('and claims nothing if the system reports an error', async () => {
       const { files } = openTwo(false);
       // The real device would never share a sync again.

@@ -2,7 +2,12 @@
 import { afterEach, beforeEach, describe } from 'vitest';
 
 /** What a call that has been taken out gives, where that is not a promise of nothing. */
-const RESULTS = { whenStored: undefined, syncTogether: Promise.resolve(true), syncFileSystem: Promise.resolve(true) };
+const RESULTS = {
+  whenStored: undefined,
+  syncTogether: Promise.resolve(true),
+  syncPaths: Promise.resolve(true),
+  syncFileSystem: Promise.resolve(true),
+};
 const STAND_IN = Symbol('no sync');
 
 /** By test, the syncs that it reaches when it passes with all of them in place. */

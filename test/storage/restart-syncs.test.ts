@@ -1,6 +1,6 @@
 // A start, a reopened log and a repair build on files that they find or make, which must then outlast a loss of power.
 
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { encodeSnapshot } from '../../src/metadata/local/format.ts';
 import { formatMetadata, openLocalController } from '../../src/metadata/local/local-controller.ts';
 import { readMetadataImage } from '../../src/metadata/read-image.ts';
@@ -216,5 +216,55 @@ describe('the metadata that a node has served outlasts a loss of power', () => {
       await setRetention(controller, '2');
       expectKept(disk, controller);
     }
+  });
+});
+
+describe('a start after a kill with many logs', () => {
+  const COUNT = 70;
+  const partitions = Array.from({ length: COUNT }, (_, partition) => partition);
+  const PARTITION_FILES = /^\/data\/many-\d+\/(partition\.metadata|leader-epoch-checkpoint|\d+\.log)$/;
+
+  /** Nothing that a partition's directory holds has been synced. */
+  async function killedUnsynced() {
+    const broker = await startWithTopic();
+    const { disk } = broker.machine;
+    const { syncAsync } = disk;
+    disk.syncAsync = async (path) => (path.includes('/many-') ? undefined : syncAsync.call(disk, path));
+    await broker.createTopic('many', CACHING, COUNT);
+    for (const partition of partitions) await broker.append('many', batchOf(`a=${partition}`), partition);
+    const killed = disk.kill();
+    killed.sync('/data');
+    return killed;
+  }
+
+  async function expectAllAfterLoss(disk: MemoryDisk) {
+    expectDurable(disk, PARTITION_FILES);
+    const broker = await startOn(lossesOf(disk, 1)[0]);
+    for (const partition of partitions) expect(await broker.endOffset('many', partition)).toBe(1);
+  }
+
+  test('syncs them with one call, and rewrites only an epoch file that is wrong', async () => {
+    const disk = await killedUnsynced();
+    const wrong = '/data/many-3/leader-epoch-checkpoint';
+    writeFile(disk, wrong, '0\n2\n0 0\n7 1\n');
+    const [view, alone] = [disk.view(), new Set<string>()];
+    const shared = vi.spyOn(disk, 'syncPaths').mockImplementation((paths) => view.syncPaths(paths));
+    disk.before = (operation, path) => void (operation === 'sync' && path.includes('/many-') && alone.add(path));
+    await startOn(disk);
+    await settle();
+    expect(shared).toHaveBeenCalledTimes(1);
+    expect([...alone]).toEqual([`${wrong}.tmp`, '/data/many-3']);
+    expect(readFile(disk, wrong)?.toString()).not.toContain('7 1');
+    await expectAllAfterLoss(disk);
+  });
+
+  test.each([
+    ['is not to be had', async () => false],
+    ['fails', () => Promise.reject(systemError('EIO', '/data'))],
+  ])('syncs each where that call %s', async (_, syncPaths) => {
+    const disk = Object.assign(await killedUnsynced(), { syncPaths });
+    await startOn(disk);
+    await settle();
+    await expectAllAfterLoss(disk);
   });
 });

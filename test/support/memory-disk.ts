@@ -335,6 +335,11 @@ export class MemoryDisk implements Disk {
     return outcomes.every(({ status }) => status === 'fulfilled');
   }
 
+  async syncPaths(paths: readonly string[]) {
+    const outcomes = await Promise.allSettled(paths.map((path) => this.syncAsync(path)));
+    return outcomes.every(({ status }) => status === 'fulfilled');
+  }
+
   space() {
     return { totalBytes: 2 ** 40, usableBytes: Math.min(2 ** 39, this.freeBytes) };
   }

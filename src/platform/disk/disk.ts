@@ -20,6 +20,8 @@ export interface Disk {
   syncAsync(path: string): Promise<void>;
   /** Syncs many files with one call, and resolves to whether it could. If not, the caller syncs each. */
   syncTogether(files: readonly File[]): Promise<boolean>;
+  /** The same for files and directories that are not open. */
+  syncPaths?(paths: readonly string[]): Promise<boolean>;
   /** The size of the file system that holds `path`. */
   space(path: string): { totalBytes: number; usableBytes: number };
   /** Takes the lock that Kafka takes on this file, or returns undefined if someone holds it. */

@@ -140,14 +140,14 @@ export class NodeFile implements File {
 /** The devices on which a shared sync has failed. It tells of each lost write once, and may have told of any file's. */
 const unsharedDevices = new Set<number>();
 
-async function syncTogether(files: readonly File[]): Promise<boolean> {
+async function syncTogether(files: readonly File[], pathCount = 0): Promise<boolean> {
   const system = linux();
   if (!system || !files.every((file) => file instanceof NodeFile)) return false;
   // A descriptor hears of the writes that have been lost since it was opened.
   const oldest = files.reduce((a, b) => (b.number < a.number ? b : a));
   const { descriptor, device } = oldest;
   if (unsharedDevices.has(device) || files.some((file) => file.device !== device)) return false;
-  if (!system.maySyncFileSystem(descriptor)) return false;
+  if (!system.maySyncFileSystem(descriptor, pathCount)) return false;
   if (!(await system.syncFileSystem(descriptor))) {
     unsharedDevices.add(device);
     return false;
@@ -155,6 +155,18 @@ async function syncTogether(files: readonly File[]): Promise<boolean> {
   // ext4 without a journal writes its inodes after it has flushed the device's cache, and this flushes that again.
   await oldest.syncAsync();
   return true;
+}
+
+async function syncPaths(paths: readonly string[]): Promise<boolean> {
+  if (!linux() || paths[0] === undefined) return false;
+  const file = new NodeFile(openToSync(paths[0]));
+  try {
+    // A link or a mount may lead to another file system.
+    const isOnDevice = (path: string): boolean => fs.statSync(path, { throwIfNoEntry: false })?.dev === file.device;
+    return paths.every(isOnDevice) && (await syncTogether([file], paths.length));
+  } finally {
+    file.close();
+  }
 }
 
 /** Windows syncs only what is open for writing. */
@@ -222,6 +234,7 @@ const plainDisk: Disk = {
       await fsync(descriptor).finally(() => fs.closeSync(descriptor));
     }),
   syncTogether,
+  syncPaths,
   space(path) {
     const status = fs.statfsSync(path);
     const blockBytes = blockBytesOf(path, status);

@@ -263,6 +263,18 @@ export function watchedDisk({ disk, clock }: Machine, healthOf: HealthOf): Disk 
     },
     // Each file's sync goes through its directory's queue, which shares syncs by itself.
     syncTogether: async () => false,
+    async syncPaths(paths) {
+      try {
+        for (const health of new Set(paths.map(healthOf))) {
+          await health?.writeBehind.written();
+          if (health?.writeBehind.failure) return false;
+        }
+        return (await disk.syncPaths?.(paths)) ?? false;
+      } catch {
+        // The sync of each path will tell which has failed.
+        return false;
+      }
+    },
     space: (path) => run('measuring', path, () => disk.space(path)),
     lock: (path) => disk.lock(path),
   };

@@ -161,6 +161,18 @@ export class Flusher {
     this.#paths.add(path);
   }
 
+  /** The paths that the next flush is to sync, apart from the log's directory. */
+  get unsyncedPaths(): ReadonlySet<string> {
+    return this.#paths;
+  }
+
+  /** Something else has synced these paths and the directory, and nothing has written to them since that began. */
+  noteSynced(paths: readonly string[]): void {
+    const { data } = this.#segments.active;
+    for (const path of paths) this.#paths.delete(path);
+    if (paths.includes(data.path)) data.isDirty = false;
+  }
+
   /** Syncs all but the active segment. */
   flushClosed(): Promise<void> {
     return this.#syncRecords().then(this.#syncRest);

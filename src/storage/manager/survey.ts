@@ -2,6 +2,7 @@ import type { Disk } from '../../platform/disk/disk.ts';
 import { isDiskFull } from '../../platform/disk/files.ts';
 import { KlammError, messageOf } from '../../platform/errors.ts';
 import { inlineRunner, type JobRunner } from '../../platform/threads/jobs.ts';
+import { EPOCH_FILE } from '../format/epochs.ts';
 import {
   dirNameOf,
   fatedDirName,
@@ -15,7 +16,7 @@ import { readOffsetMark } from '../format/offset-mark.ts';
 import { Log } from '../log/log.ts';
 import type { LogContext } from '../log/log-context.ts';
 import { retireOrphanedSnapshots } from '../log/removal.ts';
-import { loadJob } from '../recovery/load.ts';
+import { type LoadedLog, loadJob } from '../recovery/load.ts';
 import { METADATA_DIR } from './claim.ts';
 import type { LogDirectory } from './log-directory.ts';
 import { believedOffsets } from './saved-offsets.ts';
@@ -155,14 +156,24 @@ function examine(
 
 /** Starting a worker takes about this long, so a shorter load is faster without one. */
 const WORKERS_AFTER_MS = 100;
+/** While this many logs load in that time, they are small and cached, and a worker would cost as much as it saves. */
+const MIN_QUICK_LOADS = 32;
+/** A shared sync also waits for other programs' writes, which is not worth it for fewer logs than this. */
+const MIN_SYNC_SHARERS = 64;
+/** The event loop looks at the paths of this many logs in one turn. */
+const MAX_SYNC_SHARERS = 1000;
 
 /** Loads on this thread, and on `threads - 1` workers too if it takes long. A log that fails stays offline. */
 export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec>, threads: number): Promise<void> {
   const { disk, clock, workers } = context;
   const queue = logs.entries();
+  const withRightEpochFile = new Set<Log>();
+  let loadedLately = 0;
   const drain = async (runner: JobRunner): Promise<void> => {
     for (const [stored, spec] of queue) {
-      if (!stored.directory.health.failure) await loadOne(context, runner, stored, spec);
+      const loaded = stored.directory.health.failure ? undefined : await loadOne(context, runner, stored, spec);
+      if (loaded?.isEpochFileRight && stored.log) withRightEpochFile.add(stored.log);
+      loadedLately++;
       await clock.nextTurn();
     }
   };
@@ -173,16 +184,45 @@ export async function loadLogs(context: LogContext, logs: Map<StoredLog, LogSpec
       workers.run(...job).catch((error) => (isDiskFull(error) ? inline.run(...job) : Promise.reject(error))),
   };
   const lanes: Promise<void>[] = [];
-  const timer = clock.after(WORKERS_AFTER_MS, () => {
-    for (let lane = 1; lane < Math.min(threads, logs.size); lane++) lanes.push(drain(onWorker));
-  });
+  const considerWorkers = (): void => {
+    if (loadedLately >= MIN_QUICK_LOADS) timer = clock.after(WORKERS_AFTER_MS, considerWorkers);
+    else for (let lane = 1; lane < Math.min(threads, logs.size); lane++) lanes.push(drain(onWorker));
+    loadedLately = 0;
+  };
+  let timer = clock.after(WORKERS_AFTER_MS, considerWorkers);
   await drain(inline);
   timer.cancel();
   await Promise.all(lanes);
   const recovered = [...logs.keys()].flatMap(({ log, directory }) => (log && !directory.stoppedCleanly ? [log] : []));
-  await Promise.all(recovered.map((log) => context.flushes.run(() => syncDir(log))));
+  const synced = new Set<Log>();
+  for (const directory of new Set([...logs.keys()].map((stored) => stored.directory))) {
+    const own = directory.stoppedCleanly ? [] : [...directory.logs].flatMap(({ log }) => log ?? []);
+    for (let at = 0; own.length >= MIN_SYNC_SHARERS && at < own.length; at += MAX_SYNC_SHARERS) {
+      const sharers = own.slice(at, at + MAX_SYNC_SHARERS);
+      if (await syncTogether(disk, sharers, withRightEpochFile)) for (const log of sharers) synced.add(log);
+    }
+  }
+  await Promise.all(recovered.flatMap((log) => (synced.has(log) ? [] : context.flushes.run(() => syncDir(log)))));
   // The records that a kill has left unsynced are committed only once they are synced. A failure is logged already.
   await Promise.allSettled(recovered.map((log) => log.flusher.whenStored()));
+}
+
+/**
+ * Syncs what a kill may have left in the page cache with one call, where each log would make up to seven, and resolves
+ * to whether it could. No log is being written to yet.
+ */
+async function syncTogether(disk: Disk, logs: readonly Log[], withRightEpochFile: ReadonlySet<Log>): Promise<boolean> {
+  const sharers = logs.map((log) => {
+    const epochFiles = withRightEpochFile.has(log) ? [`${log.dir}/${EPOCH_FILE}`] : [];
+    return { log, paths: [`${log.dir}/${TOPIC_ID_FILE}`, log.dir, ...epochFiles, ...log.flusher.unsyncedPaths] };
+  });
+  if (!(await disk.syncPaths?.(sharers.flatMap(({ paths }) => paths)))) return false;
+  for (const { log, paths } of sharers) {
+    log.flusher.noteSynced(paths);
+    // The file needed only its sync, so there is nothing to write.
+    if (withRightEpochFile.has(log)) await log.saveEpochs(log.logEndOffset, async () => {});
+  }
+  return true;
 }
 
 /** After a kill, a new segment, a deletion or the directory's own id may be in the page cache alone. */
@@ -194,7 +234,12 @@ async function syncDir(log: Log): Promise<void> {
   }
 }
 
-async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog, spec: LogSpec): Promise<void> {
+async function loadOne(
+  context: LogContext,
+  runner: JobRunner,
+  stored: StoredLog,
+  spec: LogSpec,
+): Promise<LoadedLog | undefined> {
   const { config, isReplicated = false } = spec;
   const { directory } = stored;
   const dir = `${directory.path}/${dirNameOf(stored)}`;
@@ -220,7 +265,8 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
       // A single node may have been given records from a cluster, whose epochs were higher.
       maxLeaderEpoch: isReplicated ? spec.leaderEpoch : Infinity,
     };
-    const log = new Log(context, dir, await runner.run(loadJob, input, { onReport }), config);
+    const loaded = await runner.run(loadJob, input, { onReport });
+    const log = new Log(context, dir, loaded, config);
     log.maybeIncrementHighWatermark(Math.min(highWatermark ?? 0, log.logEndOffset));
     log.segments.wereCleaned = wasCleaned;
     stored.hasLostHighWatermark = saved.hasLostHighWatermark;
@@ -234,7 +280,9 @@ async function loadOne(context: LogContext, runner: JobRunner, stored: StoredLog
     log.flusher.schedule();
     if (log.segments.active.baseOffset > log.recoveryPoint) log.flusher.inBackground(log.flusher.flushClosed());
     stored.log = log;
+    return loaded;
   } catch (error) {
     context.logger.error(`${dir} is offline until the next start, since it did not load: ${messageOf(error)}`);
+    return undefined;
   }
 }

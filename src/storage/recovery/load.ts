@@ -57,6 +57,8 @@ export interface LoadedLog {
   epochs: EpochStart[];
   /** The epoch file needs no rewriting. */
   areEpochsSaved: boolean;
+  /** The epoch file has these very epochs, though it may not have been synced. */
+  isEpochFileRight?: boolean;
   listed: SegmentListing;
   /** The closed segments that have fewer bytes than the list of segments says. */
   shortSegments: Inspection[];
@@ -102,7 +104,8 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
   const snapshot = keepNewestSnapshot(disk, dir, files, firstBase, recoveryPoint);
   const producers = new ProducerStateManager(snapshot?.producers);
   const producersOffset = snapshot?.offset ?? firstBase;
-  const savedEpochs = parseEpochs(readFile(disk, `${dir}/${EPOCH_FILE}`));
+  const epochFile = readFile(disk, `${dir}/${EPOCH_FILE}`);
+  const savedEpochs = parseEpochs(epochFile);
   const epochs = new EpochHistory(savedEpochs?.filter((entry) => entry.startOffset < recoveryPoint));
   const epochsOffset =
     savedEpochs?.length && epochs.latestEpoch >= (tail?.leaderEpoch ?? -1) ? recoveryPoint : firstBase;
@@ -172,6 +175,7 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
     unwrittenIndexes,
     epochs: epochs.entries,
     areEpochsSaved: !replays,
+    isEpochFileRight: replays && epochFile?.toString() === epochs.format(),
     listed: completeList(disk, dir, losses, { baseOffsets, recoveryPoint, endOffset }),
     shortSegments,
     changedOffsets: [
