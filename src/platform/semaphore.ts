@@ -1,6 +1,8 @@
 /** Runs at most `limit` tasks at a time, in the order that they were given. */
 export class Semaphore {
-  readonly #waiting: (() => void)[] = [];
+  /** The line is two stacks, since `shift` moves all of a long array. The next in turn is the last of `#front`. */
+  #front: (() => void)[] = [];
+  #back: (() => void)[] = [];
   #free: number;
 
   constructor(limit: number) {
@@ -9,11 +11,12 @@ export class Semaphore {
 
   async run<T>(task: () => Promise<T>): Promise<T> {
     if (this.#free > 0) this.#free--;
-    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    else await new Promise<void>((resolve) => this.#back.push(resolve));
     try {
       return await task();
     } finally {
-      const next = this.#waiting.shift();
+      if (this.#front.length === 0 && this.#back.length > 0) [this.#front, this.#back] = [this.#back.reverse(), []];
+      const next = this.#front.pop();
       if (next) next();
       else this.#free++;
     }
