@@ -222,7 +222,7 @@ describe('the metadata that a node has served outlasts a loss of power', () => {
 describe('a start after a kill with many logs', () => {
   const COUNT = 70;
   const partitions = Array.from({ length: COUNT }, (_, partition) => partition);
-  const PARTITION_FILES = /^\/data\/many-\d+\/(partition\.metadata|leader-epoch-checkpoint|\d+\.log)$/;
+  const PARTITION_FILES = /^\/data\/many-\d+\/(partition\.metadata|\d+\.log)$/;
 
   /** Nothing that a partition's directory holds has been synced. */
   async function killedUnsynced() {
@@ -230,8 +230,9 @@ describe('a start after a kill with many logs', () => {
     const { disk } = broker.machine;
     const { syncAsync } = disk;
     disk.syncAsync = async (path) => (path.includes('/many-') ? undefined : syncAsync.call(disk, path));
-    await broker.createTopic('many', CACHING, COUNT);
-    for (const partition of partitions) await broker.append('many', batchOf(`a=${partition}`), partition);
+    await broker.createTopic('many', {}, COUNT);
+    disk.latency = () => new Promise(() => {});
+    for (const partition of partitions) await broker.produce('many', batchOf('a=1'), { partition, acks: 1 });
     const killed = disk.kill();
     killed.sync('/data');
     return killed;
@@ -255,7 +256,20 @@ describe('a start after a kill with many logs', () => {
     expect(shared).toHaveBeenCalledTimes(1);
     expect([...alone]).toEqual([`${wrong}.tmp`, '/data/many-3']);
     expect(readFile(disk, wrong)?.toString()).not.toContain('7 1');
+    expectDurable(disk, /many-\d+\/leader-epoch-checkpoint$/);
     await expectAllAfterLoss(disk);
+  });
+
+  test('replaces an index that is wrong, and leaves one that only lags for the stop to complete', async () => {
+    const disk = await killedUnsynced();
+    const sizesOf = (each: MemoryDisk) =>
+      [0, 1].map((partition) => each.stat(`/data/many-${partition}/${'0'.repeat(20)}.timeindex`).sizeBytes);
+    writeFile(disk, `/data/many-1/${'0'.repeat(20)}.timeindex`, Buffer.alloc(24, 1));
+    const broker = await startOn(disk);
+    expect(sizesOf(disk)).toEqual([0, 12]);
+    const stopped = await stop(broker);
+    expect(sizesOf(stopped)).toEqual([12, 12]);
+    expectDurable(stopped, /many-\d+\/\d+\.timeindex$/);
   });
 
   test.each([

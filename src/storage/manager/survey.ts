@@ -261,6 +261,7 @@ async function loadOne(
       indexIntervalBytes: config.indexIntervalBytes,
       wasMade,
       isReplicated,
+      defersIndexes: directory.logs.size >= MIN_SYNC_SHARERS,
       isDense: wasMade && !isReplicated && !config.compacts && !wasCleaned,
       // A single node may have been given records from a cluster, whose epochs were higher.
       maxLeaderEpoch: isReplicated ? spec.leaderEpoch : Infinity,

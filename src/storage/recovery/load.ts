@@ -40,6 +40,8 @@ export interface LoadInput {
   wasMade?: boolean;
   /** Other brokers have replicas, from which the log can fetch an end that it has lost. */
   isReplicated?: boolean;
+  /** The log stays open, so the last segment's small indexes may be left for it to write, which saves their syncs. */
+  defersIndexes?: boolean;
 }
 
 /** A log as it lies on disk once it is sound. */
@@ -123,6 +125,8 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
       ...from,
       isDense,
       maxLeaderEpoch,
+      // A log that has lost its end may get a new last segment.
+      defersIndexes: !!input.defersIndexes && !stoppedCleanly && losses.short.length === 0,
       unwrittenIndexes,
       wrongEpochs,
       warn,

@@ -14,7 +14,10 @@ import { corruptRangesOf, type Scan, scanSegment } from '../scan/scan-segment.ts
 import { installIndexes, stageIndexes } from './reindex.ts';
 import { setAsideSegments, truncateSegment } from './set-aside.ts';
 
-/** A segment's indexes, for which the disk had no room. Their files are empty. */
+/** No more than this of an index is left in memory. A running broker, too, writes about a page at a time. */
+const MAX_DEFERRED_INDEX_BYTES = 4096;
+
+/** A segment's indexes, whose files are empty since the disk had no room, or hold only their first entries. */
 export interface UnwrittenIndexes extends Pick<Scan, 'facts'> {
   baseOffset: number;
   offsetIndex: Uint8Array;
@@ -40,6 +43,7 @@ export interface Replay {
   /** After a clean stop nothing is a torn write, whatever the checkpoint says. */
   stoppedCleanly: boolean;
   isDense?: boolean | undefined;
+  defersIndexes: boolean;
   /** The segments that have an unflushed mark. */
   marked: readonly number[];
   /** The replay adds to these lists. */
@@ -114,7 +118,11 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
       scan.nextOffset >= recoveryPoint && scan.nextOffset < (later ?? 0) && replay.marked.includes(baseOffset);
     const cause = scan.damage ?? (isShort ? `the file ends before the next one begins, at offset ${later}` : undefined);
     const { endsHere, isUntruncated } = cause ? yield* truncateLogAt(disk, replay, index, scan, cause) : NOT_TRUNCATED;
-    rewriteIndexes(disk, replay, baseOffset, scan);
+    const staysActive = later === undefined && !cause && scan.nextOffset >= recoveryPoint;
+    if (staysActive && replay.defersIndexes && onlyLags(disk, dir, baseOffset, scan)) {
+      const { facts, offsetIndex, timeIndex } = scan;
+      replay.unwrittenIndexes.push({ baseOffset, facts, offsetIndex, timeIndex });
+    } else rewriteIndexes(disk, replay, baseOffset, scan);
     rewriteAborted(disk, abortedPath, Math.max(producersOffset, recoveryPoint), aborted);
     if (!last || scan.facts.sizeBytes > 0 || last.tail.nextOffset === baseOffset) {
       last = { index, tail: isUntruncated && endsHere ? { ...scan, rest: 'untruncated' } : scan };
@@ -123,6 +131,15 @@ export function* replayLog(disk: Disk, replay: Replay): Steps<Tail> {
     dropEmptySegments(disk, dir, baseOffsets.slice(last.index + 1, index + 1));
     return last.tail;
   }
+}
+
+/** Whether small indexes lack nothing but their latest entries, which a running broker has in memory too. */
+function onlyLags(disk: Disk, dir: string, baseOffset: number, { offsetIndex, timeIndex }: Scan): boolean {
+  const begins = (kind: FileKind, bytes: Buffer): boolean => {
+    const found = bytes.length <= MAX_DEFERRED_INDEX_BYTES ? readFile(disk, pathOf(dir, baseOffset, kind)) : undefined;
+    return found?.equals(bytes.subarray(0, found.length)) === true;
+  };
+  return timeIndex.length > 0 && begins('.index', offsetIndex) && begins('.timeindex', timeIndex);
 }
 
 function rewriteIndexes(disk: Disk, { dir, unwrittenIndexes }: Replay, baseOffset: number, scan: Scan): void {
