@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { cpuSecondsOf } from '../kernel.ts';
 import type { Group } from '../line.ts';
 import { eventBatch } from '../load/events.ts';
 import { formatCount } from '../units.ts';
@@ -7,6 +8,7 @@ import { costOf, descriptorCount, memoryMb, secondsOf } from '../usage.ts';
 
 const TOPICS = ['a', 'b', 'c', 'd', 'e'];
 const PARTITIONS_PER_TOPIC = 1000;
+const KILLED_TOPICS = 50;
 const SETTLE_MS = 8000;
 const IDLE_MS = 5000;
 
@@ -44,6 +46,36 @@ export const partitions: Group = {
         await inEach(async (topic, partition) => {
           assert.equal(await broker.endOffset(topic, partition), 1, `${topic}-${partition} lost its record`);
         });
+        return figures;
+      },
+    },
+    {
+      name: 'kill',
+      only: 'klamm',
+      runs: 1,
+      ownBroker: () => ({}),
+      async measure(broker, scale) {
+        const topics = Array.from({ length: Math.ceil(KILLED_TOPICS * scale) }, (_, at) => `topic-${at}`);
+        const all = Array.from({ length: PARTITIONS_PER_TOPIC }, (_, partition) => partition);
+        const batch = eventBatch(1, 100);
+        for (const topic of topics) {
+          await broker.createTopic(topic, {}, all.length);
+          await Promise.all(all.map((partition) => broker.append(topic, batch, partition)));
+        }
+        await broker.kill();
+        const seconds = await secondsOf(async () => {
+          await broker.start();
+          for (const topic of topics) await broker.untilLeading(topic, all.length);
+        });
+        const title = `Start after kill -9 with ${formatCount(topics.length * all.length)} partitions`;
+        const figures = [
+          { title, unit: 's', value: seconds },
+          { title, unit: 's of CPU', value: cpuSecondsOf(broker.pid) },
+        ];
+        for (const topic of topics) {
+          const ends = await Promise.all(all.map((partition) => broker.endOffset(topic, partition)));
+          assert.deepEqual(new Set(ends), new Set([1]), `${topic} lost a record`);
+        }
         return figures;
       },
     },

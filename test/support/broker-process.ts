@@ -82,14 +82,15 @@ export abstract class BrokerProcess extends BrokerRequests {
   }
 
   /**
-   * Resolves once the broker serves, and rejects with its output if it exits first. `settings` stay for later starts.
+   * Resolves once the broker serves, and rejects with its output if it exits first. `settings` stay for later starts,
+   * and `variables` do not.
    */
-  async start(settings: Settings = {}) {
+  async start(settings: Settings = {}, variables: Record<string, string> = {}) {
     if (this.isRunning) throw new Error(`${this.kind} is running already`);
     this.#settings = { ...this.#settings, ...settings };
     const command = [...(this.#options.wrapper ?? []), ...(await this.command(this.#settings))];
     const output = openSync(join(this.scratch, 'output'), 'w');
-    const env = { ...process.env, ...this.#options.env };
+    const env = { ...process.env, ...this.#options.env, ...variables };
     this.#run = spawnChild(command, { stdio: ['ignore', output, output], env });
     closeSync(output);
     const died = this.#run.exited.then((code) => {
