@@ -53,6 +53,17 @@ function entryFiles(build: string): Rolldown.Plugin {
   };
 }
 
+/** The commands that run a broker call into the broker's build, so that the build of all commands needs no copy of it. */
+const BORROWED_COMMANDS: Rolldown.Plugin = {
+  name: 'borrowed-commands',
+  load(id) {
+    const name = /[\\/]cli[\\/](?:demo[\\/])?(start|demo)\.ts$/.exec(id)?.[1];
+    const command = `(await require('./broker.main.cjs').commands.${name}()).${name}`;
+    return name && `export const ${name} = async (...input) => ${command}(...input);`;
+  },
+  resolveId: (id) => (id === './broker.main.cjs' ? { id, external: true } : null),
+};
+
 export default defineConfig([
   { ...SHARED, ...VENDOR_BUILD },
   { ...COMMON_JS, entry: { 'code-cache': 'src/platform/code-cache.ts' } },
@@ -61,7 +72,11 @@ export default defineConfig([
     entry: { [`${name}.main`]: path },
     // Finding and loading its files would take a tenth of a short command's time.
     deps: { alwaysBundle: ['commander'], onlyBundle: WITH_COMMANDER.includes(name) ? ['commander'] : [] },
-    plugins: [entryFiles(name), WITH_COMMANDER.includes(name) && licenseFile(`${name}.LICENSES.txt`)],
+    plugins: [
+      entryFiles(name),
+      name === 'cli' && BORROWED_COMMANDS,
+      WITH_COMMANDER.includes(name) && licenseFile(`${name}.LICENSES.txt`),
+    ],
     // The commands repeat much of the broker, and an install has to stay small. Stack traces keep their names.
     ...(name === 'cli' && { minify: { compress: false, mangle: false, codegen: { removeWhitespace: true } } }),
     outputOptions: {

@@ -27,6 +27,8 @@ export function codeOf(error: unknown): string | undefined {
 }
 
 export function messageOf(error: unknown): string {
-  if (error instanceof KlammError) return `${error.code}: ${error.message}`;
+  // The error may come from another build's copy of the class.
+  if (error instanceof KlammError || (isError(error) && error.name === 'KlammError'))
+    return `${codeOf(error)}: ${error.message}`;
   return isError(error) ? error.message : String(error);
 }

@@ -7,3 +7,9 @@ export const programs = {
   'broker-thread': () => import('../library/broker-thread.ts'),
   'test-broker-thread': () => import('../testing/thread.ts'),
 };
+
+/** The build of all commands calls these, as tsdown.config.ts explains. */
+export const commands = {
+  start: () => import('./cli/start.ts'),
+  demo: () => import('./cli/demo/demo.ts'),
+};
