@@ -7,10 +7,10 @@ import { Pki } from '../../test/security/secured.ts';
 import { type BrokerProcess, HOST } from '../../test/support/broker-process.ts';
 import { claimPorts } from '../../test/support/kafka-process.ts';
 import { evict, pagesOf } from '../kernel.ts';
-import type { Figure, Group, Line } from '../line.ts';
+import type { Figure, Group, Line, Measurement } from '../line.ts';
 import { fetchLoad } from '../load/fetch.ts';
 import { fillTopic, PARTITIONS } from '../load/produce.ts';
-import type { Listener } from '../load/server.ts';
+import type { Listener, Server } from '../load/server.ts';
 import { warmWithSmallRequests } from '../load/warm-up.ts';
 import { flushDisk } from '../topics.ts';
 import { GB } from '../units.ts';
@@ -31,11 +31,14 @@ function under(condition: string, figures: Figure[]): Figure[] {
   }));
 }
 
-function logsOf({ directory }: BrokerProcess, topic: string): string[] {
+/** The bare server has a file where a broker has a directory. */
+function logsOf({ directory }: Server, topic: string): string[] {
   const dirs = Array.from({ length: PARTITIONS }, (_, partition) => join(directory, `${topic}-${partition}`));
-  const logs = dirs
-    .flatMap((dir) => readdirSync(dir).map((name) => join(dir, name)))
-    .filter((path) => path.endsWith('.log'));
+  const logs = dirs.flatMap((dir) =>
+    statSync(dir).isFile()
+      ? [dir]
+      : readdirSync(dir).flatMap((name) => (name.endsWith('.log') ? [join(dir, name)] : [])),
+  );
   assert(logs.length >= PARTITIONS, `${topic} lacks a file`);
   return logs;
 }
@@ -81,8 +84,7 @@ const portableLines = loadLines('portable', 'Portable path', (broker) => {
 }).map((line) => ({ ...line, isPortable: true }));
 
 /** The indexes stay in the cache, since Kafka maps its own, and mapped pages cannot be evicted. */
-const coldLine: Line = {
-  name: 'cold',
+const cold: Measurement<Server> = {
   prepare: (broker, scale) => fillTopic(broker, COLD_TOPIC, GB * scale),
   async measure(broker) {
     const logs = logsOf(broker, COLD_TOPIC);
@@ -110,5 +112,5 @@ export const conditions: Group = {
     const { broker: port } = await claimPorts();
     return { moreListeners: [`SSL://${HOST}:${port}`], settings: pki().settings };
   },
-  lines: [...tlsLines, coldLine, ...portableLines],
+  lines: [...tlsLines, { name: 'cold', ...cold, limit: cold }, ...portableLines],
 };
