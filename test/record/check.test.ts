@@ -146,6 +146,13 @@ describe('compression', () => {
     }
   });
 
+  it.each(CODECS)('keeps a batch that it has rebuilt as %s while it rebuilds the next', (compressionType) => {
+    const codec = compressionType === 'lz4' ? 'none' : 'lz4';
+    const { bytes } = check(buildBatch(large, { codec }), { compressionType });
+    check(buildBatch([record()], { codec }), { compressionType });
+    expect(bytes).toEqual(buildBatch(large, { codec: compressionType }));
+  });
+
   it("writes Kafka's bytes when it compresses", () => {
     const payloadOf = (batch, compressionType) => check(batch, { compressionType }).bytes.toString('hex', 61);
     expect(payloadOf(one, 'gzip')).toBe('1f8b08000000000000ff1360606060ca662a630000a37fcfa609000000');
