@@ -19,6 +19,7 @@ function coldFile({ isBlind = false, canLoad = true } = {}) {
   const mibsOf = (position: number, lengthBytes: number) =>
     Array.from({ length: Math.ceil(lengthBytes / MIB) }, (_, at) => Math.floor(position / MIB) + at);
   const raw = {
+    write: () => {},
     size: () => SIZE_MIB * MIB,
     isCached: (position, lengthBytes) => !isBlind && mibsOf(position, lengthBytes).every((mib) => cached.has(mib)),
     async load(position, lengthBytes) {
@@ -81,6 +82,13 @@ describe('a read that the page cache lacks', () => {
     expect(await read(5)).toBe(0);
     cached.clear();
     expect(await read(5)).toBe(1);
+  });
+
+  it('notices that pages which were written a moment ago have left', async () => {
+    const { file, read, cached } = coldFile();
+    file.write([], 0, 10 * MIB);
+    cached.add(0);
+    expect([await read(0), await read(5)]).toEqual([0, 1]);
   });
 
   it('ends even if its pages leave as soon as they come', async () => {

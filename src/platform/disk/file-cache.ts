@@ -177,12 +177,14 @@ export class CachedFile {
 
   /**
    * Where memory is short, pages leave sooner than `WARM_MS`, and a large read can afford to ask. One that has just
-   * waited is not asked again, so that it ends however short memory is.
+   * waited does not wait again, so that it ends however short memory is.
    */
   #hasLeftPageCache(position: number, lengthBytes: number): boolean {
     const [file, endPosition] = [this.#file, position + lengthBytes];
-    if (!file?.load || !this.#cache.seesPageCache || this.#awaitedBlock === blockOf(endPosition - 1)) return false;
-    return !file.isDeferredBelow?.(endPosition) && !file.isCached(position, lengthBytes);
+    if (!file?.load || file.isDeferredBelow?.(endPosition)) return false;
+    const isCached = file.isCached(position, lengthBytes);
+    this.#cache.seesPageCache ||= isCached;
+    return !isCached && this.#cache.seesPageCache && this.#awaitedBlock !== blockOf(endPosition - 1);
   }
 
   #isMarked(block: number, nowMs: number): boolean {
@@ -197,7 +199,6 @@ export class CachedFile {
     const start = block * BLOCK_BYTES;
     const isCached =
       file.isCached(start, BLOCK_BYTES) || file.isCached(start, Math.min(BLOCK_BYTES, file.size() - start));
-    this.#cache.seesPageCache ||= isCached;
     if (isCached) this.#markWarm(block, nowMs + WARM_MS);
     return isCached;
   }
@@ -232,7 +233,6 @@ export class CachedFile {
     try {
       const sizeBytes = (lastBlock + 1 - firstBlock) * BLOCK_BYTES;
       const isLoaded = file.load && (await file.load(firstBlock * BLOCK_BYTES, sizeBytes));
-      if (isLoaded) this.#cache.seesPageCache ||= file.isCached(firstBlock * BLOCK_BYTES, 1);
       for (let block = firstBlock; block <= lastBlock; block++) {
         if (!isLoaded) await file.readAsync(this.#cache.discard, block * BLOCK_BYTES);
         this.#markWarm(block, this.#cache.clock.monotonicMs() + WARM_MS);
