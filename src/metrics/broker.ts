@@ -148,7 +148,7 @@ export const PROCESS_FAMILIES: readonly Family[] = [
       'The share of time, from 0 to 1, that the thread which serves requests has lately been idle.', idle),
     jmx: { bean: 'kafka.server:type=KafkaRequestHandlerPool,name=RequestHandlerAvgIdlePercent', attribute: 'MeanRate' },
   },
-  kafkaGauge('kafka.network:type=SocketServer,name=NetworkProcessorAvgIdlePercent', 'The same: one thread does both.',
+  kafkaGauge('kafka.network:type=SocketServer,name=NetworkProcessorAvgIdlePercent', 'The same: network threads are not counted.',
     idle),
   gauge('kafka_network_socketserver_networkprocessoravgidle_percent', "The same, as Strimzi's rules name it.",
     idle),

@@ -36,14 +36,14 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
     expect((await Promise.all([4099, 33_000, 300_001, 1 << 24].map(send))).flat()).not.toContain(false);
   });
 
-  test('reads into one shared buffer only if it is tuned', async () => {
+  test('reads into one shared buffer', async () => {
     const memories = new Set<ArrayBufferLike>();
     const { peer } = await rig(path, ({ id, payload }) => ({ id: memories.add(payload.buffer) && id }));
     for (const client of [await peer(), await peer()]) {
       client.socket.write(frame(0, patterned(10)));
       await client.receive(1);
     }
-    expect(memories.size).toBe(path === 'tuned' ? 1 : 2);
+    expect(memories.size).toBe(1);
   });
 
   test('sends answers in the order of the requests, whichever is ready first', async () => {

@@ -141,14 +141,43 @@ export function socketOn(fd: number): Accepted {
 /** An accepted socket emits this with the socket that has taken over its connection. */
 export const REPLACED = 'replaced';
 
+/** TLS decrypts this much at a time. */
+const TLS_RECORD_BYTES = 16 * 1024;
+
+/**
+ * A TLS server gives its sockets no `onread`, and each record then gets a buffer of its own, whose allocation and
+ * collection cost more than its decryption. This sets what the option would have, once large records come and Node holds
+ * none back. Until then, and if Node keeps these fields elsewhere, the socket gives `data` events.
+ */
+function withLateOnread(socket: Socket, { buffer, callback }: ReadInto): Socket {
+  const symbols = Object.getOwnPropertySymbols(socket);
+  const keys = ['kBuffer', 'kBufferGen', 'kBufferCb'].flatMap(
+    (name) => symbols.find((key) => key.description === name) ?? [],
+  );
+  const stream = socket as Accepted;
+  const change = (): void => {
+    const handle = (socket as WithHandle)._handle;
+    if (!handle || stream.readableLength > 0 || !stream.listeners('data').includes(watch)) return;
+    stream.off('data', watch);
+    const values = [buffer(), buffer, callback];
+    Object.assign(socket, Object.fromEntries(keys.map((key, at) => [key, values[at]])));
+    (handle.useUserBuffer as (target: unknown) => void)(values[0]);
+  };
+  // The change waits until the socket's owner has taken the chunk, which decides where the next read goes.
+  const watch = (chunk: Buffer): void => void (chunk.length >= TLS_RECORD_BYTES && queueMicrotask(change));
+  if (keys.length === 3) stream.on('data', watch);
+  return socket;
+}
+
 /**
  * Node offers `onread` only to a socket that is being made, so an accepted socket, which must not have begun to
  * read, hands its handle to a new socket. Where that cannot be done the socket is returned as it is, and gives `data`
- * events.
+ * events, so its owner must listen for those too.
  */
 export function withOnread(accepted: Socket, onread: ReadInto): Socket {
   const handle = (accepted as WithHandle)._handle;
-  if (isPortable() || 'encrypted' in accepted || typeof handle?.useUserBuffer !== 'function') return accepted;
+  if (typeof handle?.useUserBuffer !== 'function') return accepted;
+  if ('encrypted' in accepted) return withLateOnread(accepted, onread);
   const socket = new NodeSocket({ handle, onread, allowHalfOpen: true, pauseOnCreate: true } as SocketConstructorOpts);
   if ((socket as WithHandle)._handle !== handle) return accepted;
   (accepted as WithHandle)._handle = null;
