@@ -10,11 +10,13 @@ import { ApiVersions } from '../../src/protocol/messages/api-versions.ts';
 import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { FindCoordinator } from '../../src/protocol/messages/find-coordinator.ts';
 import { Metadata } from '../../src/protocol/messages/metadata.ts';
+import { Produce } from '../../src/protocol/messages/produce.ts';
+import { Pki, portOf, reach } from '../security/secured.ts';
 import { HOST, type KlammOptions, startKlamm, withFileLimit } from '../support/broker-process.ts';
-import { fetchBody } from '../support/broker-requests.ts';
+import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { until } from '../support/until.ts';
-import { batchOf, batchOfSize, payloadOf } from '../support/wire-batches.ts';
-import { kernel } from './connection-support.ts';
+import { batchOf, batchOfSize, fetchAllBatches, payloadOf } from '../support/wire-batches.ts';
+import { kernel, patterned } from './connection-support.ts';
 
 const hasIpv6 = Object.values(networkInterfaces()).some((all) => all?.some(({ address }) => address === '::1'));
 
@@ -101,6 +103,27 @@ test('copies the slices of a response that spans more files than it may keep ope
     ({ records }, at) => records && payloadOf(records).equals(payloadOf(batches[at])),
   );
   expect(isSame).toEqual(partitions.map(() => true));
+});
+
+test('stores large batches unchanged that several clients send at once over TLS', async () => {
+  const pki = new Pki();
+  const broker = await started({ moreListeners: [`SSL://${HOST}:0`], settings: pki.settings });
+  await broker.createTopic('large', {}, 3);
+  const writes = [0, 1, 2].map(async (partition) => {
+    const client = await reach(portOf(broker, 'SSL'), pki.tlsFor());
+    const sizes = [900_000, 10, 20_000, 40_000, 700_000, 100, 300_000];
+    const batches = sizes.map((size, at) => batchOf(`k=${patterned(size / 2, 10 * partition + at).toString('hex')}`));
+    // The fetch holds the connection, so that reading pauses behind it.
+    const waiting = client.send(Fetch, 12, fetchBody('large', 0, { partition, maxWaitMs: 100 }));
+    await Promise.all([
+      waiting,
+      ...batches.map((batch) => client.send(Produce, 9, produceBody('large', batch, { partition }))),
+    ]);
+    client.close();
+    const stored = await fetchAllBatches(broker, 'large', partition);
+    expect(stored.map((batch, at) => payloadOf(batch).equals(payloadOf(batches[at])))).toEqual(sizes.map(() => true));
+  });
+  await Promise.all(writes);
 });
 
 test('says so where it cannot size the buffers', async () => {

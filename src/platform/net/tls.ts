@@ -3,7 +3,6 @@ import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import { assert } from '../errors.ts';
 import { lazy, loadPackage } from '../lazy.ts';
 import type { Address, Socket as AnySocket, ClientAuth, DialTls, TlsOptions } from './network.ts';
-import { ThreadSocket } from './threads/thread-socket.ts';
 
 export const nodeTls = lazy(() => loadPackage<typeof import('node:tls')>('node:tls'));
 
@@ -52,15 +51,13 @@ export function connectSecurely({ host, port }: Address, tls: DialTls): Socket {
 }
 
 export interface Secured {
-  readonly socket: Socket | ThreadSocket;
+  readonly socket: Socket;
   /** The certificate is in DER, and has been verified against the trust store. */
   readonly peerCertificate: Buffer | undefined;
 }
 
 /** Does the server's side of a handshake on an accepted socket, which is closed if that fails. */
-export type SecureAccept = (accepted: AnySocket | ThreadSocket) => Promise<Secured>;
-
-let acceptorCount = 0;
+export type SecureAccept = (accepted: AnySocket) => Promise<Secured>;
 
 function endsOf(socket: Socket): string {
   return `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
@@ -68,8 +65,7 @@ function endsOf(socket: Socket): string {
 
 /** Throws OpenSSL's error if the key, the certificates or the ciphers cannot be used. */
 export function secureAcceptor(options: TlsOptions, clientAuth: ClientAuth): SecureAccept {
-  const id = acceptorCount++;
-  type Handshake = { resolve(secured: Secured & { socket: Socket }): void; reject(cause: unknown): void };
+  type Handshake = { resolve(secured: Secured): void; reject(cause: unknown): void };
   const handshakes = new Map<string, Handshake>();
   const bySocket = new WeakMap<object, Handshake>();
   const server = nodeTls().createServer({
@@ -98,10 +94,6 @@ export function secureAcceptor(options: TlsOptions, clientAuth: ClientAuth): Sec
     }
   });
   return (accepted) => {
-    if (accepted instanceof ThreadSocket)
-      return accepted
-        .secure({ id, options, clientAuth })
-        .then((peerCertificate) => ({ socket: accepted, peerCertificate }));
     assert(accepted instanceof Socket, 'TLS needs a real socket');
     const ends = endsOf(accepted);
     const { allowHalfOpen } = accepted;

@@ -5,8 +5,10 @@ import { codeOf, KlammError, messageOf } from '../../platform/errors.ts';
 import { loadPackage, nodeCrypto } from '../../platform/lazy.ts';
 import type { Machine } from '../../platform/machine.ts';
 import { addressOf, type Socket } from '../../platform/net/network.ts';
-import type { ThreadSocket } from '../../platform/net/threads/thread-socket.ts';
-import { type SecureAccept, type Secured, secureAcceptor } from '../../platform/net/tls.ts';
+import type { Accepted } from '../../platform/net/node-network.ts';
+import type { ServerTls } from '../../platform/net/threads/messages.ts';
+import { ThreadSocket } from '../../platform/net/threads/thread-socket.ts';
+import { type SecureAccept, secureAcceptor } from '../../platform/net/tls.ts';
 import { withSuites } from './ciphers.ts';
 import { badStore } from './store-content.ts';
 import { openStores, readStoreFiles, type StoreFiles } from './stores.ts';
@@ -155,8 +157,12 @@ export function compilePrincipalRules(text: string): PrincipalRule {
 /** The store files are checked only when a client connects, so an idle broker does nothing. */
 const MIN_CHECK_INTERVAL_MS = 1000;
 
+let acceptorCount = 0;
+
 interface Acceptor {
   readonly accept: SecureAccept;
+  /** A network thread makes its own `accept` from this. */
+  readonly forThreads: ServerTls;
   readonly validFrom: string;
   readonly validTo: string;
   isReported?: boolean;
@@ -172,7 +178,8 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
   }
   try {
     const { validFrom, validTo } = new (nodeCrypto().X509Certificate)(options.chain?.[0] ?? '');
-    return { accept: secureAcceptor(options, config.clientAuth), validFrom, validTo };
+    const forThreads = { id: acceptorCount++, options, clientAuth: config.clientAuth };
+    return { accept: secureAcceptor(options, config.clientAuth), forThreads, validFrom, validTo };
   } catch (error) {
     throw badStore(`The listener ${listener} cannot use its key and certificates: ${messageOf(error)}`);
   }
@@ -180,7 +187,7 @@ export function loadAcceptor(listener: string, config: TlsConfig, files?: StoreF
 
 interface Peer {
   /** It is on a network thread if the accepted socket was. */
-  readonly socket: Secured['socket'];
+  readonly socket: Accepted | ThreadSocket;
   readonly user: string | undefined;
 }
 
@@ -211,7 +218,10 @@ class ReloadingAcceptor {
   async secure(accepted: Socket | ThreadSocket, wantsUser: boolean): Promise<Peer> {
     this.#refresh();
     this.#reportIfOutOfDate();
-    const { socket, peerCertificate } = await this.#acceptor.accept(accepted);
+    const { socket, peerCertificate } =
+      accepted instanceof ThreadSocket
+        ? { socket: accepted, peerCertificate: await accepted.secure(this.#acceptor.forThreads) }
+        : await this.#acceptor.accept(accepted);
     if (!peerCertificate || !wantsUser) return { socket, user: undefined };
     try {
       const subject = subjectOf(peerCertificate);

@@ -163,7 +163,7 @@ class ServedSocket {
   async secure(tls: ServerTls): Promise<void> {
     try {
       const { socket, peerCertificate } = await this.#hub.acceptorFor(tls)(this.#socket);
-      this.#socket = socket as Socket;
+      this.#socket = socket;
       this.#hub.notices.add(['secured', this.id, peerCertificate && new Uint8Array(peerCertificate)]);
     } catch (error) {
       // OpenSSL's message has its source file and line too.
@@ -300,8 +300,11 @@ export function serveSockets(newInspector: () => Inspector): void {
   const hub = new Hub((notices) => port.postMessage(notices));
   port.on('message', (orders: Order[]) => {
     for (const order of orders) {
-      if (order[0] === 'stop') port.close();
-      else if (order[0] === 'release') hub.release(order[1]);
+      if (order[0] === 'stop') {
+        // A notice may hold a descriptor, which only the owner can still close.
+        hub.notices.flush();
+        port.close();
+      } else if (order[0] === 'release') hub.release(order[1]);
       else if (order[0] === 'adopt') {
         const [, id, descriptor, missingBytes] = order;
         Atomics.add(hub.shared.adoptedCount, 0, 1);
