@@ -230,8 +230,12 @@ export class TransactionCoordinator {
   /** The longest unchanged id comes first. `runtime.isComplete` tells whether any is missing. */
   async list(): Promise<[id: string, transaction: Transaction][]> {
     await this.runtime.loadAll();
-    const all = this.runtime.shards.flatMap(({ transactions }) => [...transactions]);
-    return all.sort(([, a], [, b]) => a.updatedMs - b.updatedMs);
+    const all: [string, Transaction][] = [];
+    for (const { transactions } of this.runtime.shards) for (const entry of transactions) all.push(entry);
+    // The times lie side by side, since following 100,000 objects for each comparison would hold up other clients.
+    const times = Float64Array.from(all, (entry) => entry[1].updatedMs);
+    const order = [...all.keys()].sort((a, b) => (times[a] as number) - (times[b] as number));
+    return order.map((index) => all[index] as [string, Transaction]);
   }
 
   /** Tells a partition's leader what is to become of transactions that it has had open for a while. */

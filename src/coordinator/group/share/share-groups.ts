@@ -4,9 +4,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { MetadataImage, TopicImage } from '../../../metadata/image.ts';
 import { messageOf } from '../../../platform/errors.ts';
-import { groupBy, maxOf } from '../../../platform/lists.ts';
+import { groupBy, inChunks, maxOf } from '../../../platform/lists.ts';
 import { withTimeout } from '../../../platform/time/clock.ts';
-import { allInTurns } from '../../../platform/time/turns.ts';
 import type { Uuid } from '../../../platform/uuid.ts';
 import type { ShareCoordinator } from '../../share/coordinator.ts';
 import { NO_START } from '../../share/records.ts';
@@ -26,6 +25,7 @@ import {
 
 /** A member that names new topics waits this long for their states, and otherwise gets them with a later heartbeat. */
 const MAX_HEARTBEAT_WAIT_MS = 2000;
+const CALLS_AT_ONCE = 200;
 
 interface Partitions {
   readonly topic: TopicImage;
@@ -194,7 +194,17 @@ export class ShareGroups {
   }
 
   #all<T, R>(items: readonly T[], call: (item: T) => Promise<R>): Promise<R[]> {
-    return allInTurns(this.#groups.parts.machine.clock, items, call);
+    return items.length > CALLS_AT_ONCE ? this.#allInChunks(items, call) : Promise.all(items.map(call));
+  }
+
+  /** Calls that wait for the share coordinator to load all go on in one turn, so only a few are under way. */
+  async #allInChunks<T, R>(items: readonly T[], call: (item: T) => Promise<R>): Promise<R[]> {
+    const results: R[] = [];
+    for (const chunk of inChunks(items, CALLS_AT_ONCE)) {
+      await this.#groups.parts.machine.clock.nextTurn();
+      results.push(...(await Promise.all(chunk.map(call))));
+    }
+    return results;
   }
 
   #run<T>(groupId: string, action: (group: ShareGroup) => T): Promise<T> {
