@@ -213,10 +213,10 @@ export class CachedFile {
   #readAhead(block: number, nowMs: number): void {
     const file = this.#file;
     if (!file?.load || this.#ahead || this.#cache.readsAhead >= MAX_READS_AHEAD) return;
-    const lastBlock = Math.min(block + AHEAD_BLOCKS, blockOf(file.size() - 1));
     let firstBlock = block + 1;
-    while (firstBlock <= lastBlock && this.#isMarked(firstBlock, nowMs)) firstBlock++;
-    if (firstBlock > Math.min(lastBlock, block + AHEAD_BLOCKS / 2) || this.#isWarm(lastBlock, nowMs)) return;
+    while (this.#isMarked(firstBlock, nowMs)) if (++firstBlock > block + AHEAD_BLOCKS / 2) return;
+    const lastBlock = Math.min(block + AHEAD_BLOCKS, blockOf(file.size() - 1));
+    if (firstBlock > lastBlock || this.#isWarm(lastBlock, nowMs)) return;
     this.#cache.readsAhead++;
     // A failure is dropped here, since the reader that gets this far meets it again.
     const ended = this.#warm(firstBlock, lastBlock)
