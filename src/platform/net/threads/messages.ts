@@ -8,6 +8,8 @@ import type { ClientAuth, TlsOptions } from '../network.ts';
 export interface Shared {
   /** A ring of the bytes that the thread has received and the owner has not yet released. */
   readonly arena: SharedArrayBuffer;
+  /** How many `data` notices the owner is done with. The thread waits on this while the arena is full. */
+  readonly releasedCount: Int32Array;
   /** The state of each loan of a file. */
   readonly loans: Int32Array;
   /** How many descriptors the thread has taken over. If it dies, the others are the owner's to close. */
@@ -26,7 +28,7 @@ export interface ServerTls {
   readonly clientAuth: ClientAuth;
 }
 
-/** What the thread's inspector has found, by the place of the bytes in their ArrayBuffer. */
+/** What the thread's inspector has found, by the place of the bytes in the arena. */
 export type Marks = Map<number, number>;
 
 export type Order =
@@ -38,11 +40,11 @@ export type Order =
   | [kind: 'note', id: number, note: unknown]
   | [kind: 'return', id: number]
   | [kind: 'destroy', id: number]
-  /** The owner is done with so many `data` notices. */
+  /** The owner is done with so many more `data` notices, and any pause that they called for has been ordered. */
   | [kind: 'release', count: number]
   | [kind: 'stop'];
 
-/** The bytes lie in the arena, or in `own` if that was full. */
+/** The bytes lie in the arena. */
 export type DataNotice = [
   kind: 'data',
   id: number,
@@ -50,7 +52,6 @@ export type DataNotice = [
   end: number,
   inspectedMs: number,
   marks: Marks | undefined,
-  own: ArrayBuffer | undefined,
 ];
 
 export type Notice =

@@ -34,6 +34,7 @@ export class NetworkThread {
     const { Worker } = loadPackage<typeof Threads>('node:worker_threads');
     this.#shared = {
       arena: new SharedArrayBuffer(ARENA_BYTES),
+      releasedCount: new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT)),
       loans: this.#loans.states,
       adoptedCount: new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT)),
     };
@@ -103,14 +104,17 @@ export class NetworkThread {
         if (socket) this.#pass(notice, socket);
       }
     }
-    if (dataCount > 0) this.#orders.add(['release', dataCount]);
+    if (dataCount === 0) return;
+    Atomics.add(this.#shared.releasedCount, 0, dataCount);
+    Atomics.notify(this.#shared.releasedCount, 0);
+    this.#orders.add(['release', dataCount]);
   }
 
   #pass(notice: Exclude<Notice, ['ready'] | ['unreadable', ...unknown[]]>, socket: ThreadSocket): void {
     switch (notice[0]) {
       case 'data': {
-        const [, , start, end, inspectedMs, marks, own] = notice;
-        socket.received(Buffer.from(own ?? this.#shared.arena, start, end - start), marks, inspectedMs);
+        const [, , start, end, inspectedMs, marks] = notice;
+        socket.received(Buffer.from(this.#shared.arena, start, end - start), marks, inspectedMs);
         break;
       }
       case 'sent':

@@ -59,8 +59,9 @@ class Hub {
   readonly notices: Outgoing<Notice>;
   readonly #arena = Buffer.from(this.shared.arena);
   /** One for each `data` notice that the owner has not released. Positions grow, and wrap round in the arena. */
-  readonly #unreleased: { socket: ServedSocket; position: number; costBytes: number }[] = [];
+  readonly #unreleased: { socket: ServedSocket; position: number; sizeBytes: number }[] = [];
   #position = 0;
+  #releasedCount = 0;
   readonly #unreported = new Set<ServedSocket>();
   #isReportDue = false;
   readonly #acceptors = new Map<number, SecureAccept>();
@@ -75,37 +76,45 @@ class Hub {
 
   /** Copies the bytes for the owner. They end where the notice does. */
   deliver(socket: ServedSocket, bytes: Buffer): DataNotice {
-    const arena = this.#arena;
-    const oldest = this.#unreleased[0]?.position;
-    let position = oldest === undefined ? 0 : this.#position;
-    if ((position % arena.length) + bytes.length > arena.length) position += arena.length - (position % arena.length);
-    const start = position % arena.length;
-    const fits = position + bytes.length - (oldest ?? 0) <= arena.length;
-    // What has been read must go somewhere. It costs the socket its whole allowance, so that it reads no more.
-    const costBytes = fits ? bytes.length : MAX_UNRELEASED_BYTES;
-    socket.unreleasedBytes += costBytes;
-    if (fits) {
-      copyShared(bytes, arena, start);
-      this.#position = position + bytes.length;
-      const [last, entry] = [this.notices.last, this.#unreleased.at(-1)];
-      // Requests that the owner gets together share their writes.
-      if (last?.[0] === 'data' && entry?.socket === socket && last[3] === start && !last[6]) {
-        last[3] += bytes.length;
-        entry.costBytes += costBytes;
-        return last;
-      }
+    const position = this.#makeRoom(bytes.length);
+    const start = position % this.#arena.length;
+    copyShared(bytes, this.#arena, start);
+    this.#position = position + bytes.length;
+    socket.unreleasedBytes += bytes.length;
+    const [last, entry] = [this.notices.last, this.#unreleased.at(-1)];
+    // Requests that the owner gets together share their writes.
+    if (last?.[0] === 'data' && entry?.socket === socket && last[3] === start) {
+      last[3] += bytes.length;
+      entry.sizeBytes += bytes.length;
+      return last;
     }
-    const notice: DataNotice = fits
-      ? ['data', socket.id, start, start + bytes.length, 0, undefined, undefined]
-      : ['data', socket.id, 0, bytes.length, 0, undefined, new Uint8Array(bytes).buffer];
-    this.#unreleased.push({ socket, position: fits ? position : this.#position, costBytes });
+    const notice: DataNotice = ['data', socket.id, start, start + bytes.length, 0, undefined];
+    this.#unreleased.push({ socket, position, sizeBytes: bytes.length });
     this.notices.add(notice);
     return notice;
   }
 
+  /** Blocks while the arena is full. Pausing each socket after its read would let thousands bring a read each. */
+  #makeRoom(sizeBytes: number): number {
+    const { length } = this.#arena;
+    assert(sizeBytes <= length, 'a read or a held frame fits the arena');
+    for (;;) {
+      // The shared count runs ahead of the orders.
+      const releasedCount = Atomics.load(this.shared.releasedCount, 0);
+      const oldest = this.#unreleased[(releasedCount - this.#releasedCount) | 0];
+      if (!oldest) return 0;
+      const leftBytes = length - (this.#position % length);
+      const position = this.#position + (sizeBytes > leftBytes ? leftBytes : 0);
+      if (position + sizeBytes - oldest.position <= length) return position;
+      this.notices.flush();
+      Atomics.wait(this.shared.releasedCount, 0, releasedCount);
+    }
+  }
+
   release(count: number): void {
-    for (const { socket, costBytes } of this.#unreleased.splice(0, count)) {
-      socket.unreleasedBytes -= costBytes;
+    this.#releasedCount = (this.#releasedCount + count) | 0;
+    for (const { socket, sizeBytes } of this.#unreleased.splice(0, count)) {
+      socket.unreleasedBytes -= sizeBytes;
       socket.steer();
     }
   }
