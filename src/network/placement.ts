@@ -9,7 +9,7 @@ import type { Socket } from '../platform/net/network.ts';
 import { canHandOver } from '../platform/net/node-network.ts';
 import { NetworkThread } from '../platform/net/threads/network-thread.ts';
 import type { ThreadSocket } from '../platform/net/threads/thread-socket.ts';
-import type { Timer } from '../platform/time/clock.ts';
+import { backoffMs, type Timer } from '../platform/time/clock.ts';
 
 /** With fewer cores, the threads would take turns with the owner, and only add their messages to its work. */
 const MIN_CORES = 4;
@@ -174,7 +174,7 @@ export class Placement {
   }
 
   #tidyLater(): Timer {
-    const delayMs = Math.min(MAX_TIDY_MS, TIDY_MS * 2 ** Math.floor(this.#exitCount / EXITS_PER_DOUBLING));
+    const delayMs = backoffMs(TIDY_MS, Math.floor(this.#exitCount / EXITS_PER_DOUBLING), MAX_TIDY_MS);
     return this.#machine.clock.after(delayMs, () => {
       this.#tidy();
       this.#tidying = this.#threads.size > 0 ? this.#tidyLater() : undefined;
