@@ -116,7 +116,9 @@ export const linux = lazy((): Linux | undefined => {
       const nowhere = openSync('/dev/null', 'w');
       const from = BigInt64Array.of(BigInt(position));
       try {
-        return (await promisify(sendfile.async)(nowhere, file, from, lengthBytes)) >= 0;
+        const sentBytes: number = await promisify(sendfile.async)(nowhere, file, from, lengthBytes);
+        // The kernel writes to `from`, and koffi does not keep it from the collector meanwhile. This use does.
+        return Number(from[0]) === position + sentBytes;
       } finally {
         closeSync(nowhere);
       }
