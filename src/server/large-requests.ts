@@ -1,7 +1,6 @@
 // Keeps one large request, or one large response, from holding up the other clients.
 
 import { MAX_RECORDS_PER_REQUEST } from '../metadata/decisions/placement.ts';
-import { MAX_CHANGED_ACLS } from '../metadata/decisions/security.ts';
 import { ResourceType } from '../metadata/records.ts';
 import { type Call, DelayedResponse } from '../network/request-handler.ts';
 import { sumOf } from '../platform/lists.ts';
@@ -14,6 +13,8 @@ import type { ApiHandler, BrokerContext } from './context.ts';
 
 /** A part with items of this much weight takes some milliseconds, even if each changes the metadata. */
 const PART_WEIGHT = 500;
+/** A part that takes this long has waited for something that is away, such as etcd, and so would each later one. */
+const STUCK_PART_MS = 5000;
 
 type Message = Record<string, unknown>;
 
@@ -27,7 +28,10 @@ interface Division {
   keyOf?(item: never, broker: BrokerContext): unknown;
   /** By default an item weighs 1. */
   weightOf?(item: never, broker: BrokerContext): number;
-  /** A heavier request stays whole, since the handler's limit is on all of it. */
+  /**
+   * The handler has limits on all of a request. So a heavier one stays whole, and so does one that only validates,
+   * whose parts would not count each other.
+   */
   readonly maxWeight?: number;
   /** Each part may wait until the request's timeout, so the next does not wait for it. */
   readonly overlaps?: boolean;
@@ -88,6 +92,7 @@ function recordsFor({ numPartitions, assignments, configs }: NewTopic, { config 
   return count > 0 ? 1 + count + configs.length : 0;
 }
 
+/** CreateAcls stays whole: a part of it could allow what a later one denies, or shut out its own sender. */
 const DIVISIONS: Readonly<Record<string, Division>> = {
   ConsumerGroupDescribe: ofIds('groupIds', 'groups'),
   ShareGroupDescribe: ofIds('groupIds', 'groups'),
@@ -144,7 +149,6 @@ const DIVISIONS: Readonly<Record<string, Division>> = {
       (typeof reference === 'string' ? reference : (reference.name ?? reference.topicId)),
     weightOf: (reference: TopicReference, broker) => 1 + (topicOf(reference, broker)?.partitions.length ?? 0),
   },
-  CreateAcls: { from: ['creations'], to: 'results', maxWeight: MAX_CHANGED_ACLS },
   AlterClientQuotas: {
     from: ['entries'],
     to: 'entries',
@@ -166,7 +170,13 @@ const DIVISIONS: Readonly<Record<string, Division>> = {
 
 const itemsIn = (message: Message, name: string) => (message[name] ?? []) as never[];
 
-function isHeavy({ from, weightOf }: Division, request: Message, broker: BrokerContext): boolean {
+function withItems({ from }: Division, request: Message, parts: readonly Message[]): Message {
+  const arrays = from.map((name) => [name, parts.flatMap((part) => itemsIn(part, name))]);
+  return { ...request, ...Object.fromEntries(arrays) };
+}
+
+function isHeavy({ from, weightOf, maxWeight }: Division, request: Message, broker: BrokerContext): boolean {
+  if (maxWeight && request.validateOnly) return false;
   const count = sumOf(from, (name) => itemsIn(request, name).length);
   if (count > PART_WEIGHT || count < 2 || !weightOf) return count > PART_WEIGHT;
   return sumOf(from, (name) => sumOf(itemsIn(request, name), (item) => weightOf(item, broker))) > PART_WEIGHT;
@@ -185,7 +195,7 @@ function* divide(division: Division, request: Message, broker: BrokerContext): P
       let part = partsByKey.get(key);
       if (!part) {
         if (room <= 0) {
-          parts.push({ ...request, ...Object.fromEntries(from.map((each) => [each, []])) });
+          parts.push(withItems(division, request, []));
           room = PART_WEIGHT;
         }
         part = parts.at(-1) as Message;
@@ -220,12 +230,16 @@ async function serveInParts(
   // Decoding has had this turn.
   await clock.nextTurn();
   const outcomes: Promise<Message>[] = [];
-  for (const part of await inTurns(clock, divide(division, request, broker))) {
+  let parts = await inTurns(clock, divide(division, request, broker));
+  for (let part = parts.shift(); part; part = parts.shift()) {
+    const startedMs = clock.monotonicMs();
     const outcome = promiseOf(handler.handle(part as never, call, broker));
     outcomes.push(outcome);
     // A rejection is met below.
     if (division.overlaps) outcome.catch(() => {});
     else if ((await outcome).errorCode) break;
+    if (parts.length > 1 && clock.monotonicMs() - startedMs >= STUCK_PART_MS)
+      parts = [withItems(division, request, parts)];
     await clock.nextTurn();
   }
   const responses = await Promise.all(outcomes);

@@ -1,9 +1,10 @@
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { inTurns, mapEach } from '../../src/platform/time/turns.ts';
 import { encode } from '../../src/protocol/codec.ts';
 import { encodeAhead, isLarge } from '../../src/protocol/encode-ahead.ts';
-import { ErrorCode } from '../../src/protocol/error-codes.ts';
+import { ApiError, ErrorCode } from '../../src/protocol/error-codes.ts';
 import { AlterUserScramCredentials } from '../../src/protocol/messages/alter-user-scram-credentials.ts';
+import { CreateAcls } from '../../src/protocol/messages/create-acls.ts';
 import { CreateTopics } from '../../src/protocol/messages/create-topics.ts';
 import { DeleteTopics } from '../../src/protocol/messages/delete-topics.ts';
 import { DescribeGroups } from '../../src/protocol/messages/describe-groups.ts';
@@ -14,14 +15,16 @@ import { Writer } from '../../src/protocol/writer.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
 import { newTopic } from '../metadata/fixtures.ts';
 import { MemoryBroker } from '../simulation/memory-broker.ts';
+import type { Settings } from '../support/broker-requests.ts';
 import { testMachine } from '../support/test-machine.ts';
 import { batchOf } from '../support/wire-batches.ts';
 
+const CALL = { version: 0, clientId: null, clientAddress: '', listener: { name: '', host: '', port: 0 } };
 const times = <T>(count: number, make: (at: number) => T) => Array.from({ length: count }, (_, at) => make(at));
 
 /** Each reading of its clock takes a millisecond while `isSlow`, and it counts the turns that are given up. */
-async function start() {
-  const broker = await MemoryBroker.open(testMachine(), {}, 16_384);
+async function start(settings: Settings = {}) {
+  const broker = await MemoryBroker.open(testMachine(), settings, 16_384);
   const { clock } = broker.machine;
   const { monotonicMs, nextTurn } = clock;
   const turns = { count: 0, isSlow: false, extraMs: 0 };
@@ -111,8 +114,7 @@ test('a request in parts keeps the bytes that it has borrowed', async () => {
   const borrowed = Buffer.alloc(32, 7);
   const secret = { mechanism: 1, iterations: 4096, salt: borrowed, saltedPassword: borrowed };
   const request = { deletions: [], upsertions: times(1200, (at) => ({ ...secret, name: `u${at}` })) };
-  const call = { version: 0, clientId: null, clientAddress: '', listener: { name: '', host: '', port: 0 } };
-  const handling = API_TABLE.get(AlterUserScramCredentials.key).handle(request as never, call, broker.node.broker);
+  const handling = API_TABLE.get(AlterUserScramCredentials.key).handle(request as never, CALL, broker.node.broker);
   borrowed.fill(0);
   await handling;
   expect(image.access.users.get('u1199').get(1).salt).toEqual(Buffer.alloc(32, 7));
@@ -126,15 +128,63 @@ test("a share coordinator's delayed responses are joined too", async () => {
   expect(results.map(({ partitions }) => partitions.at(-1).partition)).toEqual([599, 599, 599]);
 });
 
-test('a fetch gives records of 1,000 partitions at once, and the next one those of the rest', async () => {
+test('validating many topics gives the results that creating them does', async () => {
+  const { broker } = await start({ 'klamm.max.partitions': 100 });
+  const topics = times(300, (at) => newTopic(`t${at}`, 1));
+  const codesOf = async (validateOnly: boolean) =>
+    (await broker.send(CreateTopics, 7, { topics, validateOnly })).topics.map(({ errorCode }) => errorCode);
+  const validated = await codesOf(true);
+  expect(validated).toEqual(times(300, (at) => (at < 100 ? ErrorCode.NONE : ErrorCode.POLICY_VIOLATION)));
+  expect(await codesOf(false)).toEqual(validated);
+});
+
+test("many ACLs are created in one change, so that the first cannot shut out their sender's own", async () => {
+  const { broker, image } = await start({
+    'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+    'allow.everyone.if.no.acl.found': true,
+  });
+  const allowAll = { resourcePatternType: 3, host: '*', operation: 2, permissionType: 3 };
+  const onCluster = (user: string) => ({
+    ...allowAll,
+    resourceType: 4,
+    resourceName: 'kafka-cluster',
+    principal: `User:${user}`,
+  });
+  const creations = [...times(600, (at) => onCluster(`u${at}`)), onCluster('admin')];
+  const rights = broker.node.broker.security.authorizer.rightsOf('admin', '127.0.0.1');
+  const { results } = await API_TABLE.get(CreateAcls.key).handle(
+    { creations } as never,
+    { ...CALL, rights },
+    broker.node.broker,
+  );
+  expect(results.filter(({ errorCode }) => errorCode)).toEqual([]);
+  expect(image.access.acls.size).toBe(601);
+});
+
+test('a request in parts does not wait once for each part while changes time out', async () => {
+  const { broker, turns } = await start();
+  const change = vi.spyOn(broker.node.broker.controller, 'change').mockImplementation(async () => {
+    turns.extraMs += 10_000;
+    throw new ApiError(ErrorCode.REQUEST_TIMED_OUT, 'etcd does not respond.');
+  });
+  const topics = times(3000, (at) => ({ name: `t${at}` }));
+  const { responses } = await broker.send(DeleteTopics, 6, { topics });
+  expect(responses).toMatchObject(topics.map(({ name }) => ({ name, errorCode: ErrorCode.REQUEST_TIMED_OUT })));
+  expect(change).toHaveBeenCalledTimes(2);
+});
+
+test('1,000 busy partitions starve no others, in a fetch session or without one', async () => {
   const { broker } = await start();
   await broker.createTopic('t', {}, 1010);
   await Promise.all(times(1010, (at) => broker.append('t', batchOf('a=1', Date.now()), at)));
-  const filledFrom = async (offsetOf: (partition: number) => number) => {
-    const partitions = times(1010, (at) => ({ partition: at, fetchOffset: offsetOf(at), partitionMaxBytes: 1000 }));
-    const { responses } = await broker.send(Fetch, 12, { topics: [{ topic: 't', partitions }] });
-    return responses[0].partitions.flatMap(({ partitionIndex, records }) => (records.length ? partitionIndex : []));
+  const partitions = times(1010, (at) => ({ partition: at, fetchOffset: 0, partitionMaxBytes: 1000 }));
+  const fetch = async (session: object) => {
+    const { responses, sessionId } = await broker.send(Fetch, 12, { topics: [{ topic: 't', partitions }], ...session });
+    const filled = responses[0].partitions.filter(({ records }) => records.length > 0);
+    return { sessionId, filled: filled.map(({ partitionIndex }) => partitionIndex) };
   };
-  expect(await filledFrom(() => 0)).toEqual(times(1000, (at) => at));
-  expect(await filledFrom((at) => (at < 1000 ? 1 : 0))).toEqual(times(10, (at) => 1000 + at));
+  expect((await fetch({})).filled).toHaveLength(1010);
+  const { sessionId, filled } = await fetch({ sessionEpoch: 0 });
+  expect(filled).toEqual(times(1000, (at) => at));
+  expect((await fetch({ sessionId, sessionEpoch: 1 })).filled).toEqual(times(1000, (at) => (1000 + at) % 1010));
 });

@@ -32,8 +32,6 @@ const FIRST_VERSION_WITH_RACK = 11;
 const FIRST_VERSION_WITH_ENDPOINTS = 16;
 /** At most this many partitions of a request are read from the disk at one time, since each read pins a file. */
 const MAX_COLD_READS = 16;
-/** A response has records of at most this many partitions, and the others' come with later fetches. */
-const MAX_FILLED_PARTITIONS = 1000;
 /** A read passes over this many bytes of hidden records in one turn, and a fetch over this many in all. */
 const MAX_HIDDEN_BYTES_PER_TURN = 4 << 20;
 const MAX_HIDDEN_BYTES = 256 << 20;
@@ -60,7 +58,7 @@ export class FetchRead {
   readonly #listenerName: string;
   readonly #failures: Map<Partition, unknown>;
   #leftBytes: number;
-  #filledCount = 0;
+  #leftPartitions: number;
   readonly #replica: Replica | undefined;
   readonly #replication: Replication | undefined;
   #leaderIds: number[] | undefined;
@@ -72,6 +70,7 @@ export class FetchRead {
     broker: BrokerContext,
     failures: Map<Partition, unknown>,
     replica?: Replica,
+    maxFilledPartitions = Infinity,
   ) {
     const { version } = call;
     this.#replica = replica;
@@ -82,6 +81,7 @@ export class FetchRead {
     this.#tiers = broker.tiers;
     this.#failures = failures;
     this.#leftBytes = Math.min(request.maxBytes, broker.config.fetchMaxBytes);
+    this.#leftPartitions = maxFilledPartitions;
     const responses = request.topics.map(({ topic: name, topicId, partitions }) => {
       const topic = findTopic(broker, name, topicId);
       const results = partitions.map((wanted) => {
@@ -108,7 +108,7 @@ export class FetchRead {
       const log = isOnDisk ? followerLog : partition.logFor(wanted.currentLeaderEpoch);
       const { sizeBytes } = this;
       const response = this.#read(partition, log, wanted);
-      if (this.sizeBytes > sizeBytes && ++this.#filledCount === MAX_FILLED_PARTITIONS) {
+      if (this.sizeBytes > sizeBytes && --this.#leftPartitions === 0) {
         this.#leftBytes = 0;
         this.isFinal = true;
       }

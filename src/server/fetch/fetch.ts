@@ -21,6 +21,11 @@ import { endOfLastFetchedEpoch, expectFollower, FetchRead, FIRST_VERSION_WITH_ID
 import type { FetchSession } from './fetch-sessions.ts';
 
 const REJECTION = { errorCode: DENIED.Topic.errorCode, highWatermark: -1, records: Buffer.alloc(0) };
+/**
+ * A response in a session has records of at most this many partitions, and the session puts the others first next time.
+ * Without one the client chooses the order, and busy partitions at the front would starve the rest.
+ */
+const MAX_FILLED_PARTITIONS = 1000;
 
 export const fetch = serve(ReplicaFetch, (request, call, broker) => {
   try {
@@ -99,7 +104,8 @@ class PendingFetch implements Waiter {
     const { topics, idle = [] } = this.#session?.split(this.#replica) ?? {};
     const asked = topics ? { ...this.#request, topics } : this.#request;
     const [request, denied] = authorize(asked, this.#call, this.#broker);
-    const read = new FetchRead(request, this.#call, this.#broker, this.#failures, this.#replica);
+    const maxFilled = this.#session ? MAX_FILLED_PARTITIONS : Infinity;
+    const read = new FetchRead(request, this.#call, this.#broker, this.#failures, this.#replica, maxFilled);
     if (read.coldReads.length > 0) {
       this.#awaitsDisk = true;
       void Promise.all(read.coldReads).then(() => {
