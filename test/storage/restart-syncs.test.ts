@@ -12,11 +12,13 @@ import { healLog } from '../../src/storage/manager/heal.ts';
 import { truncateLog } from '../../src/storage/manager/truncate.ts';
 import { loadJob } from '../../src/storage/recovery/load.ts';
 import { repair } from '../../src/tools/verify/repair.ts';
+import type { MemoryBroker } from '../simulation/memory-broker.ts';
 import { expectDurable, expectDurableAt, lossesOf, syncAll } from '../support/durability.ts';
 import { ManualClock, settle } from '../support/manual-clock.ts';
 import { MemoryDisk, systemError } from '../support/memory-disk.ts';
+import { seededRandom } from '../support/random.ts';
 import { testMachine } from '../support/test-machine.ts';
-import { batchOf, readShorthand } from '../support/wire-batches.ts';
+import { batchOf, batchOfSize, readShorthand } from '../support/wire-batches.ts';
 import { flipByte } from '../tiering/rig.ts';
 import { CACHING, failWhere, fileOf, fill, namesIn, SMALL_SEGMENTS, startOn, startWithTopic, stop } from './support.ts';
 
@@ -270,6 +272,59 @@ describe('a start after a kill with many logs', () => {
     const stopped = await stop(broker);
     expect(sizesOf(stopped)).toEqual([12, 12]);
     expectDurable(stopped, /many-\d+\/\d+\.timeindex$/);
+  });
+
+  test('keeps what was committed through a loss of power during that start, after it, and after the next rolls', async () => {
+    const first = await startWithTopic();
+    await first.createTopic('many', SMALL_SEGMENTS, COUNT);
+    const ends = partitions.map(() => 0);
+    const write = (broker: MemoryBroker, acks: number, countOf: (partition: number) => number) =>
+      Promise.all(
+        partitions.map(async (partition) => {
+          for (let left = countOf(partition); left > 0; left--)
+            await broker.produce('many', batchOfSize(200, 1000 + ends[partition]++), { partition, acks });
+        }),
+      );
+    // The logs differ in whether they have rolled, before their last sync and after it.
+    await write(first, -1, (partition) => partition % 7);
+    await settle();
+    await first.node.broker.storage.directories[0].saveCheckpoints();
+    let committed = [...ends];
+    first.machine.disk.latency = () => new Promise(() => {});
+    await write(first, 1, (partition) => partition % 5);
+
+    const disk = first.machine.disk.kill();
+    const losses: [MemoryDisk, number[]][] = [];
+    const losePower = () => losses.push([disk.view().losePower(seededRandom(losses.length)), committed]);
+    const shared = vi.spyOn(disk, 'syncPaths');
+    let syncCount = 0;
+    disk.latency = settle;
+    disk.before = (operation, path) => {
+      if (operation === 'sync' && (!path.includes('/many-') || ++syncCount % 40 === 0)) losePower();
+    };
+    const second = await startOn(disk);
+    expect(shared).toHaveResolvedWith(true);
+    expect(losses.length).toBeGreaterThan(5);
+    [disk.before, disk.latency] = [() => {}, undefined];
+    for (const count of [0, 5]) {
+      await write(second, -1, () => count);
+      committed = [...ends];
+      losePower();
+      await settle();
+      await second.node.broker.storage.directories[0].saveCheckpoints();
+      losePower();
+    }
+
+    for (const [lost, least] of losses) {
+      const broker = await startOn(lost);
+      for (const partition of partitions) {
+        const endOffset = await broker.endOffset('many', partition);
+        expect(endOffset).toBeGreaterThanOrEqual(least[partition]);
+        for (let offset = 0; partition % 6 === 0 && offset < endOffset; offset += 2)
+          expect(await broker.listOffset('many', 1000 + offset, { partition })).toMatchObject({ offset });
+      }
+      expect(broker.complaints.filter((each) => !each.includes('set-aside'))).toEqual([]);
+    }
   });
 
   test.each([

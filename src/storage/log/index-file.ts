@@ -89,7 +89,7 @@ export class IndexFile implements ReadableIndex {
     }
   }
 
-  /** Takes the entries of an index whose file is empty. The next `write` stores them. */
+  /** Takes all the entries of an index whose file is empty or has only the first. The next `write` stores them. */
   setUnwritten(entries: Uint8Array): void {
     this.#writtenCount = 0;
     this.#checksum = undefined;
