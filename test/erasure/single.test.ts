@@ -1,5 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { DELETION_HOLD } from '../../src/config/precedence.ts';
+import { openOn } from '../../src/library/log/open.ts';
+import { TOPIC } from '../../src/library/log/options.ts';
 import { readFile, withFile, writeFile } from '../../src/platform/disk/files.ts';
 import { ZERO_UUID } from '../../src/platform/uuid.ts';
 import { DescribeErasures, FindErasable, ForgetErasure, OrderErasure } from '../../src/protocol/erasure-messages.ts';
@@ -10,6 +12,7 @@ import { At, Attribute } from '../../src/record/header.ts';
 import { appendOwn } from '../../src/replication/partition.ts';
 import { API_TABLE } from '../../src/server/api-table.ts';
 import { runImport } from '../../src/tools/import/import.ts';
+import { MemoryBroker } from '../simulation/memory-broker.ts';
 import { failWhere, fileOf, fill, SMALL_SEGMENTS, startOn, startWithTopic, stop } from '../storage/support.ts';
 import { settle } from '../support/manual-clock.ts';
 import { MemoryDisk } from '../support/memory-disk.ts';
@@ -227,6 +230,21 @@ describe('says what it cannot reach', () => {
     failWhere(broker.machine.disk, /never/);
     await broker.machine.clock.advance(30_000);
     expect([causesOf(await outcomeOf(broker, id)), filesWith(broker.machine.disk, SECRET)]).toEqual([[], []]);
+  });
+
+  test.each([true, false])('on a full disk, and openLog gives no such record (still full: %s)', async (isFull) => {
+    const broker = await MemoryBroker.open(testMachine());
+    await broker.createTopic(TOPIC);
+    await broker.append(TOPIC, batchOf(`a=1 ${SECRET}=x b=1`));
+    cannotErase(broker.machine.disk);
+    await outcomeOf(broker, await order(broker));
+    const disk = await stop(broker);
+    if (isFull) cannotErase(disk);
+    const log = await openOn(testMachine({ disk }), '/data', {});
+    const keys: string[] = [];
+    for await (const { key } of log.read(0)) keys.push(String(key));
+    expect([keys, filesWith(disk, SECRET).length]).toEqual([['a', 'b'], Number(isFull)]);
+    await log.close();
   });
 
   test('in a stray directory of an unknown topic, which it leaves', async () => {

@@ -103,6 +103,9 @@ export async function openOn(machine: Machine, directory: string, config: LogSet
   try {
     const partition = node.broker.replicas.byName.get(TOPIC)?.partitions[0];
     if (partition?.stored?.servedLog) {
+      // An erasure that a broker has left unfinished goes first. Its timers do not keep the program running.
+      const keepAlive = machine.clock.after(Infinity, () => {}, { isAwaited: true });
+      await Promise.resolve(partition.stored.erasing?.returned).finally(() => keepAlive.cancel());
       // A program may close the log again before background work has had its turn.
       await node.broker.storage.maxAge.catchUp(partition.stored).catch((error: unknown) => {
         machine.logger.warn(`${directory} still has expired records, which are not served: ${messageOf(error)}`);

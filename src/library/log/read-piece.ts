@@ -22,7 +22,8 @@ export function readPiece(log: Log, maps: BatchMaps, { offset, endOffset, maxRec
   const read = readLog(log, { offset, endOffset, maxBytes, mayExceed: true });
   if (!read) return { records: [], nextOffset: endOffset };
   const { file, position, sizeBytes } = read;
-  const segment = log.ages && log.segments.all.findLast(({ data }) => data === file);
+  const mayHide = log.ages !== undefined || log.erasures.length > 0;
+  const segment = mayHide && log.segments.all.findLast(({ data }) => data === file);
   const rule = segment && hidingRuleOf(log, offset, segment);
   const isLookup = !rule && maxRecords < Infinity;
   const lastWanted = offset + maxRecords - 1;
@@ -58,7 +59,7 @@ export function readPiece(log: Log, maps: BatchMaps, { offset, endOffset, maxRec
   throw corruptBatch(file.path, cursor.position, cursor.damage ?? 'the offsets of the batch go back');
 }
 
-/** Expired records are not given while they wait for their removal. */
+/** Expired and erased records are not given while they wait for their removal. */
 function shownRecordsOf(batch: Buffer, offset: number, rule: PurgeRule): LogRecord[] {
   const { batches } = filterRead(batch, 0, rule);
   return batches ? readRecords(batches).filter((record) => record.offset >= offset) : [];

@@ -87,6 +87,7 @@ function coveredEndOf({ endOffset, leaderEpoch }: OrderedEnd, { entries }: Leade
 }
 
 export class ReplicaEraser implements ErasureWatcher {
+  returned: Promise<void> | undefined;
   readonly #partition: Partition;
   readonly #stored: StoredLog;
   readonly #context: EraserContext;
@@ -164,7 +165,7 @@ export class ReplicaEraser implements ErasureWatcher {
     if (this.#withheld) return;
     const withheld = createLatch();
     this.#withheld = withheld;
-    void this.#partition.replaceLog(() => withheld.opened);
+    this.returned = this.#partition.replaceLog(() => withheld.opened);
   }
 
   #release(): void {

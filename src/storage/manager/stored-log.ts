@@ -77,6 +77,8 @@ export interface PassRecord {
 export interface ErasureWatcher {
   /** The replica has missed an order, and serves nobody until it has erased. */
   readonly isWithheld: boolean;
+  /** Resolves once the replica has its role back, if it has ever been withheld. */
+  readonly returned: Promise<void> | undefined;
   /** The offsets from here on are about to get other bytes. It resolves once a crash would not forget that. */
   lowerMarks(offset: number): Promise<void>;
   /** The log has been opened anew, after a truncation or a repair. */
