@@ -22,6 +22,20 @@ export function loadLibrary(...names: string[]): NativeLibrary | undefined {
   return undefined;
 }
 
+const mallocTrim = lazy(() => {
+  try {
+    return loadLibrary('libc.so.6')?.func('int malloc_trim(size_t)');
+  } catch {
+    // Only glibc has this call, and the need for it.
+    return undefined;
+  }
+});
+
+/** glibc keeps freed memory for the thread that had it, where no other can use it. This gives it back to the system. */
+export function returnFreeMemory(): void {
+  mallocTrim()?.(0);
+}
+
 /**
  * Loads a library of which Node has a copy. Node exports its copy's symbols, so the system's library would call into
  * another version, and crash, unless it is bound to its own. macOS always does that, glibc on request, and musl never.

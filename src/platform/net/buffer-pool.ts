@@ -4,6 +4,8 @@ const MIN_BUFFER_BYTES = 4096;
 /** Larger buffers are rare, and are freed. */
 const MAX_POOLED_BUFFER_BYTES = 2 * 1024 * 1024;
 const MAX_POOLED_BYTES = 16 * 1024 * 1024;
+/** Smaller buffers for which the pool has no room can wait for the collector. */
+const MIN_DISCARDED_BYTES = 128 * 1024;
 
 /** The free buffers, by the logarithm of their size. */
 const free: Buffer[][] = [];
@@ -23,11 +25,10 @@ export function takeBuffer(sizeBytes: number): Buffer {
 }
 
 export function returnBuffer(buffer: Buffer): void {
-  if (buffer.length > MAX_POOLED_BUFFER_BYTES) {
-    discard(buffer);
+  if (buffer.length > MAX_POOLED_BUFFER_BYTES || pooledBytes + buffer.length > MAX_POOLED_BYTES) {
+    if (buffer.length >= MIN_DISCARDED_BYTES) discard(buffer);
     return;
   }
-  if (pooledBytes + buffer.length > MAX_POOLED_BYTES) return;
   const sizeClass = sizeClassOf(buffer.length);
   free[sizeClass] ??= [];
   free[sizeClass].push(buffer);

@@ -20,9 +20,7 @@ export interface Message {
 }
 
 /** What an outbox needs of a slice's file. */
-export interface SliceSource extends Pick<CachedFile, 'path' | 'open' | 'use' | 'expectWarm' | 'unpin'> {
-  pin(): unknown;
-}
+export type SliceSource = Pick<CachedFile, 'path' | 'open' | 'use' | 'expectWarm'>;
 
 /** Up to this size, copying a slice costs less than its own system call and packet. */
 const MAX_COPIED_SLICE_BYTES = 8 * 1024;
@@ -32,9 +30,9 @@ const MAX_COPIED_SLICE_BYTES = 8 * 1024;
  */
 const maxPinnedFiles = lazy(() => Math.min(2048, descriptorLimit() / 8));
 /** The pinned files, each with the number of pieces that hold it. */
-const pinned = new Map<SliceSource, number>();
+const pinned = new Map<CachedFile, number>();
 
-function tryPin(file: SliceSource): boolean {
+function tryPin(file: CachedFile): boolean {
   const count = pinned.get(file) ?? 0;
   if (count === 0 && pinned.size >= maxPinnedFiles()) return false;
   if (count === 0) file.pin();
@@ -42,7 +40,7 @@ function tryPin(file: SliceSource): boolean {
   return true;
 }
 
-function unpin(file: SliceSource): void {
+function unpin(file: CachedFile): void {
   const count = (pinned.get(file) ?? 0) - 1;
   if (count > 0) pinned.set(file, count);
   else if (pinned.delete(file)) file.unpin();
@@ -55,9 +53,12 @@ export class Piece {
   sizeBytes: number;
   /** `sendfile` has failed for this piece. */
   mustBeRead = false;
-  #isKept = false;
+  #isKept: boolean;
+  #pinned: CachedFile | undefined;
 
-  constructor(source: Buffer | SliceSource, position: number, sizeBytes: number) {
+  /** Only a piece of memory or of a CachedFile can be borrowed. */
+  constructor(source: Buffer | SliceSource, position: number, sizeBytes: number, isKept = false) {
+    this.#isKept = isKept;
     this.source = source;
     this.position = position;
     this.sizeBytes = sizeBytes;
@@ -89,7 +90,9 @@ export class Piece {
   /** Makes the piece outlast the writer's buffer, and the file's deletion or eviction. */
   keep(): void {
     if (this.#isKept) return;
-    if (this.source instanceof Uint8Array || this.sizeBytes <= MAX_COPIED_SLICE_BYTES || !tryPin(this.source)) {
+    const file = this.source instanceof Uint8Array ? undefined : (this.source as CachedFile);
+    if (file && this.sizeBytes > MAX_COPIED_SLICE_BYTES && tryPin(file)) this.#pinned = file;
+    else {
       const copy = Buffer.allocUnsafe(this.sizeBytes);
       this.copyTo(copy, 0, copy.length);
       this.source = copy;
@@ -99,7 +102,8 @@ export class Piece {
   }
 
   release(): void {
-    if (this.#isKept && !(this.source instanceof Uint8Array)) unpin(this.source);
+    if (this.#pinned) unpin(this.#pinned);
+    this.#pinned = undefined;
     this.#isKept = false;
   }
 }

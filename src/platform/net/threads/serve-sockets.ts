@@ -3,6 +3,7 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { copyShared } from '../../bytes.ts';
 import { assert } from '../../errors.ts';
+import { returnFreeMemory } from '../../ffi.ts';
 import { linux } from '../../linux.ts';
 import { failureOf } from '../../threads/worker-messages.ts';
 import { systemClock } from '../../time/clock.ts';
@@ -32,6 +33,9 @@ const REPORT_DELAY_MS = 10;
 const LINGER_MS = 50;
 /** Each listener has one, and each reload of its certificates makes another. */
 const MAX_ACCEPTORS = 32;
+/** Freed memory goes back to the system when the number of sockets has changed by this much. */
+const SOCKETS_PER_TRIM = 64;
+const TRIM_DELAY_MS = 10;
 
 /** Does work on one socket's frames that would otherwise be the owner's. */
 export interface Inspector {
@@ -64,6 +68,7 @@ class Hub {
   #releasedCount = 0;
   readonly #unreported = new Set<ServedSocket>();
   #isReportDue = false;
+  #countAtTrim = 0;
   readonly #acceptors = new Map<number, SecureAccept>();
 
   constructor(post: (notices: Notice[]) => void) {
@@ -71,7 +76,16 @@ class Hub {
       for (const socket of this.#unreported) notices.push(socket.takeReport());
       this.#unreported.clear();
       post(notices);
+      this.#trim();
     });
+  }
+
+  /** A crowd that comes cannot use what other threads have freed, nor can they use what a crowd leaves here. */
+  #trim(): void {
+    if (Math.abs(this.sockets.size - this.#countAtTrim) < SOCKETS_PER_TRIM) return;
+    this.#countAtTrim = this.sockets.size;
+    // Node frees a closed socket's TLS session in a later turn.
+    setTimeout(returnFreeMemory, TRIM_DELAY_MS);
   }
 
   /** Copies the bytes for the owner. They end where the notice does. */
@@ -245,10 +259,11 @@ class ServedSocket {
 
   send(parts: readonly Part[]): void {
     const { shared, notices } = this.#hub;
+    // The owner has pinned the files, and counts no memory for a copy of them.
     const pieces = parts.map((part) => {
-      if (typeof part === 'string') return new Piece(Buffer.from(part, 'latin1'), 0, part.length);
+      if (typeof part === 'string') return new Piece(Buffer.from(part, 'latin1'), 0, part.length, true);
       const file = new LentFile(part, shared.loans, (error) => notices.add(['unreadable', part[0], failureOf(error)]));
-      return new Piece(file, part[2], part[3]);
+      return new Piece(file, part[2], part[3], true);
     });
     for (const { sizeBytes } of pieces) this.#unreportedBytes += sizeBytes;
     this.#queuedCount++;
