@@ -106,9 +106,10 @@ describe.each(PATHS)('on the %s path, a connection', (path) => {
     expect(JSON.stringify(logged)).toContain('was cut short');
   });
 
-  test('closes if the log is truncated beneath a slice, even if the file has grown again', async () => {
+  test.each([false, true])('closes if the log is truncated beneath a slice (reopened first: %s)', async (reopens) => {
     const { cache, file, client, logged } = await stalledReader();
-    file.isTruncated = true;
+    file.close();
+    cache.markTruncated([reopens ? new CachedFile(cache, file.path, 'write') : file]);
     client.socket.resume();
     await client.closed;
     expect([client.responses, cache.pinnedFiles]).toEqual([[], 0]);

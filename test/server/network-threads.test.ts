@@ -1,5 +1,8 @@
 // `npm run test:threads` runs the scenarios, the security tests and the fault run with network threads too.
+import { once } from 'node:events';
 import { closeSync, openSync, readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
+import { buffer } from 'node:stream/consumers';
 import { Worker } from 'node:worker_threads';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { authenticate } from '../../src/network/outbound-connection.ts';
@@ -10,6 +13,7 @@ import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
 import { systemClock } from '../../src/platform/time/clock.ts';
 import { ErrorCode } from '../../src/protocol/error-codes.ts';
 import { encodeRequest } from '../../src/protocol/header.ts';
+import { Fetch } from '../../src/protocol/messages/fetch.ts';
 import { Produce } from '../../src/protocol/messages/produce.ts';
 import type { BatchRules } from '../../src/record/check.ts';
 import { At, hasValidChecksum, readHeader } from '../../src/record/header.ts';
@@ -19,7 +23,7 @@ import { readPinned } from '../scenarios/harness/pinned.ts';
 import { runScenarios, SCENARIO_CONFIGS } from '../scenarios/harness/run.ts';
 import { aclOf, grant, PASSWORD, type Secured, startSecured } from '../security/secured.ts';
 import { startKlamm } from '../support/broker-process.ts';
-import { produceBody } from '../support/broker-requests.ts';
+import { fetchBody, produceBody } from '../support/broker-requests.ts';
 import { removeDir, temporaryDir } from '../support/leftovers.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { until } from '../support/until.ts';
@@ -69,14 +73,28 @@ describe.runIf(kernel)('a slice that waits on a network thread', () => {
     return { ...server, cache, fileOf, file, client, readOn };
   }
 
-  test('is not sent on once its file is deleted, whoever opens files next', async () => {
+  test('is not sent on once its log is deleted, whoever opens files next', async () => {
     const { cache, fileOf, file, readOn, logged } = await stalledReader();
     file.close();
     rmSync(file.path);
     await cache.settled();
     fileOf('other', OTHER_CONTENT).open();
     expect(await readOn()).toEqual({ isWhole: false, isOriginal: true });
-    expect(JSON.stringify(logged)).toContain('was deleted, rewritten or truncated');
+    expect(JSON.stringify(logged)).toContain('was closed or truncated');
+  });
+
+  test('is not copied to memory, however many wait with it', async () => {
+    const { file } = segment();
+    const parts = Array(3000).fill({ records: { file, position: 0, sizeBytes: 512 << 10 } });
+    const { peer } = await rig('tuned', ({ id }) => ({ id, parts: id === 1 ? parts : [] }), ALWAYS);
+    const [client, ...witnesses] = [await peer(), await peer(), await peer()];
+    const before = process.memoryUsage.rss();
+    client.socket.pause().write(frame(1));
+    await until('the first bytes', () => client.socket.readableLength > 0);
+    // One of these shares the thread, which has then queued all the slices.
+    for (const { socket } of witnesses) socket.write(frame(0));
+    for (const witness of witnesses) await witness.receive(1);
+    expect(process.memoryUsage.rss() - before).toBeLessThan(200 << 20);
   });
 
   test('is not sent on once its file is truncated, although other bytes take its place', async () => {
@@ -259,7 +277,10 @@ describe.runIf(kernel)('with network threads, a connection', () => {
 describe.runIf(kernel)('a broker with network threads', () => {
   let secured: Secured;
   beforeAll(async () => {
-    secured = await startSecured('klamm', startKlamm, { env: { KLAMM_THREADS: 'always' } });
+    secured = await startSecured('klamm', startKlamm, {
+      env: { KLAMM_THREADS: 'always' },
+      settings: { 'log.retention.check.interval.ms': 100, 'log.initial.task.delay.ms': 0 },
+    });
   });
   afterAll(() => secured?.broker.close());
 
@@ -300,6 +321,22 @@ describe.runIf(kernel)('a broker with network threads', () => {
       expect(await write()).toBe(ErrorCode.TOPIC_AUTHORIZATION_FAILED);
     }
     expect(await broker.endOffset('guarded')).toBe(4);
+  });
+
+  test('finishes a response to a slow reader whose segments are deleted meanwhile', async () => {
+    const { broker } = secured;
+    await broker.createTopic('fleeting');
+    await broker.configure('fleeting', { 'retention.ms': -1, 'file.delete.delay.ms': 0 });
+    for (let count = 0; count < 30; count++) await broker.append('fleeting', batchOfSize(900_000));
+    const stored = Buffer.concat(await fetchAllBatches(broker, 'fleeting'));
+    const socket = connect(broker.port, broker.host);
+    onTestFinished(() => void socket.destroy());
+    socket.write(encodeRequest(Fetch, 12, fetchBody('fleeting', 0, { maxBytes: 50 << 20 }), 1));
+    await once(socket, 'readable');
+    await broker.configure('fleeting', { 'retention.ms': 1, 'file.delete.delay.ms': 0 });
+    const isLeft = (name: string) => name.startsWith(`${'0'.repeat(20)}.log`);
+    await until('the deletion', () => !readdirSync(`${broker.directory}/fleeting-0`).some(isLeft));
+    expect((await buffer(socket.end())).includes(stored)).toBe(true);
   });
 
   test('stops cleanly with clients on its threads', async () => {

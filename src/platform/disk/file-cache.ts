@@ -60,6 +60,12 @@ export class FileCache {
     this.#open.delete(file);
   }
 
+  /** A slow reader may still hold one of these files as it was before its log last reopened. */
+  markTruncated(files: readonly CachedFile[]): void {
+    const paths = new Set(files.map(({ path }) => path));
+    for (const file of [...files, ...this.#open]) if (paths.has(file.path) && !file.isRetired) file.isTruncated = true;
+  }
+
   track(closing: Promise<void>): void {
     this.#closing.add(closing);
     void closing.then(() => this.#closing.delete(closing));
@@ -78,6 +84,8 @@ export class CachedFile {
   isDirty = false;
   /** The log is being truncated, and will have other batches in place of those that slices name. */
   isTruncated = false;
+  /** The file has left its log, so its bytes never change again. */
+  isRetired = false;
   readonly #cache: FileCache;
   readonly #mode: 'read' | 'write';
   #file: File | undefined;

@@ -143,6 +143,7 @@ function retire(log: Log, segment: Segment): void {
   const deleted = pathOf(dir, baseOffset, '.log', '.deleted');
   context.disk.rename(pathOf(dir, baseOffset, '.log'), deleted);
   segment.isRemoved = true;
+  segment.data.isRetired = true;
   segment.close();
   const others = SEGMENT_KINDS.filter((kind) => kind !== '.log' && (kind !== '.txnindex' || segment.hasAborted));
   const paths = others.flatMap((kind) => renameAside(log, baseOffset, kind));

@@ -138,7 +138,7 @@ function truncateFiles(
     log.lowerRecoveryPoint(keptOffset);
     await forgetCleaning(stored, keptOffset);
     const leaving = segments.all.filter(({ baseOffset }) => baseOffset >= keptOffset);
-    for (const { data } of leaving) data.isTruncated = true;
+    context.files.markTruncated(leaving.map(({ data }) => data));
     segments.list.replace(leaving, ...(next.keepsFirst ? [listedAsBegun(keptOffset)] : []));
     await context.disk.syncAsync(dir);
     await change();

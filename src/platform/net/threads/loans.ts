@@ -1,8 +1,8 @@
 // A network thread sends slices from the owner's descriptors. Two rules keep it from sending the wrong bytes:
 //
 // - The owner pins a lent file until the thread is done with it, so the descriptor is not closed and given to another.
-// - Closing a file for good, which comes with every deletion, truncation, compaction and erasure, recalls its loans. The
-//   thread holds a loan's word of shared memory during each system call, so none is under way or follows after that.
+// - A log closes its files before it truncates them, and that recalls their loans. The thread holds a loan's word of shared
+//   memory during each system call, so none is under way or follows after that. A retired file is sent to the end.
 
 import type { File } from '../../disk/disk.ts';
 import type { CachedFile } from '../../disk/file-cache.ts';
@@ -12,7 +12,7 @@ import type { Piece, SliceSource } from '../outbox.ts';
 import type { LentSlice } from './messages.ts';
 
 /** Beyond this many for one thread, slices are copied. */
-const MAX_LOANS = 4096;
+const MAX_LOANS = 65_536;
 /** A call on a socket that never blocks takes this long only if the disk hangs or the thread has died in it. */
 const MAX_RECALL_MS = 5000;
 
@@ -34,7 +34,8 @@ export class Loans {
     const source = piece.source as CachedFile;
     const slot = this.#freeSlots.pop() ?? this.#loans.length;
     Atomics.store(this.states, slot, State.lent);
-    this.#loans[slot] = { piece, file, withdraw: source.whenClosed(() => this.#recall(slot)) };
+    const withdraw = source.whenClosed(() => source.isRetired || this.#recall(slot));
+    this.#loans[slot] = { piece, file, withdraw };
     return [slot, file.descriptor, piece.position, piece.sizeBytes, source.path];
   }
 
@@ -79,7 +80,7 @@ export class LentFile extends NodeFile implements SliceSource {
   use<T>(task: (file: File) => T): T {
     const [states, slot] = [this.#states, this.#slot];
     if (Atomics.compareExchange(states, slot, State.lent, State.inUse) !== State.lent) {
-      const message = `${this.path} was deleted, rewritten or truncated while it was being sent. Fetch again.`;
+      const message = `${this.path} was closed or truncated while it was being sent. Fetch again.`;
       throw new KlammError('KLAMM_TRUNCATED', message);
     }
     try {
@@ -103,9 +104,4 @@ export class LentFile extends NodeFile implements SliceSource {
 
   /** The owner saw the bytes in the page cache. If they have left it since, only this thread waits for the disk. */
   expectWarm(): void {}
-
-  /** The owner holds the pin. */
-  pin(): void {}
-
-  unpin(): void {}
 }
