@@ -35,6 +35,18 @@ test('a record without a timestamp expires, though it left the disk before its a
     expect([one.log.logStartOffset, world.storeContents().includes('untimed')]).toEqual([2, false]);
   }));
 
+test('the start passes an expired record once retention has taken the younger ones before it from the store', () =>
+  withBrokers({ settings, topic: { ...topic, 'retention.ms': 20_000 } }, async (world, one) => {
+    const atMs = world.nowMs;
+    await writeSegment(world, one, batchOf('a=young', atMs));
+    await world.when('the local copy to go', () => one.log.localLogStartOffset === 1);
+    await world.sleepUntil(atMs + 19_000);
+    await one.append('t', batchOf('b=expired c=younger', [atMs - MINUTE, world.nowMs]));
+    await world.when('retention', () => one.log.logStartOffset > 0);
+    await world.clock.sleep(1000);
+    expect(one.log.logStartOffset).toBe(2);
+  }));
+
 test('the start follows a lower age at once, while a purge waits for other work on the log', () =>
   withBrokers({ topic: { [MAX]: MINUTE } }, async (world, one) => {
     await one.append('t', batchOf('a=young b=behind', [world.nowMs, world.nowMs - MINUTE]));

@@ -157,10 +157,7 @@ export class LogState {
   #incrementStart(offset: number, includesRemote: boolean): void {
     if (offset <= 0) return;
     if (!this.#isWithin(offset, this.#highWatermark, 'the log start offset must not pass the high watermark')) return;
-    if (includesRemote && this.remote && offset > this.remote.catalog.deletedBefore) {
-      this.remote.deleteBefore(offset);
-      this.observer?.onStartMoved();
-    }
+    if (includesRemote) this.remote?.deleteBefore(offset);
     if (offset <= this.#localLogStartOffset) return;
     this.#localLogStartOffset = offset;
     const epochCount = this.#epochs.entries.length;

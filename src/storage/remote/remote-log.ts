@@ -294,8 +294,10 @@ export class RemoteLog {
       if (this.readProblem?.key.includes(segment.name)) this.readProblem = undefined;
     }
     if (this.loss && this.loss.endOffset <= deletedBefore) this.loss = undefined;
+    const hasStartMoved = deletedBefore > this.#catalog.deletedBefore;
     this.#change({ deletedBefore, segments: segments.filter(({ endOffset }) => endOffset > deletedBefore) });
     this.#publish();
+    if (hasStartMoved) this.log.observer?.onStartMoved();
   }
 
   save(): Promise<void> {
