@@ -11,10 +11,6 @@ import { NetworkThread } from '../platform/net/threads/network-thread.ts';
 import type { ThreadSocket } from '../platform/net/threads/thread-socket.ts';
 import { backoffMs, type Timer } from '../platform/time/clock.ts';
 
-/** With fewer cores, the threads would take turns with the owner, and only add their messages to its work. */
-const MIN_CORES = 4;
-/** This many can keep the owner busy. */
-const MAX_DEFAULT_THREADS = 3;
 const LOOK_MS = 200;
 /** The owner is busy if its event loop works for more than this share of the time. */
 const BUSY_SHARE = 0.5;
@@ -43,19 +39,13 @@ interface PlacementContext {
 /** Tests set KLAMM_THREADS: `always` has each connection on a thread from its first byte, and `moving` never lets one rest. */
 const testMode = (): string | undefined => /^(always|moving)$/.exec(process.env.KLAMM_THREADS ?? '')?.[0];
 
-export function defaultThreadCount(coreCount: number): number {
-  return coreCount < MIN_CORES ? 0 : Math.min(MAX_DEFAULT_THREADS, Math.floor(coreCount / 2));
-}
-
 /** Returns undefined if the broker is to have no network threads. */
 export function placementFor(broker: PlacementContext, connections: () => Iterable<Placeable>): Placement | undefined {
   const { networkThreads } = broker.config;
   const { network, logger } = broker.machine;
-  const count = networkThreads ?? (testMode() ? TEST_THREADS : defaultThreadCount(network.threads?.coreCount ?? 0));
+  const count = networkThreads ?? (testMode() ? TEST_THREADS : 0);
   if (count === 0) return undefined;
-  // Finding out loads a native library, which a start need not wait for unless it has to warn.
-  if (network.threads && (!networkThreads || canHandOver()))
-    return new Placement(broker.machine, network.threads.entry, count, connections);
+  if (network.threads && canHandOver()) return new Placement(broker.machine, network.threads.entry, count, connections);
   const reason = network.threads ? 'it needs Linux and the koffi package' : 'a test broker has no network threads';
   if (networkThreads) logger.warn(`num.network.threads has no effect here: ${reason}. One thread serves all clients.`);
   return undefined;

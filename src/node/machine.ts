@@ -17,8 +17,7 @@ const WORKER_IDLE_MS = 2000;
 
 /** The real machine. Its workers are `worker.cjs` beside the bundle, so it runs only from a build. */
 export function createMachine(logger: Logger): Machine {
-  const coreCount = availableParallelism();
-  const checkingThreads = Math.min(MAX_CHECKING_THREADS, coreCount);
+  const checkingThreads = Math.min(MAX_CHECKING_THREADS, availableParallelism());
   const workers = new WorkerPool({
     entry: new URL('./worker.cjs', import.meta.url),
     threadsFor: (name) => (name === checkJob.name ? checkingThreads : MAX_THREADS_PER_JOB),
@@ -30,7 +29,7 @@ export function createMachine(logger: Logger): Machine {
     random: systemRandom,
     logger,
     workers,
-    network: { ...nodeNetwork, threads: { entry: new URL('./network-thread.cjs', import.meta.url), coreCount } },
+    network: { ...nodeNetwork, threads: { entry: new URL('./network-thread.cjs', import.meta.url) } },
     // The stores' clients are large, so they load only for a broker that uses them.
     openMetadataStore: async (config) =>
       new (await import('../metadata/etcd/etcd-store.ts')).EtcdStore(config, systemClock),

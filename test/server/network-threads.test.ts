@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { Worker } from 'node:worker_threads';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { authenticate } from '../../src/network/outbound-connection.ts';
-import { defaultThreadCount } from '../../src/network/placement.ts';
+import { placementFor } from '../../src/network/placement.ts';
 import { DelayedResponse } from '../../src/network/request-handler.ts';
 import { CachedFile, FileCache } from '../../src/platform/disk/file-cache.ts';
 import { nodeDisk } from '../../src/platform/disk/node-disk.ts';
@@ -365,6 +365,7 @@ test('a broker that cannot have network threads says so', async () => {
   expect(broker.output()).toContain('num.network.threads has no effect here: it needs Linux and the koffi package');
 });
 
-test('a machine with fewer than four cores has no network threads by default', () => {
-  expect([1, 2, 3, 4, 5, 6, 64].map(defaultThreadCount)).toEqual([0, 0, 0, 2, 2, 3, 3]);
+test('a broker has no network threads by default', () => {
+  const machine = { network: { threads: { entry: new URL('file:///network-thread.cjs') } } };
+  expect(placementFor({ config: { networkThreads: null }, machine } as never, () => [])).toBeUndefined();
 });

@@ -167,7 +167,7 @@ const ROWS = [
   ['controller.listener.names', 'list', null, ANY_ITEMS, 'nowhere',
     'Listeners that are left closed, like one named CONTROLLER: the controller needs no port.'],
   ['num.network.threads', 'int', null, between(0, 64), 'nowhere',
-    'The most threads that take sockets, TLS and batch checks off the one that owns the logs. They start under load. Unset, it is 0 with fewer than four cores, 2 with four or five, and otherwise 3.'],
+    'The most threads that take sockets, TLS and batch checks off the one that owns the logs. They start under load. Unset, there are none.'],
   ['socket.request.max.bytes', 'int', '104857600', atLeast(1), 'nowhere',
     'The largest request accepted.'],
   ['socket.send.buffer.bytes', 'int', '-1', atLeast(-1), 'nowhere',

@@ -80,7 +80,7 @@ export interface DialOptions {
 export interface Network {
   readonly hostname: string;
   /** This is set if accepted sockets may be handed to network threads, which run `entry`. */
-  readonly threads?: { readonly entry: URL; readonly coreCount: number };
+  readonly threads?: { readonly entry: URL };
   /** An empty host means every interface, and port 0 means any free port. */
   listen(address: Address, events: ListenEvents): Promise<Binding>;
   dial(address: Address, options: DialOptions): Socket;
