@@ -28,6 +28,7 @@ const OWN_DEFAULTS = [
   'broker.session.timeout.ms',
   'max.connections',
   'max.connections.per.ip',
+  'num.network.threads',
   'queued.max.request.bytes',
   'sasl.enabled.mechanisms',
   'sasl.mechanism.inter.broker.protocol',
