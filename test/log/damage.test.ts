@@ -155,6 +155,13 @@ test('an epoch file of zeros is rebuilt from the batches', async () => {
   expect(await fetchAllBatches(broker, 't')).toHaveLength(7);
 });
 
+test('a log without records keeps no damaged epoch file, which would stop Kafka', async () => {
+  const [disk, path] = [await stop(await startWithTopic()), '/data/t-0/leader-epoch-checkpoint'];
+  writeFile(disk, path, '0\n1\x020 0\n');
+  const left = readFile(await stop(await startOn(disk)), path);
+  expect(left?.toString() ?? '0\n0\n').toMatch(/^0\n\d\n/);
+});
+
 test('a loss of power leaves no hole before a later segment', async () => {
   const first = await startWithTopic(SMALL_SEGMENTS, CACHING);
   stallSyncs(first.machine.disk, /t-0/);

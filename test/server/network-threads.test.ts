@@ -366,6 +366,8 @@ test('a broker that cannot have network threads says so', async () => {
 });
 
 test('a broker has no network threads by default', () => {
+  vi.stubEnv('KLAMM_THREADS', '');
+  onTestFinished(() => void vi.unstubAllEnvs());
   const machine = { network: { threads: { entry: new URL('file:///network-thread.cjs') } } };
   expect(placementFor({ config: { networkThreads: null }, machine } as never, () => [])).toBeUndefined();
 });

@@ -132,6 +132,8 @@ function* loadLog(disk: Disk, given: LoadInput, warn: (message: string) => void)
       warn,
     });
   }
+  // A log without epochs never writes that file, and Kafka would not start with a damaged one.
+  if (epochFile && !savedEpochs && epochs.entries.length === 0) disk.remove(`${dir}/${EPOCH_FILE}`);
   if (replays || snapshot?.offset !== files['.snapshot'].at(-1)) files = yield* clearLeftovers(disk, dir);
   const endOffset = active.nextOffset;
   if (stoppedCleanly && input.logStartOffset > Math.max(endOffset, input.recoveryPoint)) {
