@@ -82,7 +82,7 @@ export function resolveBrokerConfig(layers: ConfigLayers) {
     defaultReplicationFactor: number('default.replication.factor'),
     fetchMaxBytes: number('fetch.max.bytes'),
     fetchSessionSlots: number('max.incremental.fetch.session.cache.slots'),
-    /** With null, the number of cores decides. */
+    /** With null there are none, unless a test asks for them. */
     networkThreads: value('num.network.threads') === null ? null : number('num.network.threads'),
     requestMaxBytes: number('socket.request.max.bytes'),
     connectionsMaxIdleMs: unlimitedIfNegative(number('connections.max.idle.ms')),

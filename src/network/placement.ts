@@ -132,7 +132,7 @@ export class Placement {
   #start(): NetworkThread | undefined {
     const { clock, logger } = this.#machine;
     const isAllowed = this.#threads.size < this.#maxThreads && clock.monotonicMs() >= this.#noStartUntilMs;
-    if (!isAllowed || this.#isClosed || !canHandOver()) return undefined;
+    if (!isAllowed || this.#isClosed) return undefined;
     const fail = (cause: string): undefined => {
       this.#noStartUntilMs = clock.monotonicMs() + RESTART_DELAY_MS;
       const message = `A network thread has failed: ${cause}. Its clients will connect again.`;
